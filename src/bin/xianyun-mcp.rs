@@ -1,0 +1,3 @@
+//! The `xianyun-mcp` executable.
+
+fn main() {}

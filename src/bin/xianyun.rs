@@ -1,0 +1,3 @@
+//! The `xianyun` executable.
+
+fn main() {}

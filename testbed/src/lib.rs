@@ -1,0 +1,1 @@
+//! A CLI with awkward commands and a plain MCP client, for testing servers.

@@ -1,0 +1,1 @@
+//! What a user of xianyun can type or read: its commands, its config file and its reports.

@@ -1,0 +1,1 @@
+//! The Mcp derive of xianyun-mcp.

@@ -1,0 +1,1 @@
+//! A CLI and MCP server for the xyOps job scheduler.
