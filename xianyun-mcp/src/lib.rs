@@ -1,1 +1,41 @@
-//! Serve any clap CLI over MCP, with a person's approval before anything destructive.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+// Lets the derive name this crate the same way in its own tests.
+extern crate self as xianyun_mcp;
+
+mod app;
+mod audit;
+mod builder;
+mod catalog;
+mod commands;
+mod context;
+mod files;
+#[cfg(feature = "http")]
+mod http;
+mod json;
+mod redact;
+mod review;
+mod server;
+mod settings;
+mod shape;
+mod stdio;
+mod text;
+
+/// The version of `schemars` whose `JsonSchema` is needed by [`Json`] and `output = Type`.
+pub use schemars;
+pub use xianyun_mcp_macros::Mcp;
+
+pub use crate::app::BoxError;
+pub use crate::builder::{Builder, assert_valid, parse_or_serve};
+pub use crate::context::{Context, Output};
+pub use crate::files::config_files;
+pub use crate::json::Json;
+pub use crate::review::{FINGERPRINT_VARIABLE, Review, reviewed_fingerprint};
+pub use crate::shape::Mcp;
+
+/// For the derive's code alone, which is released in step with this crate.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::shape::*;
+}

@@ -1,0 +1,103 @@
+//! What a handler or reviewer knows of its call.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use tokio_util::sync::CancellationToken;
+
+use crate::server::{Caller, Stream, Streams};
+use crate::settings::Settings;
+
+/// The call that a [handler](crate::Builder::handler) or [reviewer](crate::Builder::reviewer) is serving.
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) caller: Arc<Caller>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) fingerprint: Option<String>,
+    pub(crate) streams: Arc<Streams>,
+    pub(crate) cancel: CancellationToken,
+}
+
+impl Context {
+    /// Who is calling, as the audit log names them.
+    pub fn caller(&self) -> &str {
+        &self.caller.name
+    }
+
+    /// The caller's own bearer token, with [`pass_bearer_through`](crate::Builder::pass_bearer_through).
+    ///
+    /// It is then always there on HTTP, and never on stdio. It is redacted from the result.
+    pub fn credential(&self) -> Option<&str> {
+        self.caller.credential.as_deref()
+    }
+
+    /// The [fingerprint](crate::Review::fingerprint) that this call's review returned.
+    pub fn fingerprint(&self) -> Option<&str> {
+        self.fingerprint.as_deref()
+    }
+
+    /// Whether the server offers read-only tools alone.
+    pub fn is_read_only(&self) -> bool {
+        self.settings.read_only
+    }
+
+    /// The value of a setting added with [`Builder::integer_setting`](crate::Builder::integer_setting).
+    pub fn integer_setting(&self, key: &str) -> Option<i64> {
+        self.settings.integers.get(key).copied()
+    }
+
+    /// The result's `stdout`. A command with `output = Type` writes its JSON here.
+    pub fn stdout(&self) -> Output {
+        Output { streams: self.streams.clone(), stream: Stream::Stdout }
+    }
+
+    /// The result's `stderr`. Its lines are also sent as progress.
+    pub fn stderr(&self) -> Output {
+        Output { streams: self.streams.clone(), stream: Stream::Stderr }
+    }
+
+    /// Reports progress without adding to the result.
+    pub fn progress(&self, message: impl Into<String>) {
+        self.streams.note(message.into());
+    }
+
+    /// Whether the call was cancelled, timed out or has ended.
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_cancelled()
+    }
+
+    /// Waits until [`is_cancelled`](Self::is_cancelled).
+    pub async fn cancelled(&self) {
+        self.cancel.cancelled().await;
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Context").field("caller", &self.caller()).finish_non_exhaustive()
+    }
+}
+
+/// One of a call's two streams. Writing never blocks or fails; past the limit, the middle is dropped.
+#[derive(Clone)]
+pub struct Output {
+    streams: Arc<Streams>,
+    stream: Stream,
+}
+
+impl io::Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.streams.write(self.stream, bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Output {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Output").field(&self.stream).finish()
+    }
+}

@@ -1,0 +1,68 @@
+//! Where an app's files are, and how the library reads and creates them.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+const MAX_TEXT_BYTES: u64 = 16 << 20;
+
+/// The files that hold an app's settings, the system's first and then the user's, which wins.
+///
+/// These are `/etc/<app>/cli.json` and `~/.config/<app>/cli.json`; on Windows the first is under
+/// `%PROGRAMDATA%`. The server reads only their `mcp` object, so a CLI can keep its own keys there.
+pub fn config_files(app: &str) -> Vec<PathBuf> {
+    let system =
+        if cfg!(windows) { std::env::var_os("PROGRAMDATA").map(PathBuf::from) } else { Some("/etc".into()) };
+    let user = etcetera::home_dir().ok().map(|home| home.join(".config"));
+    // A relative home would be the project folder, which the agent can edit.
+    let folders = system.into_iter().chain(user).filter(|folder| folder.is_absolute());
+    folders.map(|folder| folder.join(app).join("cli.json")).collect()
+}
+
+pub(crate) fn state_folder(app: &str) -> Option<PathBuf> {
+    let folders = etcetera::choose_base_strategy().ok()?;
+    Some(folders.state_dir().unwrap_or_else(|| folders.cache_dir()).join(app))
+}
+
+/// The text of a file that a person may have edited, without its byte-order mark.
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?.take(MAX_TEXT_BYTES);
+    let mut text = String::new();
+    file.read_to_string(&mut text)?;
+    if file.limit() == 0 {
+        return Err(io::Error::other(format!("the file is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
+    }
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Opens a file for appending and reading, making it and its folder for their owner alone.
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).append(true).create(true);
+    let mut folders = DirBuilder::new();
+    folders.recursive(true);
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+        options.mode(0o600);
+        folders.mode(0o700);
+    }
+    let file = match (options.open(path), path.parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+            folders.create(folder)?;
+            options.open(path)?
+        }
+        (opened, _) => opened?,
+    };
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::PermissionsExt;
+        let metadata = file.metadata()?;
+        if metadata.is_file() && metadata.permissions().mode() & 0o077 != 0 {
+            file.set_permissions(std::fs::Permissions::from_mode(0o600))?;
+        }
+    }
+    Ok(file)
+}

@@ -1,0 +1,179 @@
+//! Bearer tokens: where they come from, and whom each one names.
+
+use std::collections::HashSet;
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::app::App;
+use crate::server::{Caller, random};
+use crate::settings::Settings;
+use crate::{files, text};
+
+/// The caller of a token that was given no name.
+const DEFAULT_CALLER: &str = "default";
+const MAX_TOKEN_BYTES: usize = 4096;
+const TOKEN_RULE: &str = "a token is 1 to 4096 visible ASCII characters, without spaces";
+
+pub(super) enum Auth {
+    Open,
+    PassThrough,
+    Tokens { known: Vec<Known>, sources: String },
+}
+
+pub(super) struct Known {
+    token: String,
+    /// Digests are compared, so that not even a token's length shows in the time taken.
+    digest: [u8; 32],
+    caller: Arc<Caller>,
+}
+
+impl Known {
+    fn new(name: &str, token: &str) -> Self {
+        Self {
+            token: token.to_owned(),
+            digest: Sha256::digest(token).into(),
+            caller: caller(name.to_owned(), None),
+        }
+    }
+}
+
+impl Auth {
+    pub(super) fn new(app: &App, settings: &Settings, no_auth: bool) -> Result<Self, String> {
+        let variable = app.token_variable();
+        let from_variable = std::env::var_os(&variable).filter(|token| !token.is_empty());
+        if app.pass_bearer_through {
+            return match (no_auth, &settings.token_file) {
+                (true, _) => Err(
+                    "--no-auth is refused: each caller's bearer token is its own key to the upstream service"
+                        .into(),
+                ),
+                (_, Some(_)) => {
+                    Err("`token_file` is refused: the upstream service checks each caller's bearer token"
+                        .into())
+                }
+                _ => Ok(Self::PassThrough),
+            };
+        }
+        if no_auth {
+            return Ok(Self::Open);
+        }
+
+        let (mut known, mut sources) = (Vec::new(), Vec::new());
+        if let Some(token) = from_variable {
+            let token = token.to_str().map(str::trim).filter(|token| is_token(token));
+            known.push(Known::new(DEFAULT_CALLER, token.ok_or_else(|| format!("{variable}: {TOKEN_RULE}"))?));
+            sources.push(variable.clone());
+        }
+        if let Some(file) = &settings.token_file {
+            read_token_file(file, &mut known)
+                .map_err(|problem| format!("the token file {}: {problem}", file.display()))?;
+            sources.push(file.display().to_string());
+        }
+        if known.is_empty() {
+            let file = files::state_folder(&app.name)
+                .ok_or_else(|| format!("there is no home folder to keep a token in; set {variable}"))?
+                .join("token");
+            let token = own_token(&file).map_err(|error| {
+                format!("cannot keep a token in {}: {error}; or set {variable}", file.display())
+            })?;
+            known.push(Known::new(DEFAULT_CALLER, &token));
+            sources.push(file.display().to_string());
+        }
+        Ok(Self::Tokens { known, sources: sources.join(" or ") })
+    }
+
+    pub(super) fn tokens(&self) -> Vec<&str> {
+        match self {
+            Self::Tokens { known, .. } => known.iter().map(|known| known.token.as_str()).collect(),
+            Self::Open | Self::PassThrough => Vec::new(),
+        }
+    }
+
+    pub(super) fn summary(&self) -> String {
+        match self {
+            Self::Open => "No token is asked for: every user of this machine can call the tools".into(),
+            Self::PassThrough => "Each request needs the caller's own key as its bearer token".into(),
+            Self::Tokens { sources, .. } => format!("Each request needs the bearer token in {sources}"),
+        }
+    }
+
+    pub(super) fn caller(&self, headers: &HeaderMap) -> Result<Arc<Caller>, &'static str> {
+        match self {
+            Self::Open => Ok(caller("anonymous".into(), None)),
+            Self::PassThrough => {
+                let key = bearer(headers)?;
+                Ok(caller(format!("key:{}", text::hex(&Sha256::digest(key)[..16])), Some(key.to_owned())))
+            }
+            Self::Tokens { known, .. } => {
+                let digest = Sha256::digest(bearer(headers)?);
+                let found = known.iter().fold(None, |found, known| {
+                    if bool::from(known.digest[..].ct_eq(&digest[..])) { Some(known) } else { found }
+                });
+                found
+                    .map(|known| known.caller.clone())
+                    .ok_or("the bearer token is not one that this server knows")
+            }
+        }
+    }
+}
+
+fn caller(name: String, credential: Option<String>) -> Arc<Caller> {
+    Arc::new(Caller { name, credential })
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str, &'static str> {
+    let mut values = headers.get_all(AUTHORIZATION).iter();
+    let only = values.next().filter(|_| values.next().is_none());
+    match only.and_then(|value| value.to_str().ok()?.split_once(' ')) {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && is_token(token.trim()) => {
+            Ok(token.trim())
+        }
+        _ => Err("send one header `Authorization: Bearer TOKEN`"),
+    }
+}
+
+fn is_token(token: &str) -> bool {
+    (1..=MAX_TOKEN_BYTES).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+/// Errors give a line's number and none of its text: with the columns swapped, the name is the token.
+fn read_token_file(path: &Path, known: &mut Vec<Known>) -> Result<(), String> {
+    let text = files::read_text(path).map_err(|error| error.to_string())?;
+    let mut seen: HashSet<_> = known.iter().map(|known| known.digest).collect();
+    let before = known.len();
+    for (line, number) in text.lines().zip(1..) {
+        match line.split_whitespace().take_while(|word| !word.starts_with('#')).collect::<Vec<_>>()[..] {
+            [] => continue,
+            [name, token] if is_token(token) => known.push(Known::new(name, token)),
+            [_, _] => return Err(format!("line {number}: {TOKEN_RULE}")),
+            _ => return Err(format!("line {number}: expected `NAME TOKEN`")),
+        }
+        if !seen.insert(known[known.len() - 1].digest) {
+            return Err(format!("line {number}: this token is already another entry's"));
+        }
+    }
+    if known.len() == before { Err("it has no `NAME TOKEN` line".into()) } else { Ok(()) }
+}
+
+/// The token that this user's servers share, made by the first of them.
+fn own_token(path: &Path) -> io::Result<String> {
+    let mut file = files::open_private(path)?;
+    file.lock()?;
+    let mut stored = String::new();
+    file.read_to_string(&mut stored)?;
+    match stored.trim_start_matches('\u{feff}').trim() {
+        "" => {
+            let token = text::hex(&random::<32>());
+            writeln!(file, "{token}")?;
+            Ok(token)
+        }
+        token if is_token(token) => Ok(token.to_owned()),
+        _ => Err(io::Error::other("it holds something else; delete it to get a new token")),
+    }
+}

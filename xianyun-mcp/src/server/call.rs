@@ -1,0 +1,169 @@
+//! The one path of every call, on every transport.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::FutureExt;
+use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, InputRequiredResult, RequestId};
+use rmcp::{ErrorData, Peer, RoleServer};
+use serde_json::{Map, Value};
+use tokio::sync::SemaphorePermit;
+use tokio_util::sync::CancellationToken;
+
+use super::confirm::{self, Answer};
+use super::trail::Trail;
+use super::{Caller, Server, Streams, execute, in_process, result};
+use crate::catalog::Tool;
+use crate::redact::Redactor;
+use crate::text;
+
+/// The client's side of one call.
+pub(super) struct Client {
+    pub(super) caller: Arc<Caller>,
+    pub(super) asking: Asking,
+    pub(super) request_id: RequestId,
+    pub(super) cancel: CancellationToken,
+    /// Set when the command starts, for whoever reports its progress.
+    pub(super) streams: Arc<OnceLock<Arc<Streams>>>,
+}
+
+/// How a question reaches the person.
+pub(super) enum Asking {
+    /// As the call's result; the answer comes with a retry. Protocol 2026-07-28.
+    InResult,
+    /// As a request of the server's own, during the call. The 2025 revisions.
+    DuringCall(Peer<RoleServer>),
+    Impossible,
+}
+
+pub(super) struct Call<'a> {
+    pub(super) server: &'a Server,
+    pub(super) tool: &'a Tool,
+    pub(super) client: &'a Client,
+    pub(super) redactor: Arc<Redactor>,
+}
+
+/// Why a call ended without its command running.
+pub(super) enum Stop {
+    /// What is wrong and what to do next, for the agent.
+    Refused(String),
+    Asked(Box<InputRequiredResult>),
+    /// The person said no. Holds the command that they could type instead.
+    Aborted(String),
+}
+
+impl Server {
+    pub(super) async fn call(
+        &self,
+        request: CallToolRequestParams,
+        client: &Client,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let _under_way = self.calls.token();
+        let Some(tool) = self.catalog.find(&request.name) else {
+            return Err(ErrorData::invalid_params(
+                format!("unknown tool {:?}", text::abridge(&request.name, 80)),
+                None,
+            ));
+        };
+        let arguments = request.arguments.unwrap_or_default();
+        let answer = Answer::from_retry(request.request_state, request.input_responses);
+        let call = Call {
+            server: self,
+            tool,
+            client,
+            redactor: self.redactor_for(tool, &arguments, &client.caller),
+        };
+        let mut trail = Trail::begin(&call, &arguments);
+
+        let steps = async {
+            let _place = call.admit()?;
+            let arguments = tool.check(&arguments).map_err(bad_arguments)?;
+            let invocation =
+                self.catalog.invoke(tool, &arguments, self.app.bare_serves).map_err(bad_arguments)?;
+            trail.set_command(&invocation);
+            let review = in_process::review(&call, &invocation).await?;
+            let cleared = confirm::confirm(&call, invocation, review, answer, &mut trail).await?;
+            let _turn = call.wait_for_turn().await?;
+            trail.started().await?;
+            let finished = execute::execute(&call, cleared).await?;
+            trail.set_exit_code(finished.exit_code);
+            result::of_command(&call, finished)
+        };
+        let outcome = AssertUnwindSafe(steps).catch_unwind().await.unwrap_or_else(|_| {
+            Err(Stop::Refused("The server failed while handling this call. Check what state things are in before trying again.".into()))
+        });
+
+        let response = call.respond(outcome, &mut trail);
+        trail.finished().await;
+        Ok(response)
+    }
+
+    fn redactor_for(&self, tool: &Tool, arguments: &Map<String, Value>, caller: &Caller) -> Arc<Redactor> {
+        let mut redactor = self.redactor.clone();
+        if let Some(credential) = &caller.credential {
+            Arc::make_mut(&mut redactor).add(credential);
+        }
+        for input in tool.arguments.iter().filter(|input| input.secret) {
+            for value in input.fixed.iter().chain(arguments.get(&input.id)) {
+                Arc::make_mut(&mut redactor).add_value(value);
+            }
+        }
+        redactor
+    }
+}
+
+impl<'a> Call<'a> {
+    fn admit(&self) -> Result<SemaphorePermit<'a>, Stop> {
+        let name = &self.tool.name;
+        if let Some(setting) = self.server.withheld_by(self.tool) {
+            let why = if setting == "read_only" {
+                "this server is read-only"
+            } else {
+                "this server does not offer it"
+            };
+            return Err(Stop::Refused(format!(
+                "`{name}` did not run: {why}. A person can change that with the setting `{setting}`."
+            )));
+        }
+        if self.redactor.is_overfull() {
+            return Err(bad_arguments("the secret inputs hold too many separate values or lines".into()));
+        }
+        self.server.admitted.try_acquire().map_err(|_| {
+            Stop::Refused(format!(
+                "`{name}` did not run: the server is busy and its queue is full (`max_concurrent`). Try again when other calls have finished."
+            ))
+        })
+    }
+
+    pub(super) async fn wait_for_turn(&self) -> Result<SemaphorePermit<'a>, Stop> {
+        tokio::select! {
+            biased;
+            () = self.client.cancel.cancelled() => Err(cancelled()),
+            turn = self.server.running.acquire() => turn.map_err(|_| cancelled()),
+        }
+    }
+
+    fn respond(&self, outcome: Result<CallToolResult, Stop>, trail: &mut Trail<'_>) -> CallToolResponse {
+        match outcome {
+            Ok(result) => result.into(),
+            Err(Stop::Asked(question)) => (*question).into(),
+            Err(Stop::Aborted(command)) => {
+                trail.set_exit_code(result::ABORTED);
+                result::aborted(&command).into()
+            }
+            Err(Stop::Refused(reason)) => {
+                let reason = self.redactor.text(&reason).into_owned();
+                trail.set_refusal(&reason);
+                result::refusal(reason).into()
+            }
+        }
+    }
+}
+
+fn bad_arguments(problem: String) -> Stop {
+    Stop::Refused(format!("Nothing ran. Correct the arguments and call again: {problem}"))
+}
+
+pub(super) fn cancelled() -> Stop {
+    Stop::Refused("The call was cancelled before its command started. Nothing ran.".into())
+}

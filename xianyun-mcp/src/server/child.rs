@@ -1,0 +1,118 @@
+//! Runs a command as a child process: this same executable, in a process group of its own.
+
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use self::group::Group;
+use super::call::{Call, Stop};
+use super::execute::{self, Ending};
+use super::{Stream, Streams};
+use crate::FINGERPRINT_VARIABLE;
+use crate::catalog::Invocation;
+
+#[cfg_attr(unix, path = "child/unix.rs")]
+#[cfg_attr(windows, path = "child/windows.rs")]
+mod group;
+
+/// How long the pipes are still read after the command has ended, if a grandchild holds them open.
+const LAST_OUTPUT: Duration = Duration::from_millis(100);
+
+const FIRST_READ: usize = 1 << 10;
+const LARGEST_READ: usize = 64 << 10;
+
+/// The build whose commands were listed, which is the only one that may run them.
+pub(super) struct Executable {
+    path: PathBuf,
+    /// Where `path` can come to name another file: its size and time when the server started.
+    identity: Option<(u64, std::time::SystemTime)>,
+}
+
+impl Executable {
+    pub(super) fn current() -> io::Result<Self> {
+        if cfg!(target_os = "linux") {
+            return Ok(Self { path: "/proc/self/exe".into(), identity: None });
+        }
+        let path = std::env::current_exe()?.canonicalize()?;
+        Ok(Self { identity: Some(identify(&path)?), path })
+    }
+
+    fn was_replaced(&self) -> bool {
+        self.identity.is_some_and(|identity| identify(&self.path).ok() != Some(identity))
+    }
+}
+
+fn identify(path: &std::path::Path) -> io::Result<(u64, std::time::SystemTime)> {
+    let metadata = path.metadata()?;
+    Ok((metadata.len(), metadata.modified()?))
+}
+
+pub(super) async fn run(
+    call: &Call<'_>,
+    invocation: &Invocation,
+    fingerprint: Option<String>,
+    streams: &Streams,
+) -> Result<Ending, Stop> {
+    let executable = &call.server.executable;
+    if executable.was_replaced() {
+        return Err(Stop::Refused("Nothing ran: the executable was replaced after this server started. Ask a person to restart the server.".into()));
+    }
+    let mut command = Command::new(&executable.path);
+    command.args(invocation.argv()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    #[cfg(unix)]
+    command.arg0(&call.server.catalog.program);
+    for variable in &call.server.withheld_variables {
+        command.env_remove(variable);
+    }
+    if let Some(fingerprint) = fingerprint {
+        command.env(FINGERPRINT_VARIABLE, fingerprint);
+    }
+
+    let (mut group, stdout, stderr) = Group::spawn(command).map_err(|error| {
+        let advice = match error.kind() {
+            io::ErrorKind::ArgumentListTooLong => "Send shorter values.",
+            _ => "Try again, and tell a person if it goes on.",
+        };
+        Stop::Refused(format!("Nothing ran: the command could not be started ({error}). {advice}"))
+    })?;
+
+    let mut output = pin!(async {
+        tokio::join!(copy(stdout, streams, Stream::Stdout), copy(stderr, streams, Stream::Stderr))
+    });
+    let mut ending = pin!(async {
+        tokio::select! {
+            biased;
+            ending = group.wait() => ending,
+            ending = execute::interruption(call) => {
+                group.end().await;
+                ending
+            }
+        }
+    });
+    tokio::select! {
+        biased;
+        ending = &mut ending => {
+            let _ = tokio::time::timeout(LAST_OUTPUT, output).await;
+            Ok(ending)
+        }
+        _ = &mut output => Ok(ending.await),
+    }
+}
+
+async fn copy(pipe: Option<impl AsyncRead + Unpin>, streams: &Streams, stream: Stream) {
+    let Some(mut pipe) = pipe else { return };
+    let mut buffer = Vec::with_capacity(FIRST_READ);
+    while let Ok(1..) = pipe.read_buf(&mut buffer).await {
+        streams.write(stream, &buffer);
+        let was_full = buffer.len() == buffer.capacity();
+        buffer.clear();
+        if was_full {
+            buffer.reserve_exact(LARGEST_READ);
+        }
+    }
+}

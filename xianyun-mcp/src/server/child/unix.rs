@@ -1,0 +1,54 @@
+//! A child and all that it starts, as a process group.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+
+use crate::server::execute::{Ending, GRACE};
+
+const POLL: Duration = Duration::from_millis(10);
+
+pub(super) struct Group {
+    leader: Child,
+    id: Pid,
+}
+
+impl Group {
+    pub(super) fn spawn(
+        mut command: Command,
+    ) -> io::Result<(Self, Option<ChildStdout>, Option<ChildStderr>)> {
+        let mut leader = command.process_group(0).kill_on_drop(true).spawn()?;
+        let id =
+            leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).expect("a new child has an id");
+        let (stdout, stderr) = (leader.stdout.take(), leader.stderr.take());
+        Ok((Self { leader, id }, stdout, stderr))
+    }
+
+    /// Waits for the leader alone: what a command leaves running, it left on purpose.
+    pub(super) async fn wait(&mut self) -> Ending {
+        let status = self.leader.wait().await.ok();
+        match status.and_then(|status| status.signal()) {
+            Some(signal) => Ending::Signalled(signal),
+            None => Ending::Exited(status.and_then(|status| status.code()).unwrap_or(1)),
+        }
+    }
+
+    /// TERM, then KILL for whatever is left after the grace.
+    pub(super) async fn end(&mut self) {
+        let _ = kill_process_group(self.id, Signal::TERM);
+        let emptied = async {
+            let _ = self.leader.wait().await;
+            while test_kill_process_group(self.id).is_ok() {
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        if tokio::time::timeout(GRACE, emptied).await.is_err() {
+            let _ = kill_process_group(self.id, Signal::KILL);
+            // Also by its own id, in case the leader moved to another group.
+            let _ = tokio::time::timeout(GRACE, self.leader.kill()).await;
+        }
+    }
+}

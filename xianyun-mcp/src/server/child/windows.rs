@@ -1,0 +1,29 @@
+//! A child and all that it starts, as a job object.
+
+use std::io;
+
+use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject};
+use tokio::process::{ChildStderr, ChildStdout, Command};
+
+use crate::server::execute::{Ending, GRACE};
+
+pub(super) struct Group(Box<dyn ChildWrapper>);
+
+impl Group {
+    pub(super) fn spawn(command: Command) -> io::Result<(Self, Option<ChildStdout>, Option<ChildStderr>)> {
+        let mut job = CommandWrap::from(command).wrap(JobObject).spawn()?;
+        let (stdout, stderr) = (job.stdout().take(), job.stderr().take());
+        Ok((Self(job), stdout, stderr))
+    }
+
+    /// Waits for the first process alone: what a command leaves running, it left on purpose.
+    pub(super) async fn wait(&mut self) -> Ending {
+        Ending::Exited(self.0.inner_mut().wait().await.ok().and_then(|status| status.code()).unwrap_or(1))
+    }
+
+    /// Windows has no TERM to send first.
+    pub(super) async fn end(&mut self) {
+        let _ = self.0.start_kill();
+        let _ = tokio::time::timeout(GRACE, self.wait()).await;
+    }
+}

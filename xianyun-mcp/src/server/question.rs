@@ -1,0 +1,54 @@
+//! The words and the form that a person is shown.
+
+use std::fmt::Write;
+
+use rmcp::model::{ElicitRequest, ElicitRequestParams};
+use serde_json::json;
+
+use super::call::Call;
+use crate::catalog::Invocation;
+use crate::{Review, text};
+
+/// The form's one field, and the question's key in an input-required result.
+pub(super) const CONFIRM: &str = "confirm";
+
+/// A longer question is refused, never cut: the person must see all that they approve.
+pub(super) const MAX_BYTES: usize = 32 << 10;
+
+/// Some clients render this as Markdown, so each outside value stands in a code span that it cannot end.
+pub(super) fn message(call: &Call<'_>, invocation: &Invocation, review: &Review, over_limit: bool) -> String {
+    let mut message =
+        format!("An agent asks to run `{}`.\n\n{}\n\n", call.tool.label, call.tool.consequence());
+    for reason in &review.reasons {
+        let _ = write!(message, "{}\n\n", call.redactor.text(reason));
+    }
+    if over_limit {
+        message.push_str(
+            "You are asked because it has made many changes without approval. A yes lets it go on.\n\n",
+        );
+    }
+    let mut line = |label: &str, escaped: &str| {
+        let _ = if escaped.is_empty() {
+            writeln!(message, "- {label}: (empty)")
+        } else {
+            writeln!(message, "- {label}: `{escaped}`")
+        };
+    };
+    for (label, value) in &review.details {
+        line(&text::escape(label), &text::escape(&call.redactor.text(value)));
+    }
+    line("Command", &invocation.shown(&call.server.catalog.program, &call.redactor));
+    line("Directory", &text::escape(&call.server.cwd));
+    message
+}
+
+/// One required boolean, because some clients accept a form without fields unseen.
+pub(super) fn form(message: String) -> ElicitRequest {
+    let schema = json!({
+        "type": "object",
+        "properties": {CONFIRM: {"type": "boolean", "title": "Run this command", "default": false}},
+        "required": [CONFIRM],
+    });
+    let requested_schema = serde_json::from_value(schema).expect("the form is an elicitation schema");
+    ElicitRequest::new(ElicitRequestParams::FormElicitationParams { meta: None, message, requested_schema })
+}
