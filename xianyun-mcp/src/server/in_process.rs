@@ -38,6 +38,15 @@ impl Workers {
     }
 }
 
+impl Drop for Workers {
+    /// A runtime's own drop waits for code that blocks, and panics inside another runtime.
+    fn drop(&mut self) {
+        if let Some(Ok(runtime)) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
 /// A panic's message may quote a secret. The reply still carries it, redacted.
 pub(super) fn keep_panic_messages_off_stderr() {
     std::panic::set_hook(Box::new(|panic| {
