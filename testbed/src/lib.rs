@@ -4,6 +4,7 @@
 
 mod client;
 pub mod http;
+pub mod real_clients;
 mod reply;
 mod support;
 

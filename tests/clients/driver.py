@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 
 import mcp
+from jsonschema import Draft202012Validator
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import ElicitResult
@@ -60,9 +61,11 @@ async def main() -> None:
             client = mcp.ClientSession(read, write, elicitation_callback=callback)
             await stack.enter_async_context(client)
             protocol = (await client.initialize()).protocolVersion
-        say(
-            {"protocol": protocol, "tools": as_sent(await client.list_tools())["tools"]}
-        )
+        tools = as_sent(await client.list_tools())["tools"]
+        for tool in tools:
+            Draft202012Validator.check_schema(tool["inputSchema"])
+            Draft202012Validator.check_schema(tool["outputSchema"])
+        say({"protocol": protocol, "tools": tools})
 
         while line := await asyncio.to_thread(sys.stdin.readline):
             call = json.loads(line)
