@@ -1,1 +1,0 @@
-//! A CLI and MCP server for the xyOps job scheduler.

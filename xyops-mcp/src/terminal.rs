@@ -1,0 +1,121 @@
+//! Runs a command for a person: asks before a delete, and prints lists as tables.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use serde_json::Value;
+use xianyun_mcp::BoxError;
+
+use crate::api::Api;
+use crate::cli::{Cli, Command};
+use crate::commands;
+
+pub fn run(cli: Cli) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(BoxError::from).and_then(|runtime| runtime.block_on(execute(cli)));
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", printable(&error.to_string()));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn execute(cli: Cli) -> Result<(), BoxError> {
+    let api = Api::new(None)?;
+    if let Command::DeleteEvent(deletion) | Command::DeleteTicket(deletion) = &cli.command
+        && !deletion.yes
+    {
+        confirm(&api, &cli.command).await?;
+    }
+    let columns = columns(&cli.command).filter(|_| !cli.json);
+    let report = commands::run(&api, cli.command).await?;
+    let text = match columns {
+        Some(columns) => table(&report, columns),
+        None => format!("{report:#}\n"),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
+        _ => {}
+    }
+    for warning in report["warnings"].as_array().into_iter().flatten() {
+        eprintln!("warning: {}", cell(warning));
+    }
+    let shown = report["rows"].as_array().map_or(0, Vec::len);
+    if columns.is_some() && report["total"] != shown {
+        eprintln!("{shown} of {} rows; --offset and --limit show others", report["total"]);
+    }
+    Ok(())
+}
+
+async fn confirm(api: &Api, command: &Command) -> Result<(), BoxError> {
+    if !io::stdin().is_terminal() {
+        return Err("there is no terminal to ask at: pass --yes to delete".into());
+    }
+    for (label, value) in commands::at_stake(api, command).await? {
+        eprintln!("{label}: {}", printable(&value));
+    }
+    eprint!("Delete it? This cannot be undone. [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err("aborted at the user's request".into()),
+    }
+}
+
+fn columns(command: &Command) -> Option<&'static [&'static str]> {
+    Some(match command {
+        Command::ListEvents(_) => &["id", "type", "category", "enabled", "revision", "title"],
+        Command::ListServers(_) => &["id", "hostname", "ip", "enabled", "groups"],
+        Command::SearchJobs { .. } => &["id", "event", "completed", "code", "description"],
+        Command::SearchAlerts { .. } => &["id", "alert", "server", "date", "active", "message"],
+        Command::SearchSnapshots { verbose: false, .. } => {
+            &["id", "type", "source", "date", "server", "groups"]
+        }
+        _ => return None,
+    })
+}
+
+fn table(page: &Value, columns: &[&str]) -> String {
+    let mut lines = vec![columns.iter().map(|name| name.to_uppercase()).collect::<Vec<_>>()];
+    for row in page["rows"].as_array().into_iter().flatten() {
+        let cells = columns.iter().map(|&name| match name {
+            "date" | "completed" => time(&row[name]).unwrap_or_default(),
+            _ => cell(&row[name]),
+        });
+        lines.push(cells.collect());
+    }
+    let widths: Vec<usize> = (0..columns.len())
+        .map(|column| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0))
+        .collect();
+    let mut text = String::new();
+    for line in &lines {
+        let cells = line.iter().zip(&widths);
+        let line: String =
+            cells.map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.chars().count())).collect();
+        text += line.trim_end();
+        text.push('\n');
+    }
+    text
+}
+
+fn time(seconds: &Value) -> Option<String> {
+    let time = jiff::Timestamp::from_second(seconds.as_f64()? as i64).ok()?;
+    Some(time.to_string())
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => printable(text),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        other => printable(&other.to_string()),
+    }
+}
+
+/// Others write titles and messages, which must not move the cursor or start a line.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,222 @@
+//! The ways in which a careless request harms xyOps, or quietly does something else.
+
+use std::thread;
+
+use serde_json::json;
+use testbed::{Client, Era};
+
+use crate::stand_in::{ADMIN, DEFAULT_SCRIPT, Fault, READER, WRITER};
+use crate::support::{Site, assert_fails, data, event};
+
+#[test]
+fn a_partial_update_always_carries_the_saved_params() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    let careless = json!({"id": "backup", "title": "New"});
+    assert!(site.xyops.state().world.answer(WRITER, "update_event", &careless).is_none());
+
+    let mut client = site.client(WRITER);
+    for (revision, changes) in [(1, json!({"title": "New"})), (2, json!({"enabled": false, "params": null}))]
+    {
+        data(client.call("update_event", json!({"id": "backup", "revision": revision, "changes": changes})));
+        assert_eq!(site.xyops.sent("update_event")["params"], event("backup")["params"]);
+    }
+    assert!(!site.xyops.state().crashed);
+}
+
+#[test]
+fn an_event_saved_without_params_is_updated_with_empty_ones() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    site.xyops.state().world.events.get_mut("backup").unwrap()["params"] = json!(null);
+    let arguments = json!({"id": "backup", "revision": 1, "changes": {"title": "New"}});
+    site.client(WRITER).call("update_event", arguments);
+    assert_eq!(site.xyops.sent("update_event")["params"], json!({}));
+}
+
+#[test]
+fn a_workflow_node_always_carries_params() {
+    let site = Site::new();
+    let mut client = site.client(WRITER);
+    let workflow = |node| {
+        json!({"event": {
+            "title": "Flow", "enabled": true, "category": "general", "type": "workflow",
+            "workflow": {"nodes": [node], "connections": []},
+        }})
+    };
+    let node = json!({"id": "n1", "type": "job", "data": {"plugin": "shellplug"}});
+    let created = data(client.call("create_event", workflow(node)));
+    assert_eq!(created["event"]["workflow"]["nodes"][0]["data"]["params"], json!({}));
+    for node in
+        [json!({"id": "n1", "type": "event"}), json!({"id": "n1", "type": "job", "data": {"params": null}})]
+    {
+        assert_fails(client.call("create_event", workflow(node)), "must be an object");
+    }
+    assert!(!site.xyops.state().crashed);
+}
+
+#[test]
+fn alerts_and_snapshots_are_only_ever_sorted_by_id() {
+    let site = Site::new();
+    let mut client = site.client(READER);
+    for tool in ["search_alerts", "search_snapshots"] {
+        assert!(site.xyops.state().world.answer(READER, tool, &json!({"sort_by": "date"})).is_none());
+        for order in ["date", "start", "completed", "_ID", "id", ""] {
+            assert_fails(client.call(tool, json!({"sort_by": order})), "_id");
+        }
+        let at_a_terminal = site.command(READER, &[&tool.replace('_', "-"), "--sort-by=date"]).output();
+        assert_eq!(at_a_terminal.unwrap().status.code(), Some(2));
+
+        data(client.call(tool, json!({"query": "*&sort_by=date", "sort_by": "_id"})));
+        let sent = site.xyops.sent(tool);
+        assert_eq!((&sent["query"], &sent["sort_by"]), (&json!("*&sort_by=date"), &json!("_id")));
+    }
+    assert_eq!(site.xyops.calls(), ["search_alerts", "search_snapshots"]);
+}
+
+#[test]
+fn the_code_in_the_body_decides_and_not_the_status() {
+    let site = Site::new();
+    let mut client = site.client(WRITER);
+    for (status, code, cause) in [
+        ("200 OK", json!(1), "refused (1): No"),
+        ("500 Error", json!("ticket"), "refused (ticket): No"),
+        ("429 Too Many", json!("rate"), "try again"),
+        ("500 Error", json!("master"), "primary conductor"),
+    ] {
+        let body = json!({"code": code, "description": "No"}).to_string();
+        site.xyops.fail_next("create_ticket", Fault::Reply(status.into(), body));
+        let reply = client.call("create_ticket", json!({"ticket": {"subject": "S"}}));
+        assert!(!reply.text().contains("uncertain"), "{}", reply.text());
+        assert_fails(reply, cause);
+    }
+    assert_eq!(site.xyops.calls().len(), 4);
+}
+
+#[test]
+fn a_locked_parameter_that_was_discarded_is_reported() {
+    let site = Site::new();
+    let params = json!({"script": "echo other", "annotate": false});
+    for (key, id, discarded) in [(WRITER, "locked", true), (ADMIN, "free", false)] {
+        let mut client = site.client(key);
+        for (tool, arguments) in [
+            ("create_event", json!({"event": event(id)})),
+            ("run_event", json!({"id": id, "params": params})),
+            ("update_event", json!({"id": id, "revision": 1, "changes": {"params": params}})),
+        ] {
+            let warning = "xyOps did not keep `params.script` as it was sent: \
+                           only an administrator's key can set a locked parameter";
+            let expected = json!(discarded.then_some([warning]));
+            assert_eq!(data(client.call(tool, arguments))["warnings"], expected, "{tool}");
+        }
+    }
+    assert_eq!(site.saved_event("locked")["params"]["script"], DEFAULT_SCRIPT);
+}
+
+#[test]
+fn a_launch_whose_parameters_cannot_be_checked_still_gives_its_job() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    site.xyops.fail_next("get_job", Fault::HangUp);
+    let launch = data(site.client(WRITER).call("run_event", json!({"id": "backup", "params": {"n": 1}})));
+    assert_eq!(launch["id"], site.xyops.state().world.jobs[0]["id"]);
+    assert!(launch["warnings"][0].as_str().unwrap().contains("could not be checked"));
+}
+
+#[test]
+fn text_that_was_cut_as_html_is_reported() {
+    let site = Site::new();
+    let id = site.add_ticket();
+    let mut client = site.client(WRITER);
+    for (tool, arguments) in [
+        ("create_ticket", json!({"ticket": {"subject": "S", "body": "`Vec<String>`"}})),
+        ("update_ticket", json!({"id": id, "changes": {"subject": "1 < 2 > 0"}})),
+        ("comment_ticket", json!({"id": id, "body": "<b>Seen</b>"})),
+    ] {
+        let warnings = data(client.call(tool, arguments))["warnings"].take();
+        assert!(warnings[0].as_str().unwrap().contains("HTML tag"), "{tool}");
+    }
+}
+
+#[test]
+fn fields_with_side_effects_are_refused() {
+    let site = Site::new();
+    let mut client = site.client(ADMIN);
+    let update = |changes| json!({"id": "e", "revision": 1, "changes": changes});
+    let mut with_username = event("e");
+    with_username["username"] = "someone".into();
+    for (tool, arguments, cause) in [
+        ("run_event", json!({"id": "e", "test": true}), "test"),
+        ("run_event", json!({"id": "e", "input": {"files": []}}), "files"),
+        ("run_event", json!({"id": "e", "params": {"_xy_override_algo": "x"}}), "_xy_override_"),
+        ("create_event", json!({"event": with_username}), "username"),
+        ("update_event", update(json!({"params": {"_xy_override_algo": "x"}})), "_xy_override_"),
+        ("update_event", update(json!({"title": "T", "revision": 0})), "revision"),
+        ("update_event", update(json!({"title": "T", "id": "other"})), "id"),
+        ("create_ticket", json!({"ticket": {"subject": "S", "id": "t0001"}}), "id"),
+        ("update_ticket", json!({"id": "t", "changes": {"cc": [], "changes": []}}), "changes"),
+    ] {
+        assert_fails(client.call(tool, arguments), cause);
+    }
+    assert!(site.xyops.calls().is_empty(), "{:?}", site.xyops.calls());
+}
+
+#[test]
+fn a_comment_leaves_the_tickets_text_alone() {
+    let site = Site::new();
+    let id = site.add_ticket();
+    data(site.client(WRITER).call("comment_ticket", json!({"id": id, "body": "Seen"})));
+    assert_eq!(site.saved_ticket(&id)["body"], "On web 1");
+}
+
+#[test]
+fn false_and_zero_never_reach_xyops_as_text() {
+    let site = Site::new();
+    let mut client = site.client(WRITER);
+    data(client.call("take_snapshot", json!({"server": "sweb"})));
+    for (verbose, expected) in [(json!(false), false), (json!("false"), false), (json!(true), true)] {
+        let page = data(client.call("search_snapshots", json!({"verbose": verbose})));
+        assert_eq!(page["rows"][0]["data"]["processes"].is_object(), expected);
+    }
+    assert_fails(client.call("search_jobs", json!({"limit": 0})), "limit");
+    assert!(site.xyops.state().requests.iter().all(|request| request.method == "POST"));
+}
+
+#[test]
+fn values_of_the_wrong_type_are_not_sent() {
+    let site = Site::new();
+    let mut client = site.client(ADMIN);
+    for (field, value) in [
+        ("title", json!({"a": 1})),
+        ("enabled", json!("sometimes")),
+        ("targets", json!([["main"]])),
+        ("params", json!(["script"])),
+        ("triggers", json!([null])),
+        ("triggers", json!([{"type": 5}])),
+        ("triggers", json!([{"type": "schedule", "params": "x"}])),
+        ("fields", json!([{"type": "text"}])),
+    ] {
+        let mut definition = event("e");
+        definition[field] = value;
+        assert_fails(client.call("create_event", json!({"event": definition})), field);
+    }
+    assert!(site.xyops.calls().is_empty(), "{:?}", site.xyops.calls());
+}
+
+#[test]
+fn simultaneous_updates_of_one_revision_send_one_write() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    let server = site.http_server();
+    let url = server.url();
+    thread::scope(|scope| {
+        for number in 0..8 {
+            scope.spawn(move || {
+                let changes = json!({"title": format!("Title {number}")});
+                let arguments = json!({"id": "backup", "revision": 1, "changes": changes});
+                Client::http(url, Some(WRITER), Era::Modern).call("update_event", arguments);
+            });
+        }
+    });
+    assert_eq!(site.xyops.calls().iter().filter(|api| *api == "update_event").count(), 1);
+}

@@ -1,0 +1,100 @@
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use testbed::{Client, Era, HttpServer, Reply};
+
+use crate::stand_in::{ADMIN, StandIn};
+
+/// A stand-in, and a home folder for the executable.
+pub struct Site {
+    pub xyops: StandIn,
+    pub home: TempDir,
+}
+
+impl Site {
+    pub fn new() -> Self {
+        Self { xyops: StandIn::start(), home: TempDir::new().unwrap() }
+    }
+
+    /// The executable, with neither an address nor a key.
+    pub fn unconfigured(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_xyops-mcp"));
+        testbed::isolate(&mut command, self.home.path());
+        command.args(args).env("NO_PROXY", "127.0.0.1");
+        command.env_remove("XYOPS_BASE_URL").env_remove("XYOPS_API_KEY");
+        command
+    }
+
+    pub fn command(&self, key: &str, args: &[&str]) -> Command {
+        let mut command = self.unconfigured(args);
+        command.env("XYOPS_BASE_URL", &self.xyops.url).env("XYOPS_API_KEY", key);
+        command
+    }
+
+    pub fn client(&self, key: &str) -> Client {
+        Client::stdio(self.command(key, &["mcp", "stdio"]), Era::Modern)
+    }
+
+    /// An HTTP server that has the admin's key as its own, which no caller may ever benefit from.
+    pub fn http_server(&self) -> HttpServer {
+        HttpServer::start(self.command(ADMIN, &["mcp", "serve", "--port", "0"]))
+    }
+
+    /// Stores [`event`] with these changes, without a request.
+    pub fn add_event(&self, id: &str, changes: Value) {
+        let mut event = event(id);
+        event.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        self.add("create_event", &event);
+    }
+
+    pub fn add_ticket(&self) -> String {
+        let reply = self.add("create_ticket", &json!({"subject": "Disk full", "body": "On web 1"}));
+        reply["ticket"]["id"].as_str().unwrap().to_owned()
+    }
+
+    pub fn saved_event(&self, id: &str) -> Value {
+        self.xyops.state().world.events.get(id).cloned().unwrap_or_default()
+    }
+
+    pub fn saved_ticket(&self, id: &str) -> Value {
+        self.xyops.state().world.tickets.get(id).cloned().unwrap_or_default()
+    }
+
+    pub fn audit_log(&self) -> String {
+        std::fs::read_to_string(self.home.path().join(".local/state/xyops/audit.jsonl")).unwrap()
+    }
+
+    fn add(&self, api: &str, record: &Value) -> Value {
+        let (status, reply) = self.xyops.state().world.answer(ADMIN, api, record).unwrap();
+        assert_eq!(status, 200, "{reply}");
+        reply
+    }
+}
+
+/// A shell event that can be run.
+pub fn event(id: &str) -> Value {
+    json!({
+        "id": id, "title": "Nightly backup", "enabled": true, "category": "general",
+        "plugin": "shellplug", "targets": ["main"], "algo": "random",
+        "params": {"script": "echo hello", "annotate": true},
+        "triggers": [{"type": "manual", "enabled": true}],
+    })
+}
+
+#[track_caller]
+pub fn data(reply: Reply) -> Value {
+    assert!(!reply.is_error(), "{}", reply.0);
+    reply.data().clone()
+}
+
+#[track_caller]
+pub fn assert_fails(reply: Reply, cause: &str) {
+    assert!(reply.is_error() && reply.text().contains(cause), "no `{cause}` in {}", reply.0);
+}
+
+/// The IDs on a page.
+pub fn ids(page: &Value) -> Vec<&str> {
+    let rows = page["rows"].as_array().unwrap();
+    rows.iter().map(|row| row["id"].as_str().unwrap()).collect()
+}
