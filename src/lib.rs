@@ -1,1 +1,66 @@
-//! What the `xianyun` commands do.
+//! What the `xianyun` commands do. The commands themselves are declared in `xianyun-cli-def`.
+
+#[allow(dead_code, reason = "parts of it wait for the workload commands")]
+mod cluster;
+mod commands;
+mod files;
+mod output;
+mod programs;
+mod project;
+mod server;
+mod session;
+mod spawn;
+mod stakes;
+mod tls;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use xianyun_cli_def::{Cli, Command};
+
+use crate::session::Session;
+
+/// What an executable does when it is given no arguments.
+#[derive(Clone, Copy, Debug)]
+pub enum Bare {
+    /// Prints its help.
+    ShowsHelp,
+    /// Serves MCP on stdio.
+    Serves,
+}
+
+/// Runs the command on this process's command line, or serves MCP.
+pub fn main(bare: Bare) -> ExitCode {
+    let cli = match (commands::pass_through::protect(std::env::args_os()), bare) {
+        (Some(arguments), _) => Cli::parse_from(arguments),
+        (None, Bare::ShowsHelp) => server::builder().parse_or_serve(),
+        (None, Bare::Serves) => server::builder().serve_without_arguments().parse_or_serve(),
+    };
+    match run(cli) {
+        Ok(code) => ExitCode::from(code),
+        Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> Result<u8> {
+    // The node enters its namespaces first, which only a process of one thread can do.
+    if let Command::ClusterSupervisor { dir, node } = &cli.command {
+        return cluster::native::supervise(dir, *node);
+    }
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));
+    runtime.shutdown_background();
+    result
+}
+
+/// As in `xianyun logs web | head`. Only a bare error is from printing: all others have context.
+fn is_closed_output(error: &anyhow::Error) -> bool {
+    error.chain().count() == 1
+        && error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+}

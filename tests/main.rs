@@ -1,1 +1,6 @@
 //! Tests that drive the real executables.
+
+// Clusters, and the commands that make, stop and describe them.
+mod cluster;
+#[allow(dead_code, reason = "the tests that use it follow")]
+mod support;

@@ -1,3 +1,5 @@
-//! The `xianyun-mcp` executable.
+//! The `xianyun-mcp` executable: the whole CLI, which serves MCP when given no arguments.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    xianyun::main(xianyun::Bare::Serves)
+}

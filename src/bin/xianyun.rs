@@ -1,3 +1,5 @@
 //! The `xianyun` executable.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    xianyun::main(xianyun::Bare::ShowsHelp)
+}

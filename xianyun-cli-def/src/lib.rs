@@ -1,1 +1,9 @@
 //! What a user of xianyun can type or read: its commands, its config file and its reports.
+//!
+//! Every command is classified for MCP here, so checking this crate checks that none was missed.
+
+mod cli;
+pub mod config;
+pub mod reports;
+
+pub use cli::{Cli, Command, ConfigCommand, Format, PassThrough, Yes, consequence};

@@ -1,0 +1,67 @@
+//! Loading a project's image archives into the node, each only when it has changed.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+use xianyun_cli_def::config::Driver;
+
+use super::{Cluster, kind, native};
+use crate::files;
+use crate::project::Project;
+use crate::session::Session;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Loaded {
+    archives: BTreeMap<String, Archive>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Archive {
+    /// Inode, size and change time, which spare hashing an untouched file.
+    stamp: String,
+    sha256: String,
+}
+
+fn record_path(cluster: &Cluster) -> PathBuf {
+    cluster.dir.join("images.json")
+}
+
+pub async fn load_changed(cluster: &Cluster, project: &Project, session: &Session) -> Result<Vec<String>> {
+    let mut changed = Vec::new();
+    if cluster.why_no_pods()?.is_some() {
+        return Ok(changed);
+    }
+    let mut loaded: Loaded = files::load(&record_path(cluster))?.unwrap_or_default();
+    for path in &project.config.cluster.images {
+        let name = path.display().to_string();
+        let file = project.resolve(path)?;
+        let about = file.metadata().with_context(|| format!("cannot read the image archive {name}"))?;
+        ensure!(about.is_file(), "the image archive {name} is not a file");
+        let stamp = format!("{} {} {}.{}", about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        let known = loaded.archives.get(&name);
+        if known.is_some_and(|known| known.stamp == stamp) {
+            continue;
+        }
+        let sha256 = files::sha256(&file)?;
+        if known.is_none_or(|known| known.sha256 != sha256) {
+            session.progress(format_args!("loading {name}"));
+            match cluster.driver()? {
+                Driver::Kind => kind::load_image(cluster, &file).await,
+                _ => native::load_image(&cluster.dir, &file).await,
+            }
+            .with_context(|| format!("cannot load {name}; it must be a docker or OCI image archive"))?;
+            changed.push(name.clone());
+        }
+        loaded.archives.insert(name, Archive { stamp, sha256 });
+        files::store(&record_path(cluster), &loaded)?;
+    }
+    Ok(changed)
+}
+
+pub fn digest(cluster: &Cluster) -> Result<Option<String>> {
+    let loaded: Option<Loaded> = files::load(&record_path(cluster))?;
+    Ok(loaded.map(|loaded| files::digest(loaded.archives.values().map(|archive| &archive.sha256))))
+}

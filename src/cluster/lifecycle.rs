@@ -1,0 +1,75 @@
+//! Starting, stopping and deleting a cluster. Each can be cut off anywhere and run again.
+
+use std::fs;
+
+use anyhow::{Result, bail, ensure};
+use xianyun_cli_def::config::Driver;
+
+use super::record::{self, Phase};
+use super::{Cluster, Operation, connection, external, kind, native};
+use crate::files;
+
+impl Cluster {
+    /// Creates or starts the cluster, and returns once it is usable.
+    pub async fn start(&self, operation: &Operation) -> Result<()> {
+        if self.record()?.is_some_and(|old| old.phase == Phase::Destroying) {
+            operation.step("finishing an interrupted destroy");
+            self.delete().await?;
+        }
+        if let Some(conflict) = self.conflict()? {
+            bail!(conflict);
+        }
+        let mut record = self.record()?.unwrap_or_else(|| self.new_record());
+        match record.driver {
+            Driver::Native => native::start(self, &mut record, operation).await?,
+            Driver::Kind => kind::start(self, &mut record, operation).await?,
+            Driver::External => external::start(self).await?,
+        }
+        self.enter(&mut record, Phase::Ready)
+    }
+
+    pub fn ensure_stoppable(&self) -> Result<()> {
+        ensure!(
+            self.driver()? != Driver::External,
+            "xianyun does not stop an external cluster; `xianyun undeploy` removes what it deployed"
+        );
+        Ok(())
+    }
+
+    /// Stops the cluster and keeps its data.
+    pub async fn stop(&self) -> Result<()> {
+        self.ensure_stoppable()?;
+        let Some(mut record) = self.record()? else { return Ok(()) };
+        if record.phase != Phase::Destroying {
+            self.enter(&mut record, Phase::Stopped)?;
+        }
+        match record.driver {
+            Driver::Kind => kind::stop(self).await,
+            _ => native::stop(&self.dir).await,
+        }
+    }
+
+    /// Deletes the cluster and its folder. Of an external cluster, that is the folder alone.
+    pub async fn delete(&self) -> Result<()> {
+        if let Some(mut record) = self.record()? {
+            self.enter(&mut record, Phase::Destroying)?;
+            match record.driver {
+                Driver::Native => native::stop(&self.dir).await?,
+                Driver::Kind => kind::delete(self).await?,
+                Driver::External => {}
+            }
+            for entry in fs::read_dir(&self.dir)? {
+                let entry = entry?;
+                if entry.file_name() != record::FILE {
+                    files::remove(&entry.path())?;
+                }
+            }
+        }
+        files::remove(&self.dir)
+    }
+
+    /// Asks the running cluster for its version.
+    pub async fn kubernetes_version(&self) -> Result<String> {
+        connection::version(&self.client().await?).await
+    }
+}

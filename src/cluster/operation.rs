@@ -1,0 +1,124 @@
+//! The lock that lets one change at a cluster at a time, and the record that outlives it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use xianyun_cli_def::reports::{LastOperation, Outcome};
+
+use super::Cluster;
+use crate::files;
+use crate::session::Session;
+
+/// `status` repeats the error on every call.
+const MAX_ERROR_CHARS: usize = 1000;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Stored {
+    project: PathBuf,
+    #[serde(flatten)]
+    operation: LastOperation,
+}
+
+/// A change under way. If it is dropped unfinished, or its process dies, it reads as interrupted.
+pub struct Operation {
+    session: Session,
+    stored: Stored,
+    record_path: PathBuf,
+    lock_path: PathBuf,
+    _lock: File,
+}
+
+// These lie outside the cluster's folder, which does not exist for all of `up` and `destroy`.
+fn path(cluster: &Cluster, extension: &str) -> PathBuf {
+    cluster.home.join("operations").join(format!("{}.{extension}", cluster.name))
+}
+
+pub(super) fn last(cluster: &Cluster) -> Result<Option<LastOperation>> {
+    let read = || -> Result<Option<LastOperation>> {
+        let stored: Option<Stored> = files::load(&path(cluster, "json"))?;
+        Ok(stored.filter(|stored| stored.project == cluster.project).map(|stored| stored.operation))
+    };
+    let is_running = |last: &LastOperation| last.outcome == Outcome::Running;
+    let last = read()?;
+    if !last.as_ref().is_some_and(is_running) || files::is_locked(&path(cluster, "lock")) {
+        return Ok(last);
+    }
+    // It may have finished between the two looks.
+    Ok(read()?.map(|last| match is_running(&last) {
+        true => LastOperation { outcome: Outcome::Interrupted, ..last },
+        false => last,
+    }))
+}
+
+impl Operation {
+    pub(super) async fn begin(cluster: &Cluster, session: &Session, command: &str) -> Result<Self> {
+        let lock_path = path(cluster, "lock");
+        files::create_private_dir(&cluster.home.join("operations"))?;
+        if files::is_locked(&lock_path) {
+            let other = last(cluster)?.map_or_else(|| "change".to_owned(), |last| last.command);
+            session.progress(format_args!("waiting for another {other} of {} to end", cluster.name));
+        }
+        let lock = files::lock(&lock_path).await?;
+        // Another folder may have taken the name meanwhile.
+        cluster.record()?;
+        let operation = LastOperation {
+            command: command.to_owned(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            outcome: Outcome::Running,
+            step: None,
+            error: None,
+        };
+        let stored = Stored { project: cluster.project.clone(), operation };
+        let record_path = path(cluster, "json");
+        files::store(&record_path, &stored)?;
+        Ok(Self { session: session.clone(), stored, record_path, lock_path, _lock: lock })
+    }
+
+    pub fn session(&self) -> &Session {
+        &self.session
+    }
+
+    /// Says what is being done, now to the caller and later to `status`.
+    pub fn step(&self, step: impl Display) {
+        self.session.progress(&step);
+        self.amend(|operation| operation.step = Some(step.to_string()));
+    }
+
+    /// Records how the change ended, frees the lock, and passes the result on.
+    pub fn finish<T>(self, result: Result<T>) -> Result<T> {
+        match &result {
+            Ok(_) => self.amend(|operation| operation.outcome = Outcome::Succeeded),
+            Err(error) => self.fail(format!("{error:#}")),
+        }
+        result
+    }
+
+    /// Records that the change failed, and frees the lock.
+    pub fn fail(self, why: impl Display) {
+        let step = files::load::<Stored>(&self.record_path).ok().flatten().and_then(|s| s.operation.step);
+        self.amend(|operation| {
+            operation.outcome = Outcome::Failed;
+            operation.step = step;
+            operation.error = Some(why.to_string().chars().take(MAX_ERROR_CHARS).collect());
+        });
+    }
+
+    /// Leaves no trace, for a cluster that is gone.
+    pub fn forget(self) -> Result<()> {
+        files::remove(&self.record_path)?;
+        files::remove(&self.lock_path)
+    }
+
+    fn amend(&self, change: impl FnOnce(&mut LastOperation)) {
+        let mut stored = self.stored.clone();
+        change(&mut stored.operation);
+        // The change itself matters more than the note of it.
+        if let Err(error) = files::store(&self.record_path, &stored) {
+            self.session.progress(format_args!("warning: {error:#}"));
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What is stored about a cluster, and the state that follows from it.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+use xianyun_cli_def::config::Driver;
+use xianyun_cli_def::reports::{Outcome, State};
+
+use super::{Cluster, native};
+use crate::files;
+
+pub const FILE: &str = "cluster.json";
+
+/// The first thing written of a cluster, and the last thing deleted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Record {
+    /// Tells this cluster from an earlier or later one of the same name.
+    pub id: String,
+    pub project: PathBuf,
+    pub driver: Driver,
+    pub context: Option<String>,
+    pub phase: Phase,
+    /// Whether it has ever been usable, and so may hold someone's data.
+    pub was_ready: bool,
+    pub ports: BTreeMap<u16, u16>,
+    pub why_no_pods: Option<String>,
+}
+
+/// What was last asked of the cluster. It is stored before the work begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Starting,
+    Ready,
+    Stopped,
+    Destroying,
+}
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+impl Cluster {
+    /// Fails if the cluster belongs to another folder that still exists.
+    pub(super) fn record(&self) -> Result<Option<Record>> {
+        let record: Option<Record> = files::load(&self.dir.join(FILE))?;
+        if let Some(Record { project, .. }) = &record {
+            ensure!(
+                *project == self.project || !project.exists(),
+                "the cluster {} belongs to the project in {}; give this one another `name` in \
+                 xianyun.yaml, or run `xianyun destroy` there",
+                self.name,
+                project.display()
+            );
+        }
+        Ok(record)
+    }
+
+    pub(super) fn new_record(&self) -> Record {
+        Record {
+            id: format!("{:016x}", random()),
+            project: self.project.clone(),
+            driver: self.wanted.driver,
+            context: self.wanted.context.clone(),
+            phase: Phase::Starting,
+            was_ready: false,
+            ports: self.wanted.ports.clone(),
+            why_no_pods: None,
+        }
+    }
+
+    pub(super) fn enter(&self, record: &mut Record, phase: Phase) -> Result<()> {
+        record.phase = phase;
+        record.was_ready |= phase == Phase::Ready;
+        files::store(&self.dir.join(FILE), record)
+    }
+
+    /// How the file differs from the cluster in a way that only a new cluster can mend.
+    pub fn conflict(&self) -> Result<Option<String>> {
+        let Some(record) = self.record()? else { return Ok(None) };
+        let difference = if record.project != self.project {
+            format!("by the project in {}, which is gone", record.project.display())
+        } else if record.driver != self.wanted.driver {
+            format!("with the driver {}, and xianyun.yaml now says {}", record.driver, self.wanted.driver)
+        } else if record.context != self.wanted.context {
+            format!(
+                "on the context {}, and xianyun.yaml now names another",
+                record.context.unwrap_or_default()
+            )
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(self.needs_recreation(&difference)))
+    }
+
+    pub(super) fn needs_recreation(&self, how_it_was_made: &str) -> String {
+        format!(
+            "the cluster {} was made {how_it_was_made}; change that back, or start afresh with \
+             `xianyun destroy`, which deletes its data",
+            self.name
+        )
+    }
+
+    /// The state as far as files and locks tell it, without asking the cluster.
+    pub fn recorded_state(&self) -> Result<State> {
+        let Some(record) = self.record()? else {
+            return self.starting_or(if self.dir.exists() { State::Incomplete } else { State::Absent });
+        };
+        let is_native = record.driver == Driver::Native;
+        match record.phase {
+            Phase::Starting => self.starting_or(State::Incomplete),
+            Phase::Destroying => Ok(State::Incomplete),
+            Phase::Ready if !is_native || native::is_supervised(&self.dir) => Ok(State::Running),
+            Phase::Ready if native::has_processes(&self.dir) => self.starting_or(State::Incomplete),
+            Phase::Ready | Phase::Stopped => self.starting_or(State::Stopped),
+        }
+    }
+
+    fn starting_or(&self, otherwise: State) -> Result<State> {
+        let is_starting = self
+            .last_operation()?
+            .is_some_and(|last| last.command == "up" && last.outcome == Outcome::Running);
+        Ok(if is_starting { State::Starting } else { otherwise })
+    }
+}

@@ -1,0 +1,83 @@
+//! `status`. It never waits for the lock, and starts no other program.
+
+use anyhow::Result;
+use xianyun_cli_def::config::Driver;
+use xianyun_cli_def::reports::{LastOperation, Outcome, State, StatusReport};
+
+use crate::cluster::{Cluster, external, native};
+use crate::output::{self, Report};
+use crate::session::Session;
+
+pub async fn status(session: &Session) -> Result<()> {
+    let project = session.project()?;
+    let cluster = Cluster::as_made(&project)?;
+    let driver = cluster.driver()?;
+    let mut state = cluster.recorded_state()?;
+    let mut detail = advice(&cluster, state)?;
+    let mut kubernetes = None;
+    if state == State::Running {
+        match cluster.kubernetes_version().await {
+            Ok(version) => kubernetes = Some(version),
+            Err(error) => {
+                // A native cluster's processes are known to live; of any other, silence is all there is.
+                state = if driver == Driver::Native { State::Incomplete } else { State::Stopped };
+                detail = Some(format!("it cannot be reached: {error:#}"));
+            }
+        }
+    }
+    let why_no_pods = cluster.why_no_pods()?;
+    session.report(&StatusReport {
+        name: cluster.name().to_owned(),
+        driver,
+        state,
+        detail: cluster.conflict()?.or(detail),
+        kubernetes,
+        pods_can_run: why_no_pods.is_none(),
+        why_no_pods,
+        last_operation: cluster.last_operation()?,
+    })
+}
+
+fn advice(cluster: &Cluster, state: State) -> Result<Option<String>> {
+    let advice = match state {
+        State::Running | State::Starting => return Ok(None),
+        State::Absent if cluster.driver()? == Driver::External => match external::trust(cluster) {
+            Ok(_) => "`xianyun up` connects to it".to_owned(),
+            Err(error) => error.to_string(),
+        },
+        State::Absent => "`xianyun up` creates it".to_owned(),
+        State::Incomplete => "`xianyun up` carries on, and `xianyun destroy` cleans up".to_owned(),
+        State::Stopped => match native::failure(cluster.dir()) {
+            Some(failure) => format!("`xianyun up` starts it again. It stopped because {failure}"),
+            None => "`xianyun up` starts it".to_owned(),
+        },
+    };
+    Ok(Some(advice))
+}
+
+impl Report for StatusReport {
+    fn render(&self) -> String {
+        let pods = self.why_no_pods.as_ref().map_or("can run".to_owned(), |why| format!("cannot run: {why}"));
+        let rows = [
+            ("Cluster", Some(format!("{} ({})", self.name, self.driver))),
+            ("State", Some(self.state.to_string())),
+            ("Kubernetes", self.kubernetes.clone()),
+            ("Pods", Some(pods)),
+            ("Last change", self.last_operation.as_ref().map(summarize)),
+        ];
+        let mut text =
+            output::table(rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])));
+        let error = self.last_operation.as_ref().and_then(|last| last.error.as_ref());
+        for paragraph in error.into_iter().chain(&self.detail) {
+            text += &format!("\n{paragraph}\n");
+        }
+        text
+    }
+}
+
+fn summarize(LastOperation { command, started, outcome, step, .. }: &LastOperation) -> String {
+    match step {
+        Some(step) if *outcome != Outcome::Succeeded => format!("{command} at {started}: {outcome} ({step})"),
+        _ => format!("{command} at {started}: {outcome}"),
+    }
+}

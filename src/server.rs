@@ -1,0 +1,33 @@
+//! xianyun as an MCP server.
+
+use xianyun_cli_def::Cli;
+use xianyun_mcp::{BoxError, Builder, Context, Review};
+
+use crate::commands;
+use crate::session::Session;
+
+const INSTRUCTIONS: &str = "\
+Checks your changes on this project's local Kubernetes cluster, which xianyun.yaml describes \
+(`init` writes one, `config_schema` explains it).
+The loop: `up` once, edit, `deploy`, `verify`. A failed `deploy` or `verify` names the cause, \
+with the pod's events and last log lines: mend that and deploy again. `diff` previews a deploy; \
+`get`, `events` and `logs` look closer.
+If a call is cut off, `status` tells what happened, and the same call again carries on.
+A person must approve whatever stops or deletes things or runs a hook. If they decline, do not \
+look for another way.";
+
+pub fn builder() -> Builder<Cli> {
+    Builder::<Cli>::new()
+        .instructions(INSTRUCTIONS)
+        .reviewer(|cli: Cli, call: Context| async move {
+            let session = Session::in_process(&cli, call);
+            commands::review(&session, &cli.command).await.map(Review::from).map_err(flatten)
+        })
+        .handler(|cli: Cli, call: Context| async move {
+            commands::run(&Session::in_process(&cli, call), cli.command).await.map_err(flatten)
+        })
+}
+
+fn flatten(error: anyhow::Error) -> BoxError {
+    format!("{error:#}").into()
+}

@@ -1,0 +1,124 @@
+//! One command's link to whoever called it: a terminal, or the MCP server in this process.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use xianyun_cli_def::{Cli, Format};
+use xianyun_mcp::Context;
+
+use crate::output::{self, Report};
+use crate::project::Project;
+use crate::stakes::Stakes;
+
+/// Commands print and ask through this alone, so they work the same in and out of process.
+#[derive(Clone)]
+pub struct Session {
+    config: Option<PathBuf>,
+    format: Format,
+    reviewed: Option<String>,
+    call: Option<Context>,
+}
+
+impl Session {
+    /// For a command that has this process to itself.
+    pub fn standalone(cli: &Cli) -> Self {
+        Self {
+            config: cli.config.clone(),
+            format: cli.output,
+            reviewed: xianyun_mcp::reviewed_fingerprint(),
+            call: None,
+        }
+    }
+
+    /// For a handler or a review inside the server.
+    pub fn in_process(cli: &Cli, call: Context) -> Self {
+        Self {
+            config: cli.config.clone(),
+            format: cli.output,
+            reviewed: call.fingerprint().map(str::to_owned),
+            call: Some(call),
+        }
+    }
+
+    /// The file that `--config` or its variable names.
+    pub fn given_config(&self) -> Option<&std::path::Path> {
+        self.config.as_deref()
+    }
+
+    /// Reads the project afresh, and refuses one that differs from what was reviewed.
+    pub fn project(&self) -> Result<Project> {
+        let project = Project::load(self.given_config())?;
+        ensure!(
+            self.reviewed.as_ref().is_none_or(|seen| seen.starts_with(&project.fingerprint)),
+            "{} changed after this call was reviewed, so nothing ran; call it again",
+            project.file.display()
+        );
+        Ok(project)
+    }
+
+    /// Refuses stakes that differ from those reviewed. Without a review, any will do.
+    pub fn check_reviewed(&self, stakes: &Stakes) -> Result<()> {
+        ensure!(
+            self.reviewed.as_ref().is_none_or(|seen| *seen == stakes.fingerprint()),
+            "what this call touches changed after it was reviewed, so nothing ran; call it again"
+        );
+        Ok(())
+    }
+
+    /// The gate of a gated command: asks at the terminal unless `yes`, which the server passes
+    /// once it has a person's answer.
+    pub fn confirm(&self, consequence: &str, stakes: &Stakes, yes: bool) -> Result<()> {
+        self.check_reviewed(stakes)?;
+        if yes {
+            return Ok(());
+        }
+        ensure!(
+            self.is_terminal() && io::stdin().is_terminal(),
+            "{consequence} There is no terminal to ask at, so nothing ran; pass --yes to go ahead"
+        );
+        eprintln!("{consequence}");
+        for (label, value) in stakes.details() {
+            eprintln!("  {label}: {}", output::one_line(value));
+        }
+        eprint!("Go ahead? [y/N] ");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(
+            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+            "aborted at the user's request"
+        );
+        Ok(())
+    }
+
+    /// Whether a person is watching standard error.
+    pub fn is_terminal(&self) -> bool {
+        self.call.is_none() && io::stderr().is_terminal()
+    }
+
+    /// Prints a command's one report, as text or JSON.
+    pub fn report(&self, report: &impl Report) -> Result<()> {
+        let text = match self.format {
+            Format::Json => serde_json::to_string(report)?,
+            Format::Table => output::printable(report.render().trim_end()),
+        };
+        Ok(writeln!(self.stdout(), "{text}")?)
+    }
+
+    /// Says what is going on, in one line of standard error. Agents pay for these: be brief.
+    pub fn progress(&self, text: impl Display) {
+        match &self.call {
+            Some(call) => call.progress(text.to_string()),
+            // Nobody listening is no reason to stop half-way through a change.
+            None => drop(writeln!(io::stderr(), "{}", output::printable(&text.to_string()))),
+        }
+    }
+
+    pub fn stdout(&self) -> Box<dyn Write + Send> {
+        match &self.call {
+            Some(call) => Box::new(call.stdout()),
+            None => Box::new(io::stdout()),
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The command tree. Doc comments here are both `--help` and what an agent reads.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use xianyun_mcp::Mcp;
+
+use crate::reports::{
+    ContextReport, DoctorReport, HostsReport, InitReport, StatusReport, StopReport, UpReport, ValidateReport,
+    VersionReport,
+};
+
+/// Runs a project's local Kubernetes cluster from its xianyun.yaml
+#[derive(Debug, Parser, Mcp)]
+#[command(name = "xianyun", version)]
+pub struct Cli {
+    /// The project's file [default: the nearest xianyun.yaml upward]
+    #[arg(long, global = true, env = "XIANYUN_CONFIG", value_name = "FILE")]
+    #[mcp(exclude)]
+    pub config: Option<PathBuf>,
+
+    /// How to print the report
+    #[arg(long, short, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    #[mcp(fixed = "json")]
+    pub output: Format,
+
+    /// What to do.
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+/// How a report is printed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[allow(missing_docs, reason = "doc comments would turn every --help into the long form")]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+/// A command of xianyun.
+#[derive(Debug, Subcommand, Mcp)]
+pub enum Command {
+    /// Write a starter xianyun.yaml; never overwrites
+    #[mcp(expose, output = InitReport)]
+    Init {
+        /// The cluster's name [default: the folder's]
+        #[arg(long)]
+        name: Option<String>,
+    },
+
+    /// Create or start the cluster and wait until it is usable; safe to repeat
+    #[mcp(expose, idempotent, review, timeout = "30m", output = UpReport)]
+    Up,
+
+    /// Show the cluster's state, the last change and each deployer's health
+    #[mcp(expose, read_only, in_process, output = StatusReport)]
+    Status,
+
+    /// Stop the cluster; its data stays
+    #[mcp(
+        gated,
+        idempotent,
+        review,
+        consequence = "Stops the cluster and everything that runs in it. Its data stays.",
+        output = StopReport
+    )]
+    Down(Yes),
+
+    /// Delete the cluster and all its data
+    #[mcp(
+        gated,
+        idempotent,
+        review,
+        consequence = "Deletes the cluster and all its data (of an external cluster, only what xianyun deployed). This cannot be undone.",
+        output = StopReport
+    )]
+    Destroy(Yes),
+
+    /// Point the project's hostnames at 127.0.0.1 in the hosts file
+    #[mcp(
+        gated,
+        idempotent,
+        review,
+        consequence = "Edits the hosts file, which changes where names lead for every program on this machine.",
+        output = HostsReport
+    )]
+    UpdateEtcHosts {
+        /// Take the project's lines out instead
+        #[arg(long)]
+        remove: bool,
+        /// Whether to ask.
+        #[command(flatten)]
+        yes: Yes,
+    },
+
+    /// Add the cluster to the user's kubeconfig and select it
+    #[mcp(
+        gated,
+        idempotent,
+        review,
+        consequence = "Edits your kubeconfig, so that kubectl and other tools act on this cluster from now on.",
+        output = ContextReport
+    )]
+    SetKubeContext(Yes),
+
+    /// Allow this project to use its external context
+    #[mcp(exclude)]
+    Trust {
+        /// Let an agent deploy to the context without asking each time
+        #[arg(long)]
+        unattended_deploys: bool,
+        /// Take the permission back
+        #[arg(long, conflicts_with = "unattended_deploys")]
+        revoke: bool,
+        /// Whether to ask.
+        #[command(flatten)]
+        yes: Yes,
+    },
+
+    /// Run kubectl against this cluster
+    #[mcp(exclude)]
+    Kubectl(PassThrough),
+
+    /// Run k9s against this cluster
+    #[mcp(exclude)]
+    K9s(PassThrough),
+
+    /// Run stern against this cluster
+    #[mcp(exclude)]
+    Stern(PassThrough),
+
+    /// Run any program against this cluster
+    #[mcp(exclude)]
+    Tool {
+        /// helm, kubectl, k9s or stern for the pinned build, or else a program on PATH
+        program: String,
+        /// Its arguments.
+        #[command(flatten)]
+        rest: PassThrough,
+    },
+
+    /// Check or describe xianyun.yaml
+    #[command(subcommand)]
+    #[mcp(expose)]
+    Config(ConfigCommand),
+
+    /// Show what this machine lacks, and how to mend it
+    #[mcp(expose, read_only, in_process, output = DoctorReport)]
+    Doctor,
+
+    /// Show the versions of xianyun and its pinned programs
+    #[mcp(expose, read_only, in_process, output = VersionReport)]
+    Version,
+
+    /// Print shell completions
+    #[mcp(exclude)]
+    Completions {
+        /// The shell to write them for
+        shell: clap_complete::Shell,
+    },
+
+    /// Keep a native cluster's processes; started by `up`
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    ClusterSupervisor {
+        /// The cluster's state folder
+        dir: PathBuf,
+        /// Be the first process of the sealed node
+        #[arg(long)]
+        node: bool,
+    },
+}
+
+/// A command about `xianyun.yaml`.
+#[derive(Debug, Subcommand, Mcp)]
+pub enum ConfigCommand {
+    /// Check xianyun.yaml; errors show the line
+    #[mcp(expose, read_only, in_process, output = ValidateReport)]
+    Validate,
+
+    /// Print the JSON Schema of xianyun.yaml
+    #[mcp(expose, read_only, in_process)]
+    Schema,
+}
+
+// The server passes `--yes` once it has a person's answer; an agent cannot. This and the next
+// struct have no doc comment, since clap would take it for that of the command.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug, Args, Mcp)]
+pub struct Yes {
+    /// Do not ask for confirmation
+    #[arg(long, short)]
+    #[mcp(fixed = true)]
+    pub yes: bool,
+}
+
+#[allow(missing_docs)]
+#[derive(Debug, Args)]
+pub struct PassThrough {
+    /// Passed to the program as they are
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub args: Vec<OsString>,
+}
+
+/// What the question at a terminal says of each gated command.
+pub mod consequence {
+    /// Of `down`.
+    pub const DOWN: &str = "Stops the cluster and everything that runs in it. Its data stays.";
+    /// Of `destroy`.
+    pub const DESTROY: &str = "Deletes the cluster and all its data (of an external cluster, only what xianyun deployed). This cannot be undone.";
+    /// Of `update-etc-hosts`.
+    pub const UPDATE_ETC_HOSTS: &str =
+        "Edits the hosts file, which changes where names lead for every program on this machine.";
+    /// Of `set-kube-context`.
+    pub const SET_KUBE_CONTEXT: &str =
+        "Edits your kubeconfig, so that kubectl and other tools act on this cluster from now on.";
+}

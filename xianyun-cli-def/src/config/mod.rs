@@ -1,0 +1,285 @@
+//! The `xianyun.yaml` model. A [`Config`] from [`Config::parse`] has passed every check, so
+//! none of its names can be a path, a second line or a flag.
+
+mod locate;
+mod names;
+mod validate;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use names::{check_label, check_name};
+
+/// The name of a project's file.
+pub const FILE_NAME: &str = "xianyun.yaml";
+
+/// The size of the largest file that is read.
+pub const MAX_BYTES: usize = 256 * 1024;
+
+/// A project's local Kubernetes cluster, and what runs in it.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "xianyun.yaml")]
+pub struct Config {
+    /// The version of this format.
+    #[schemars(range(min = 1, max = 1))]
+    pub version: u32,
+    /// The cluster's name: lower-case letters, digits and `-`, at most 40.
+    pub name: String,
+    /// How the cluster is run.
+    #[serde(default)]
+    pub cluster: ClusterConfig,
+    /// Names that `update-etc-hosts` points at 127.0.0.1.
+    #[serde(default)]
+    pub hostnames: Vec<String>,
+    /// Git checkouts that `update` clones or fast-forwards.
+    #[serde(default)]
+    pub repositories: BTreeMap<String, Repository>,
+    /// What `deploy` applies.
+    #[serde(default)]
+    pub deployers: BTreeMap<String, Deployer>,
+    /// What `verify` checks.
+    #[serde(default)]
+    pub checks: BTreeMap<String, Check>,
+    /// Shell commands that run on this machine around `up`, `deploy` and `update`.
+    #[serde(default)]
+    pub hooks: Hooks,
+    /// Shell commands that `run` keeps running.
+    #[serde(default)]
+    pub processes: BTreeMap<String, String>,
+}
+
+/// How the cluster is run.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ClusterConfig {
+    /// What provides the cluster.
+    pub driver: Driver,
+    /// Whether the `native` driver adds a node that runs pods.
+    pub pods: Pods,
+    /// Image archives, loaded by `up`, and again by `deploy` when they change.
+    pub images: Vec<PathBuf>,
+    /// Ports on 127.0.0.1, each with the node port that it reaches.
+    pub ports: BTreeMap<u16, u16>,
+    /// For the `external` driver: a context in the user's own kubeconfig.
+    pub context: Option<String>,
+}
+
+/// What provides the cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Driver {
+    /// Upstream Kubernetes as plain processes, without Docker.
+    #[default]
+    Native,
+    /// The `kind` program, on Docker.
+    Kind,
+    /// A cluster that already exists.
+    External,
+}
+
+/// Whether the `native` driver adds a node that runs pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Pods {
+    /// Where this machine can.
+    #[default]
+    Auto,
+    /// Always: `up` fails where this machine cannot.
+    Required,
+    /// Never: the control plane alone.
+    Never,
+}
+
+/// A git checkout inside the project.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Repository {
+    /// An https, http, ssh, git or file URL, or `user@host:path`.
+    pub url: String,
+    /// A branch or tag. The default is the remote's default branch.
+    #[serde(rename = "ref")]
+    pub reference: Option<String>,
+    /// Where the checkout is. The default is `repos/NAME`.
+    pub path: Option<PathBuf>,
+}
+
+impl Repository {
+    /// Where the repository of this name is checked out, relative to the project.
+    pub fn checkout(&self, name: &str) -> PathBuf {
+        self.path.clone().unwrap_or_else(|| Path::new("repos").join(name))
+    }
+}
+
+/// Something to deploy: exactly one of `manifests`, `kustomize` and `helm`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Deployer {
+    /// Manifest files, or folders of them.
+    #[serde(default)]
+    pub manifests: Vec<PathBuf>,
+    /// A folder with a kustomization.
+    pub kustomize: Option<PathBuf>,
+    /// A helm chart. The release takes the deployer's name.
+    pub helm: Option<Helm>,
+    /// The namespace for objects that name none. The default is `default`.
+    pub namespace: Option<String>,
+    /// Deployers that must be ready first.
+    #[serde(default)]
+    pub needs: Vec<String>,
+    /// How long to wait for its rollouts, such as `2m`.
+    pub timeout: Option<Timeout>,
+}
+
+/// Where a deployer's objects come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source<'a> {
+    /// Manifest files, or folders of them.
+    Manifests(&'a [PathBuf]),
+    /// A folder with a kustomization.
+    Kustomize(&'a Path),
+    /// A helm chart.
+    Helm(&'a Helm),
+}
+
+impl Deployer {
+    /// The one source that it has.
+    pub fn source(&self) -> Source<'_> {
+        match (&self.helm, &self.kustomize) {
+            (Some(helm), _) => Source::Helm(helm),
+            (None, Some(folder)) => Source::Kustomize(folder),
+            (None, None) => Source::Manifests(&self.manifests),
+        }
+    }
+}
+
+/// A helm chart in the project.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Helm {
+    /// The chart's folder or archive.
+    pub chart: PathBuf,
+    /// Values files; later ones win.
+    #[serde(default)]
+    pub values: Vec<PathBuf>,
+}
+
+/// Something to verify: exactly one of `http` and `job`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    /// A request to a Service.
+    pub http: Option<HttpCheck>,
+    /// A manifest of a Job that must succeed.
+    pub job: Option<PathBuf>,
+    /// The namespace of the Service or Job. The default is `default`.
+    pub namespace: Option<String>,
+    /// How long it may take to pass, such as `30s`.
+    pub timeout: Option<Timeout>,
+}
+
+/// A GET request to a Service, and what must come back.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HttpCheck {
+    /// The Service's name.
+    pub service: String,
+    /// The Service's port.
+    #[serde(default = "default_port")]
+    pub port: u16,
+    /// The path and query.
+    #[serde(default = "default_path")]
+    pub path: String,
+    /// The status that must come back.
+    #[serde(default = "default_status")]
+    pub status: u16,
+    /// Text that the body must hold.
+    pub contains: Option<String>,
+}
+
+fn default_port() -> u16 {
+    80
+}
+
+fn default_path() -> String {
+    "/".to_owned()
+}
+
+fn default_status() -> u16 {
+    200
+}
+
+/// Shell commands that run on this machine, in the project's folder.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Hooks {
+    /// Before `up` starts the cluster.
+    pub pre_up: Vec<String>,
+    /// Once `up` has a usable cluster.
+    pub post_up: Vec<String>,
+    /// Before `deploy` applies anything.
+    pub pre_deploy: Vec<String>,
+    /// After `deploy` has succeeded.
+    pub post_deploy: Vec<String>,
+    /// After `update` has succeeded.
+    pub post_update: Vec<String>,
+}
+
+impl Hooks {
+    /// Each key, with its commands.
+    pub fn all(&self) -> [(&'static str, &[String]); 5] {
+        [
+            ("pre_up", &self.pre_up),
+            ("post_up", &self.post_up),
+            ("pre_deploy", &self.pre_deploy),
+            ("post_deploy", &self.post_deploy),
+            ("post_update", &self.post_update),
+        ]
+    }
+
+    /// Whether there is no hook at all.
+    pub fn is_empty(&self) -> bool {
+        self.all().iter().all(|(_, commands)| commands.is_empty())
+    }
+}
+
+/// A time with its unit, such as `90s` or `2m`; at most `24h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Timeout(pub Duration);
+
+impl TryFrom<String> for Timeout {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let allowed = Duration::from_secs(1)..=Duration::from_secs(24 * 60 * 60);
+        match humantime::parse_duration(&text) {
+            Ok(time) if allowed.contains(&time) => Ok(Self(time)),
+            _ => Err(format!("{text:?} is not a time from 1s to 24h; write it like 90s or 2m")),
+        }
+    }
+}
+
+/// What is wrong with a file, with the lines at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl Config {
+    /// Reads and checks the text of a file.
+    pub fn parse(text: &str) -> Result<Self, ConfigError> {
+        let config: Self = serde_saphyr::from_str(text)
+            .map_err(|error| ConfigError(locate::explain_syntax(text, &error)))?;
+        let faults = validate::faults(&config);
+        if faults.is_empty() { Ok(config) } else { Err(ConfigError(locate::explain_faults(text, &faults))) }
+    }
+
+    /// The JSON Schema of the file, for editors.
+    pub fn schema() -> serde_json::Value {
+        schemars::schema_for!(Self).to_value()
+    }
+}

@@ -1,0 +1,110 @@
+//! The shapes that names may have. Each check says in its error what is allowed.
+
+use std::path::{Component, Path};
+
+/// Checks the name of a project, deployer, check, repository or process. Forty characters leave
+/// room for the prefixes and suffixes that Kubernetes names get.
+pub fn check_name(name: &str) -> Result<(), String> {
+    check_dns_label(name, 40)
+}
+
+/// Checks the name of a namespace or a Service.
+pub fn check_label(name: &str) -> Result<(), String> {
+    check_dns_label(name, 63)
+}
+
+fn check_dns_label(name: &str, longest: usize) -> Result<(), String> {
+    require(is_label(name, longest), || {
+        format!(
+            "{name:?} is not a valid name: use at most {longest} lower-case letters, digits and \
+             `-`, with no `-` at either end"
+        )
+    })
+}
+
+fn is_label(name: &str, longest: usize) -> bool {
+    (1..=longest).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+pub(super) fn check_hostname(name: &str) -> Result<(), String> {
+    let is_valid = name.len() <= 253
+        && name.to_ascii_lowercase().split('.').all(|label| is_label(label, 63))
+        && !name.bytes().all(|b| b.is_ascii_digit() || b == b'.');
+    require(is_valid, || {
+        format!("{name:?} is not a host name: use letters, digits, `-` and `.`, like shop.test")
+    })
+}
+
+pub(super) fn check_context(name: &str) -> Result<(), String> {
+    require(is_word(name, 253), || {
+        format!("{name:?} is not a context's name: it may not hold a space or start with `-`")
+    })
+}
+
+pub(super) fn check_git_ref(name: &str) -> Result<(), String> {
+    let is_valid = is_word(name, 255)
+        && !name.contains(['~', '^', ':', '?', '*', '[', '\\'])
+        && !name.contains("..")
+        && !name.contains("@{")
+        && !name.starts_with(['+', '/']);
+    require(is_valid, || format!("{name:?} is not the name of a branch or tag"))
+}
+
+/// Allows only transports that git has built in: `ext::` and other helpers run programs.
+pub(super) fn check_git_url(url: &str) -> Result<(), String> {
+    let is_host = |host: &str| !host.starts_with('-') && !host.contains("@-");
+    let is_valid = is_word(url, 2048)
+        && match url.split_once("://") {
+            Some((scheme, rest)) => {
+                ["https", "http", "ssh", "git", "file"].contains(&scheme)
+                    && !rest.is_empty()
+                    && is_host(rest.split('/').next().unwrap_or_default())
+            }
+            None => url.split_once(':').is_some_and(|(host, path)| {
+                !host.is_empty() && !host.contains('/') && is_host(host) && !path.starts_with([':', '-'])
+            }),
+        };
+    require(is_valid, || {
+        format!("{url:?} is not an https, http, ssh, git or file URL, nor like user@host:path")
+    })
+}
+
+pub(super) fn check_url_path(path: &str) -> Result<(), String> {
+    let is_valid = path.starts_with('/') && path.len() <= 2048 && path.bytes().all(|b| b.is_ascii_graphic());
+    require(is_valid, || {
+        format!("{path:?} is not a URL's path: start it with `/`, and percent-encode spaces")
+    })
+}
+
+/// Catches what can be seen in the text. Symlinks are followed when the path is used.
+pub(super) fn check_path(path: &Path) -> Result<(), String> {
+    let text = path.to_string_lossy();
+    require(!text.is_empty() && !text.contains(char::is_control), || format!("{path:?} is not a path"))?;
+    let depth = path.components().try_fold(0_usize, |depth, component| match component {
+        Component::Normal(_) => Some(depth + 1),
+        Component::CurDir => Some(depth),
+        Component::ParentDir => depth.checked_sub(1),
+        Component::RootDir | Component::Prefix(_) => None,
+    });
+    require(depth.is_some(), || format!("{path:?} must be relative to this file, and inside its folder"))
+}
+
+pub(super) fn check_shell_command(command: &str) -> Result<(), String> {
+    require(!command.trim().is_empty() && !command.contains('\0'), || {
+        "this is not a shell command".to_owned()
+    })
+}
+
+/// One argument that no program takes for a flag.
+fn is_word(text: &str, longest: usize) -> bool {
+    (1..=longest).contains(&text.len())
+        && !text.starts_with('-')
+        && !text.contains(|c: char| c.is_whitespace() || c.is_control())
+}
+
+pub(super) fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(fault()) }
+}
