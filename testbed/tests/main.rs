@@ -1,1 +1,19 @@
-//! Tests.
+//! The library's tests, through the real executables `workshop` and `shapes`.
+
+mod arguments;
+mod audit;
+mod commands;
+mod confirmation;
+mod http_config;
+mod http_guards;
+mod load;
+mod long_calls;
+mod processes;
+mod results;
+mod reviews;
+mod round_trip;
+mod schemas;
+mod settings;
+mod start_up;
+mod stdio;
+mod support;

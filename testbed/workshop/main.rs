@@ -22,6 +22,7 @@ async fn main() -> Result<ExitCode, BoxError> {
     let mut builder = Builder::<Cli>::new()
         .instructions("Call `status` first.")
         .hide_env("WORKSHOP_KEY")
+        .redact("the-workshops-own-secret")
         .integer_setting("page_size", 25, 1..=100, "Rows in a page")
         .handler(|cli, cx| async move {
             let Command::Inner(job) = cli.command else { return Err("not an in-process command".into()) };

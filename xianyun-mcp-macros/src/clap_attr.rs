@@ -82,6 +82,15 @@ impl ClapAttrs {
         self.value("value_parser").is_some_and(|parser| !is_stock_parser(parser))
     }
 
+    /// The range of `value_parser = 1..9` or `value_parser = ....range(1..9)`.
+    pub(crate) fn range(&self) -> Option<&syn::ExprRange> {
+        let checked = match self.value("value_parser")? {
+            Expr::MethodCall(call) if call.method == "range" => call.args.first()?,
+            other => other,
+        };
+        if let Expr::Range(range) = checked { Some(range) } else { None }
+    }
+
     pub(crate) fn may_be_optional(&self) -> bool {
         self.0.iter().any(|entry| !KEEP_REQUIRED.iter().any(|key| entry.key == key))
     }

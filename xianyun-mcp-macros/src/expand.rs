@@ -41,7 +41,7 @@ pub(crate) fn implementation(input: &DeriveInput, item: &Item<'_>) -> TokenStrea
     };
 
     quote! {
-        #[allow(deprecated, unreachable_patterns, unused_imports, unused_qualifications, unused_variables)]
+        #[allow(deprecated, unreachable_patterns, unused, unused_qualifications)]
         #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
         const _: () = {
             use ::#library::__private as __mcp;
@@ -141,6 +141,7 @@ fn field(argument: &Argument<'_>) -> TokenStream {
     };
     let types::Peeled { value, list } = types::peel(argument.ty);
     let custom_parser = argument.clap.has_custom_parser();
+    let range = optional(argument.clap.range().map(bounds));
     let secret = argument.mcp.has("secret");
     let fixed = optional(argument.mcp.fixed.as_ref().map(|value| quote!(|| __mcp::fixed(#value))));
     quote! {
@@ -148,11 +149,19 @@ fn field(argument: &Argument<'_>) -> TokenStream {
             id: __mcp::Id::#id,
             list: #list,
             custom_parser: #custom_parser,
+            range: #range,
             json: __mcp::Probe::<#value>::SCHEMA,
             secret: #secret,
             fixed: #fixed,
         }
     }
+}
+
+fn bounds(range: &syn::ExprRange) -> TokenStream {
+    let excess = i128::from(matches!(range.limits, syn::RangeLimits::HalfOpen(_)));
+    let low = optional(range.start.as_ref().map(|start| quote!((#start) as i128)));
+    let high = optional(range.end.as_ref().map(|end| quote!((#end) as i128 - #excess)));
+    quote!(|| [#low, #high])
 }
 
 fn arm(path: TokenStream, index: Option<usize>, contents: &Contents<'_>) -> TokenStream {

@@ -102,6 +102,12 @@ impl<C: Parser + Mcp> Builder<C> {
         self
     }
 
+    /// Keeps a secret, such as a key from the app's own config file, out of results, questions and the audit log.
+    pub fn redact(mut self, secret: impl Into<String>) -> Self {
+        self.app.secrets.push(secret.into());
+        self
+    }
+
     /// Sees each call of a command marked `review` before it runs, and again when a person has answered.
     ///
     /// An error refuses the call, and its text goes to the agent. A reviewer must change nothing.

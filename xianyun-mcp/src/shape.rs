@@ -94,10 +94,14 @@ pub struct Field {
     pub id: Id,
     pub list: bool,
     pub custom_parser: bool,
+    pub range: Option<fn() -> Bounds>,
     pub json: Option<fn() -> Value>,
     pub secret: bool,
     pub fixed: Option<fn() -> Value>,
 }
+
+/// The least and the greatest value that a range check lets through.
+pub type Bounds = [Option<i128>; 2];
 
 pub enum Id {
     Derived(&'static str),

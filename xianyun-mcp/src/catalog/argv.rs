@@ -43,7 +43,7 @@ pub(super) struct Word {
 pub(super) struct Style {
     /// Put `--` before the command's positional arguments.
     pub(super) escape: bool,
-    /// Write `--flag=a,b` where the flag has a delimiter, and `--flag` alone for an empty list.
+    /// Write `--flag=a,b` where the flag has a delimiter.
     pub(super) pack_lists: bool,
 }
 
@@ -118,11 +118,8 @@ impl Line {
             (Form::Flag(_), _) => {}
             (Form::Count, _) => (0..value.as_u64().unwrap_or_default()).for_each(|_| self.flag(input, flag)),
             (Form::One { .. }, _) => self.value(input, &attached, &texts[0]),
-            (Form::Many { .. }, _) if texts.is_empty() => {
-                if self.style.pack_lists {
-                    self.flag(input, flag);
-                }
-            }
+            (Form::Many { bare: true, .. }, _) if texts.is_empty() => self.flag(input, flag),
+            (Form::Many { .. }, _) if texts.is_empty() => {}
             (Form::Many { .. }, Some(delimiter)) if self.style.pack_lists => {
                 self.value(input, &attached, &texts.join(delimiter.encode_utf8(&mut [0; 4])));
             }

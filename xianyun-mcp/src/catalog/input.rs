@@ -45,9 +45,11 @@ pub(super) enum Form {
         json: bool,
     },
     /// A list, `per_use` items to each use of the flag, or all of them after one use.
+    /// `bare` says that the flag can stand without a value, which an empty list then means.
     Many {
         json: bool,
         per_use: Option<usize>,
+        bare: bool,
     },
 }
 
@@ -74,7 +76,7 @@ impl Input {
                     schema["maxItems"] = most.into();
                 }
                 let per_use = repeats.then_some(if fewest <= 1 { 1 } else { most });
-                (Form::Many { json, per_use }, schema)
+                (Form::Many { json, per_use, bare: fewest == 0 && !arg.is_positional() }, schema)
             }
             _ => return None,
         };
@@ -85,7 +87,7 @@ impl Input {
         if let Some(default) = default(arg, &schema, form).filter(|_| !field.secret) {
             schema["default"] = default;
         }
-        Some(Self {
+        let mut input = Self {
             id: arg.get_id().to_string(),
             depth,
             global: arg.is_global_set(),
@@ -98,7 +100,11 @@ impl Input {
             required: must_be_given(arg),
             secret: field.secret,
             fixed: field.fixed.map(|value| value()),
-        })
+        };
+        if matches!(form, Form::Many { bare: true, .. }) {
+            input.note("An empty list gives the option without a value.");
+        }
+        Some(input)
     }
 
     /// Adds a sentence to the description.
@@ -132,7 +138,7 @@ fn item_schema(field: &Field, arg: &Arg) -> Value {
     let typed = match field.json {
         _ if field.custom_parser => None,
         Some(schema) => Some(schema()),
-        None => scalar_schema(arg),
+        None => scalar_schema(arg).map(|schema| narrow(schema, field)),
     };
     typed.unwrap_or_else(|| {
         let possible = arg.get_possible_values();
@@ -175,6 +181,17 @@ fn integer(minimum: impl TryInto<i32>, maximum: impl TryInto<u32>) -> Value {
     }
     if let Ok(maximum) = maximum.try_into() {
         schema["maximum"] = maximum.into();
+    }
+    schema
+}
+
+/// Tightens an integer's bounds to those of its range check.
+fn narrow(mut schema: Value, field: &Field) -> Value {
+    let [low, high] = field.range.map(|range| range()).unwrap_or_default();
+    for (keyword, bound) in [("minimum", low), ("maximum", high)] {
+        if let Some(bound) = bound.and_then(|bound| i32::try_from(bound).ok()) {
+            schema[keyword] = bound.into();
+        }
     }
     schema
 }

@@ -110,7 +110,11 @@ impl Server {
             .iter()
             .filter_map(|name| env::var(name).ok())
             .for_each(|value| redactor.add(value.trim()));
-        tokens.iter().for_each(|token| redactor.add(token));
+        tokens
+            .iter()
+            .copied()
+            .chain(app.secrets.iter().map(String::as_str))
+            .for_each(|secret| redactor.add(secret));
         withheld_variables.push(crate::FINGERPRINT_VARIABLE.to_owned());
         // Any change makes std copy the whole environment for each child.
         withheld_variables.retain(|name| env::var_os(name).is_some());
