@@ -6,6 +6,7 @@ mod commands;
 mod confirmation;
 mod http_config;
 mod http_guards;
+mod install;
 mod load;
 mod long_calls;
 mod processes;

@@ -28,13 +28,17 @@ pub(crate) fn state_folder(app: &str) -> Option<PathBuf> {
 
 /// The text of a file that a person may have edited, without its byte-order mark.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    Ok(read_verbatim(path)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+pub(crate) fn read_verbatim(path: &Path) -> io::Result<String> {
     let mut file = File::open(path)?.take(MAX_TEXT_BYTES);
     let mut text = String::new();
     file.read_to_string(&mut text)?;
     if file.limit() == 0 {
         return Err(io::Error::other(format!("the file is larger than {} MiB", MAX_TEXT_BYTES >> 20)));
     }
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    Ok(text)
 }
 
 /// Opens a file for appending and reading, making it and its folder for their owner alone.

@@ -1,6 +1,8 @@
 //! The `mcp` subcommand that the library adds to a CLI.
 
 mod audit;
+#[cfg(feature = "install")]
+mod install;
 mod tools;
 
 use std::ffi::OsString;
@@ -23,6 +25,8 @@ pub(crate) fn definition(app: &App) -> Command {
         .subcommand(start.args(settings::flags(app, false)));
     #[cfg(feature = "http")]
     let mcp = mcp.subcommand(crate::http::definition(app));
+    #[cfg(feature = "install")]
+    let mcp = mcp.subcommands(install::definitions());
     mcp.subcommand(tools::definition()).subcommand(audit::definition(app))
 }
 
@@ -61,6 +65,10 @@ fn dispatch(app: App, cli: Command, matches: &ArgMatches) -> Result<(), String> 
         }
         #[cfg(feature = "http")]
         "stream" => block_on(crate::http::Listener::prepare(app, catalog, matches)?.serve()),
+        #[cfg(feature = "install")]
+        "install" => install::install(&app, matches),
+        #[cfg(feature = "install")]
+        "uninstall" => install::uninstall(&app, matches),
         "tools" => tools::run(&catalog, matches),
         "audit" => audit::run(&app, matches),
         _ => unreachable!("`{name}` is not in the definition"),
