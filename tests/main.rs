@@ -1,5 +1,7 @@
 //! Tests that drive the real executables.
 
+// The official clients, the conformance suite, another host and the container image.
+mod clients;
 // Clusters, and the commands that make, stop and describe them.
 mod cluster;
 #[allow(dead_code, reason = "the tests that use it follow")]
