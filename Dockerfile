@@ -10,7 +10,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
 FROM debian:trixie-slim
 RUN groupadd --gid 10001 xianyun \
     && useradd --uid 10001 --gid 10001 --create-home xianyun \
-    && install -d -o xianyun -g xianyun /project /home/xianyun/.local /home/xianyun/.local/state
+    && install -d -o xianyun -g xianyun /project
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /programs/ /usr/local/bin/
 COPY LICENSE /usr/local/share/doc/xianyun/
