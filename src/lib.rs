@@ -1,6 +1,5 @@
 //! What the `xianyun` commands do. The commands themselves are declared in `xianyun-cli-def`.
 
-#[allow(dead_code, reason = "parts of it wait for the workload commands")]
 mod cluster;
 mod commands;
 mod files;
@@ -12,6 +11,7 @@ mod session;
 mod spawn;
 mod stakes;
 mod tls;
+mod workloads;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -60,8 +60,3 @@ pub async fn load_changed(cluster: &Cluster, project: &Project, session: &Sessio
     }
     Ok(changed)
 }
-
-pub fn digest(cluster: &Cluster) -> Result<Option<String>> {
-    let loaded: Option<Loaded> = files::load(&record_path(cluster))?;
-    Ok(loaded.map(|loaded| files::digest(loaded.archives.values().map(|archive| &archive.sha256))))
-}

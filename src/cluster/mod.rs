@@ -96,6 +96,11 @@ impl Cluster {
         Operation::begin(self, session, command).await
     }
 
+    /// As [`Self::lock`], but leaves the record of the last change as it is.
+    pub async fn hold(&self, session: &Session) -> Result<std::fs::File> {
+        operation::hold(self, session).await
+    }
+
     /// The change that is under way or was last made.
     pub fn last_operation(&self) -> Result<Option<LastOperation>> {
         operation::last(self)
@@ -148,11 +153,6 @@ impl Cluster {
     /// with the lock held.
     pub async fn load_images(&self, project: &Project, session: &Session) -> Result<Vec<String>> {
         images::load_changed(self, project, session).await
-    }
-
-    /// A digest of every image archive loaded so far; `None` if there is none.
-    pub fn images_digest(&self) -> Result<Option<String>> {
-        images::digest(self)
     }
 
     /// Whether `trust` said that deploys to this external context need a person's yes.

@@ -54,17 +54,23 @@ pub(super) fn last(cluster: &Cluster) -> Result<Option<LastOperation>> {
     }))
 }
 
+pub(super) async fn hold(cluster: &Cluster, session: &Session) -> Result<File> {
+    let lock_path = path(cluster, "lock");
+    files::create_private_dir(&cluster.home.join("operations"))?;
+    if files::is_locked(&lock_path) {
+        let other = last(cluster)?.map_or_else(|| "change".to_owned(), |last| last.command);
+        session.progress(format_args!("waiting for another {other} of {} to end", cluster.name));
+    }
+    let lock = files::lock(&lock_path).await?;
+    // Another folder may have taken the name meanwhile.
+    cluster.record()?;
+    Ok(lock)
+}
+
 impl Operation {
     pub(super) async fn begin(cluster: &Cluster, session: &Session, command: &str) -> Result<Self> {
         let lock_path = path(cluster, "lock");
-        files::create_private_dir(&cluster.home.join("operations"))?;
-        if files::is_locked(&lock_path) {
-            let other = last(cluster)?.map_or_else(|| "change".to_owned(), |last| last.command);
-            session.progress(format_args!("waiting for another {other} of {} to end", cluster.name));
-        }
-        let lock = files::lock(&lock_path).await?;
-        // Another folder may have taken the name meanwhile.
-        cluster.record()?;
+        let lock = hold(cluster, session).await?;
         let operation = LastOperation {
             command: command.to_owned(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),

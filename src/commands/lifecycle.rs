@@ -10,18 +10,21 @@ use crate::output::Report;
 use crate::project::Project;
 use crate::session::Session;
 use crate::stakes::Stakes;
+use crate::workloads::{Leftovers, hooks};
 
 pub fn up_stakes(project: &Project) -> Result<Stakes> {
-    Ok(Stakes::new(project).detail("Cluster", &project.config.name))
+    Ok(hooks::describe(Stakes::new(project).detail("Cluster", &project.config.name), project))
 }
 
 pub async fn up(session: &Session) -> Result<()> {
     let project = session.project()?;
     session.check_reviewed(&up_stakes(&project)?)?;
     let cluster = Cluster::as_made(&project)?;
+    hooks::run(session, &project, "pre_up").await?;
     let operation = cluster.lock(session, "up").await?;
     let result = bring_up(&project, &cluster, &operation).await;
-    session.report(&operation.finish(result)?)
+    session.report(&operation.finish(result)?)?;
+    hooks::run(session, &project, "post_up").await
 }
 
 async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {
@@ -59,23 +62,31 @@ pub async fn down(session: &Session, yes: bool) -> Result<()> {
     session.report(&operation.finish(result)?)
 }
 
-pub fn destroy_stakes(project: &Project, cluster: &Cluster) -> Result<Stakes> {
+pub async fn destroy_stakes(
+    session: &Session,
+    project: &Project,
+    cluster: &Cluster,
+) -> Result<(Stakes, Leftovers)> {
     let stakes = cluster.describe(Stakes::new(project))?;
-    Ok(match cluster.driver()? {
-        Driver::External => stakes,
+    let leftovers = Leftovers::find(session, project, cluster).await?;
+    let stakes = match cluster.driver()? {
+        Driver::External => leftovers.describe(stakes),
         Driver::Native | Driver::Kind => stakes.detail("State folder", cluster.dir().display().to_string()),
-    })
+    };
+    Ok((stakes, leftovers))
 }
 
 pub async fn destroy(session: &Session, yes: bool) -> Result<()> {
     let project = session.project()?;
     let cluster = Cluster::as_made(&project)?;
-    let stakes = destroy_stakes(&project, &cluster)?;
+    let (stakes, _) = destroy_stakes(session, &project, &cluster).await?;
     session.confirm(consequence::DESTROY, &stakes, yes)?;
     let operation = cluster.lock(session, "destroy").await?;
     let changed = cluster.dir().exists();
     let result = async {
-        stakes.ensure_same(&destroy_stakes(&project, &cluster)?)?;
+        let (now, leftovers) = destroy_stakes(session, &project, &cluster).await?;
+        stakes.ensure_same(&now)?;
+        leftovers.remove(&operation).await?;
         cluster.delete().await
     };
     match result.await {

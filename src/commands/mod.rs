@@ -16,6 +16,7 @@ use crate::cluster::Cluster;
 use crate::programs;
 use crate::session::Session;
 use crate::stakes::Stakes;
+use crate::workloads;
 
 /// Runs a command, and gives its exit code.
 pub async fn run(session: &Session, command: Command) -> Result<u8> {
@@ -37,6 +38,7 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
         Command::Tool { program, rest } => pass_through::exec(session, &program, rest).await?,
         Command::Config(ConfigCommand::Validate) => config::validate(session)?,
         Command::Config(ConfigCommand::Schema) => config::schema(session)?,
+        Command::Workload(command) => return workloads::run(session, command).await,
         Command::Doctor => return doctor::doctor(session).await,
         Command::Version => about::version(session)?,
         Command::Completions { shell } => about::completions(session, shell)?,
@@ -51,7 +53,10 @@ pub async fn review(session: &Session, command: &Command) -> Result<Stakes> {
     match command {
         Command::Up => lifecycle::up_stakes(&project),
         Command::Down(_) => lifecycle::down_stakes(&project, &Cluster::as_made(&project)?),
-        Command::Destroy(_) => lifecycle::destroy_stakes(&project, &Cluster::as_made(&project)?),
+        Command::Destroy(_) => {
+            Ok(lifecycle::destroy_stakes(session, &project, &Cluster::as_made(&project)?).await?.0)
+        }
+        Command::Workload(command) => workloads::review(session, command).await,
         Command::UpdateEtcHosts { remove, .. } => hosts::stakes(&project, *remove),
         Command::SetKubeContext(_) => kube_context::stakes(&project),
         _ => bail!("this command has no review"),

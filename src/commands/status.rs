@@ -7,6 +7,7 @@ use xianyun_cli_def::reports::{LastOperation, Outcome, State, StatusReport};
 use crate::cluster::{Cluster, external, native};
 use crate::output::{self, Report};
 use crate::session::Session;
+use crate::workloads;
 
 pub async fn status(session: &Session) -> Result<()> {
     let project = session.project()?;
@@ -35,6 +36,7 @@ pub async fn status(session: &Session) -> Result<()> {
         pods_can_run: why_no_pods.is_none(),
         why_no_pods,
         last_operation: cluster.last_operation()?,
+        deployers: workloads::health(session, &project, state == State::Running).await,
     })
 }
 
@@ -67,6 +69,9 @@ impl Report for StatusReport {
         ];
         let mut text =
             output::table(rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])));
+        if !self.deployers.is_empty() {
+            text += &format!("\n{}", workloads::health_table(&self.deployers));
+        }
         let error = self.last_operation.as_ref().and_then(|last| last.error.as_ref());
         for paragraph in error.into_iter().chain(&self.detail) {
             text += &format!("\n{paragraph}\n");

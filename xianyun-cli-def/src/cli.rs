@@ -58,6 +58,11 @@ pub enum Command {
     #[mcp(expose, read_only, in_process, output = StatusReport)]
     Status,
 
+    /// The verification loop.
+    #[command(flatten)]
+    #[mcp(expose)]
+    Workload(crate::workloads::WorkloadCommand),
+
     /// Stop the cluster; its data stays
     #[mcp(
         gated,

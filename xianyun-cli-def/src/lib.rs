@@ -5,5 +5,6 @@
 mod cli;
 pub mod config;
 pub mod reports;
+pub mod workloads;
 
 pub use cli::{Cli, Command, ConfigCommand, Format, PassThrough, Yes, consequence};

@@ -58,6 +58,9 @@ pub struct StatusReport {
     /// The change that is under way or was last made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_operation: Option<LastOperation>,
+    /// How each deployer is doing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deployers: Vec<crate::workloads::DeployerHealth>,
 }
 
 /// A change to a cluster, as a caller who was cut off can learn of it.

@@ -1,0 +1,274 @@
+//! The few requests that xianyun makes of the Kubernetes API, for objects of any kind.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{Method, Request, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::json::Fields;
+use super::object::Id;
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const REQUESTS_AT_ONCE: usize = 16;
+const PAGE: &str = "500";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+
+/// The cluster's answer to a request that it would not carry out.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+}
+
+/// The HTTP status behind an error, if the cluster gave one.
+pub fn status_of(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+}
+
+/// A kind of object, as the cluster serves it.
+#[derive(Clone, Debug)]
+pub struct Resource {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+}
+
+impl Resource {
+    /// A namespaced kind whose plural is regular, which saves asking the cluster.
+    pub fn builtin(api_version: &str, kind: &str) -> Self {
+        Self {
+            api_version: api_version.to_owned(),
+            kind: kind.to_owned(),
+            plural: format!("{}s", kind.to_lowercase()),
+            namespaced: true,
+        }
+    }
+
+    /// The path of its objects in a namespace, or in all when that is empty.
+    pub fn path(&self, namespace: &str) -> Result<String> {
+        let base = group_path(&self.api_version)?;
+        let plural = segment(&self.plural)?;
+        if self.namespaced && !namespace.is_empty() {
+            Ok(format!("{base}/namespaces/{}/{plural}", segment(namespace)?))
+        } else {
+            Ok(format!("{base}/{plural}"))
+        }
+    }
+
+    pub fn path_of(&self, namespace: &str, name: &str) -> Result<String> {
+        Ok(format!("{}/{}", self.path(namespace)?, segment(name)?))
+    }
+}
+
+/// A name as one step of a path, so that it can lead nowhere else.
+fn segment(name: &str) -> Result<String> {
+    ensure!(
+        !matches!(name, "" | "." | "..") && !name.contains(['/', '%']) && name.len() <= 253,
+        "{name:?} cannot be a name in Kubernetes"
+    );
+    Ok(utf8_percent_encode(name, ESCAPED).to_string())
+}
+
+fn group_path(api_version: &str) -> Result<String> {
+    Ok(match api_version.split_once('/') {
+        Some((group, version)) => format!("/apis/{}/{}", segment(group)?, segment(version)?),
+        None => format!("/api/{}", segment(api_version)?),
+    })
+}
+
+/// A path with those of the parameters that have a value.
+pub fn url(path: &str, query: &[(&str, &str)]) -> String {
+    let pairs: Vec<String> = query
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, ESCAPED)))
+        .collect();
+    format!("{path}?{}", pairs.join("&"))
+}
+
+/// Awaits several requests at a time, and gives their results in order.
+pub async fn each<T, F: Future<Output = Result<T>>>(requests: Vec<F>) -> Result<Vec<T>> {
+    stream::iter(requests).buffered(REQUESTS_AT_ONCE).try_collect().await
+}
+
+/// One command's connection to the cluster.
+pub struct Api {
+    pub client: kube::Client,
+    resources: Mutex<HashMap<String, Value>>,
+}
+
+impl Api {
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, resources: Mutex::default() }
+    }
+
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<Value> {
+        let text = tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request))
+            .await
+            .map_err(|_| anyhow!("the cluster did not answer within {REQUEST_TIMEOUT:?}"))?
+            .map_err(explain)?;
+        serde_json::from_str(&text).context("the cluster's answer is not JSON")
+    }
+
+    async fn write(&self, method: Method, url: &str, media: &str, body: &Value) -> Result<Value> {
+        let request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, media);
+        self.send(request.body(serde_json::to_vec(body)?)?).await
+    }
+
+    /// What is at a URL, in the form that `accept` asks for; `None` if nothing is.
+    pub async fn read_as(&self, url: &str, accept: &str) -> Result<Option<Value>> {
+        match self.send(Request::get(url).header(header::ACCEPT, accept).body(Vec::new())?).await {
+            Err(error) if status_of(&error) == Some(404) => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
+    pub async fn read(&self, url: &str) -> Result<Option<Value>> {
+        self.read_as(url, "application/json").await
+    }
+
+    /// Hands every object at a path to `take`, a page at a time.
+    pub async fn scan(&self, path: &str, filter: &[(&str, &str)], mut take: impl FnMut(Value)) -> Result<()> {
+        let mut next = String::new();
+        loop {
+            let query = [filter, &[("limit", PAGE), ("continue", &next)]].concat();
+            let mut page = self.read(&url(path, &query)).await?.unwrap_or_default();
+            next = page["metadata"]["continue"].text().to_owned();
+            if let Value::Array(items) = page["items"].take() {
+                items.into_iter().for_each(&mut take);
+            }
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The objects of a [`Resource::builtin`] kind in a namespace.
+    pub async fn list(
+        &self,
+        (api_version, kind): (&str, &str),
+        namespace: &str,
+        filter: &[(&str, &str)],
+    ) -> Result<Vec<Value>> {
+        let path = Resource::builtin(api_version, kind).path(namespace)?;
+        let mut objects = Vec::new();
+        self.scan(&path, filter, |object| objects.push(object)).await?;
+        Ok(objects)
+    }
+
+    /// How the cluster serves an object's kind; `None` if it does not.
+    pub async fn resource(&self, id: &Id) -> Result<Option<Resource>> {
+        if id.is_workload() && matches!(id.api_version.as_str(), "v1" | "apps/v1" | "batch/v1") {
+            return Ok(Some(Resource::builtin(&id.api_version, &id.kind)));
+        }
+        let mut known = self.resources.lock().await;
+        if !known.contains_key(&id.api_version) {
+            let served = self.read(&group_path(&id.api_version)?).await?;
+            known.insert(id.api_version.clone(), served.unwrap_or_default());
+        }
+        let served = known[&id.api_version]["resources"].list();
+        let found = served.iter().find(|each| each["kind"] == id.kind && !each["name"].text().contains('/'));
+        Ok(found.map(|found| Resource {
+            api_version: id.api_version.clone(),
+            kind: id.kind.clone(),
+            plural: found["name"].text().to_owned(),
+            namespaced: found["namespaced"] == true,
+        }))
+    }
+
+    /// Call this when kinds may have been added.
+    pub async fn forget_kinds(&self) {
+        self.resources.lock().await.clear();
+    }
+
+    async fn path(&self, id: &Id) -> Result<Option<String>> {
+        let resource = self.resource(id).await?;
+        resource.map(|resource| resource.path_of(&id.namespace, &id.name)).transpose()
+    }
+
+    pub async fn get(&self, id: &Id) -> Result<Option<Value>> {
+        match self.path(id).await? {
+            Some(path) => self.read(&path).await,
+            None => Ok(None),
+        }
+    }
+
+    /// The live object for each id.
+    pub async fn get_all(&self, ids: &[Id]) -> Result<Vec<Option<Value>>> {
+        each(ids.iter().map(|id| self.get(id)).collect()).await
+    }
+
+    /// Server-side apply, which wins over changes made by hand and rejects unknown fields.
+    pub async fn apply(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
+        let id = Id::of(body);
+        let path = self.path(&id).await?.ok_or_else(|| Refusal {
+            code: 404,
+            message: format!("the cluster has no kind {} in {}", id.kind, id.api_version),
+        })?;
+        let query = [
+            ("fieldManager", manager),
+            ("force", "true"),
+            ("fieldValidation", "Strict"),
+            ("dryRun", if dry_run { "All" } else { "" }),
+        ];
+        self.write(Method::PATCH, &url(&path, &query), "application/apply-patch+yaml", body).await
+    }
+
+    /// Deletes the object with this uid, and never a later one of the same name.
+    pub async fn delete(&self, id: &Id, uid: &str) -> Result<()> {
+        let Some(path) = self.path(id).await? else { return Ok(()) };
+        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
+        match self.write(Method::DELETE, &path, "application/json", &options).await {
+            Err(error) if matches!(status_of(&error), Some(404 | 409)) => Ok(()),
+            other => other.map(drop).with_context(|| format!("cannot delete {id}")),
+        }
+    }
+
+    /// [`Self::delete`], and then waits until it is gone.
+    pub async fn delete_and_wait(&self, id: &Id, uid: &str, timeout: Duration) -> Result<()> {
+        self.delete(id, uid).await?;
+        let deadline = tokio::time::Instant::now() + timeout;
+        while let Some(live) = self.get(id).await?.filter(|live| live.uid() == uid) {
+            ensure!(
+                tokio::time::Instant::now() < deadline,
+                "{id} is still being deleted after {}s (finalizers: {}); try again later",
+                timeout.as_secs(),
+                live["metadata"]["finalizers"]
+            );
+            tokio::time::sleep(super::POLL).await;
+        }
+        Ok(())
+    }
+}
+
+pub fn explain(error: kube::Error) -> anyhow::Error {
+    match error {
+        kube::Error::Api(status) => Refusal { code: status.code, message: status.message }.into(),
+        // Its text holds what a credential plugin printed.
+        kube::Error::Auth(_) => anyhow!("cannot log in to the cluster; try `xianyun kubectl version`"),
+        other => anyhow!("the cluster does not answer ({other}); `xianyun status` tells its state"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_leads_to_another_path() {
+        let pods = Resource::builtin("v1", "Pod");
+        for name in ["", "..", "../secrets/a", "a/log", "%2e%2e"] {
+            assert!(pods.path_of("shop", name).is_err(), "{name}");
+        }
+        assert!(Resource::builtin("v1/../..", "Pod").path("shop").is_err());
+        assert_eq!(pods.path_of("shop", "a?b#c").unwrap(), "/api/v1/namespaces/shop/pods/a%3Fb%23c");
+        assert_eq!(url("/p", &[("a", "x&watch=1"), ("b", "")]), "/p?a=x%26watch%3D1");
+    }
+}

@@ -1,0 +1,188 @@
+//! `run`: deploys and verifies whenever files change.
+//!
+//! An agent may be editing those files, and nobody is asked while this runs. So the hooks, the
+//! processes, the cluster and the risks are fixed when it starts.
+
+mod supervisor;
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use xianyun_cli_def::workloads::RunArgs;
+
+use self::supervisor::Processes;
+pub use self::supervisor::supervise;
+use super::checks::Checks;
+use super::plan::{self, Part, Plan};
+use super::risks::{self, Risks};
+use super::{Site, deploy, verify};
+use crate::project::Project;
+use crate::session::Session;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
+    let site = Site::open(session).await?;
+    for path in &args.watch {
+        path.metadata().with_context(|| format!("cannot watch {}", path.display()))?;
+    }
+    let mut plan = Plan::survey(&site, &[]).await?;
+    plan.risks.extend(Checks::survey(&site, &[]).await?.risks);
+    plan::gate(&site, &plan.stakes(&site)?, &plan.risks, true, args.yes.yes)?;
+
+    let mut signals = StopSignals::listen()?;
+    let processes = Processes::start(&site.project, &site.cluster)?;
+    let editor = Editor { session, first: &site.project, approved: &plan.risks, watched: &args.watch };
+    tokio::select! {
+        () = editor.keep_going() => {}
+        () = signals.next() => {}
+    }
+    session.progress("stopping");
+    // After a second signal the supervisors finish by themselves.
+    tokio::select! {
+        () = processes.stop() => {}
+        () = signals.next() => {}
+    }
+    Ok(0)
+}
+
+struct Editor<'a> {
+    session: &'a Session,
+    first: &'a Project,
+    approved: &'a Risks,
+    watched: &'a [PathBuf],
+}
+
+impl Editor<'_> {
+    async fn keep_going(&self) {
+        loop {
+            let mut seen = self.state();
+            if let Err(error) = self.round(&mut seen).await {
+                self.session.progress(format_args!("error: {error:#}"));
+            }
+            if self.state() == seen {
+                self.session.progress("watching for changes; Ctrl-C stops");
+            }
+            self.changed_from(seen).await;
+        }
+    }
+
+    /// One deploy and verify, which ends early if files change.
+    async fn round(&self, seen: &mut u64) -> Result<()> {
+        let project = Project::load(Some(&self.first.file))?;
+        let (now, first) = (&project.config, &self.first.config);
+        ensure!(
+            (&now.hooks, &now.processes, &now.name, &now.cluster.driver, &now.cluster.context)
+                == (
+                    &first.hooks,
+                    &first.processes,
+                    &first.name,
+                    &first.cluster.driver,
+                    &first.cluster.context
+                ),
+            "the hooks, processes or cluster in xianyun.yaml have changed; read them, then restart `xianyun run`"
+        );
+        let site = Site::of(self.session, &project).await?;
+        let hook_failure = deploy::run_hooks(&site, "pre_deploy").await;
+        if !now.hooks.pre_deploy.is_empty() {
+            // What a hook writes must not start another round.
+            *seen = self.state();
+        }
+        let plan = Plan { parts: plan::parts(&project, &[])?, risks: self.approved.clone() };
+        if let Some(failure) = hook_failure {
+            return self.session.report(&deploy::not_begun(&plan.parts, failure));
+        }
+        tokio::select! {
+            result = self.deploy_and_verify(&site, &plan) => result,
+            () = self.changed_from(*seen) => Ok(()),
+        }
+    }
+
+    async fn deploy_and_verify(&self, site: &Site, plan: &Plan) -> Result<()> {
+        let deployed = deploy::deploy(site, plan, None).await?;
+        self.session.report(&deployed)?;
+        if !deployed.failures.is_empty() {
+            return Ok(());
+        }
+        let checks = Checks::survey(site, &[]).await?;
+        if let Some(error) = risks::unapproved(&checks.risks, self.approved) {
+            return Err(error);
+        }
+        self.session.report(&verify::verify(site, &checks, true, None).await?)
+    }
+
+    /// Waits for a change, and then until the files are at rest, as after a save of several.
+    async fn changed_from(&self, seen: u64) {
+        let mut last = seen;
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let state = self.state();
+            if state != seen && state == last {
+                return;
+            }
+            last = state;
+        }
+    }
+
+    /// A hash of everything that is watched. Looking, unlike listening, needs no watch for each
+    /// folder, and follows a kustomization to its bases.
+    fn state(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for path in self.watched.iter().chain([&self.first.file]) {
+            hash_times(path, &mut hasher);
+        }
+        if let Ok(project) = Project::load(Some(&self.first.file)) {
+            let config = &project.config;
+            for name in config.deployers.keys() {
+                Part::read(&project, name).digest().hash(&mut hasher);
+            }
+            for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
+                hash_times(&project.root.join(path), &mut hasher);
+            }
+        }
+        hasher.finish()
+    }
+}
+
+fn hash_times(path: &Path, hasher: &mut DefaultHasher) {
+    let Ok(entries) = fs::read_dir(path) else {
+        return (path, path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
+            .hash(hasher);
+    };
+    // Hidden entries are mostly .git and editors' swap files; links to folders could loop.
+    let mut paths: Vec<PathBuf> = entries
+        .flatten()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|entry| entry.path())
+        .filter(|path| !(path.is_symlink() && path.is_dir()))
+        .collect();
+    paths.sort();
+    paths.iter().for_each(|path| hash_times(path, hasher));
+}
+
+/// The signals that ask a program to stop.
+struct StopSignals([Signal; 3]);
+
+impl StopSignals {
+    fn listen() -> Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}

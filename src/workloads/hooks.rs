@@ -1,0 +1,39 @@
+//! The `hooks` of `xianyun.yaml`: the one way in which that file runs programs on this machine
+//! in answer to a tool call.
+
+use std::io;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::cluster::Cluster;
+use crate::project::Project;
+use crate::session::Session;
+use crate::stakes::Stakes;
+
+/// Makes a call ask if the project has any hook, and quotes them all.
+pub fn describe(mut stakes: Stakes, project: &Project) -> Stakes {
+    let hooks = &project.config.hooks;
+    if !hooks.is_empty() {
+        stakes = stakes.ask("This project has hooks: shell commands that run on your machine, as you.");
+    }
+    for (key, commands) in hooks.all() {
+        for command in commands {
+            stakes = stakes.detail(format!("Hook {key}"), command);
+        }
+    }
+    stakes
+}
+
+/// Runs the hooks under one key, in order, up to the first that fails.
+pub async fn run(session: &Session, project: &Project, key: &str) -> Result<()> {
+    let all = project.config.hooks.all();
+    for command in all.iter().filter(|(each, _)| *each == key).flat_map(|(_, commands)| *commands) {
+        session.progress(format_args!("{key}: {command}"));
+        let mut shell = Cluster::as_made(project)?.command("/bin/sh");
+        // Standard output is for the command's report.
+        shell.args(["-c", "--", command]).current_dir(&project.root).stdout(io::stderr());
+        let status = shell.status().await.context("cannot start /bin/sh")?;
+        ensure!(status.success(), "the {key} hook `{command}` failed ({status})");
+    }
+    Ok(())
+}

@@ -1,0 +1,216 @@
+//! The commands that deploy a project's workloads and tell how they are doing.
+
+mod reports;
+
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::{Args, Subcommand};
+use xianyun_mcp::Mcp;
+
+pub use self::reports::*;
+use crate::Yes;
+use crate::config::Timeout;
+
+/// What `undeploy` asks, at a terminal. The tool's `consequence` says the same.
+pub const UNDEPLOY_CONSEQUENCE: &str =
+    "Deletes these objects from the cluster, with any data in them. This cannot be undone.";
+
+// The commands of the verification loop. A doc comment here would replace the CLI's own.
+#[allow(missing_docs)]
+#[derive(Clone, Debug, Subcommand, Mcp)]
+pub enum WorkloadCommand {
+    /// Apply the deployers in `needs` order and wait for their rollouts; a failure comes with its cause
+    #[mcp(expose, idempotent, review, timeout = "1h", output = DeployReport)]
+    Deploy(DeployArgs),
+    /// Judge the rollouts that were last deployed, then run the checks; a failure comes with its cause
+    #[mcp(expose, idempotent, review, timeout = "1h", output = VerifyReport)]
+    Verify(VerifyArgs),
+    /// Show what `deploy` would change
+    #[mcp(expose, read_only, in_process, output = DiffReport)]
+    Diff(DiffArgs),
+    /// List objects of a kind, or show one as YAML
+    #[mcp(expose, read_only, in_process, output = GetReport)]
+    Get(GetArgs),
+    /// List events, newest first
+    #[mcp(expose, read_only, in_process, output = EventsReport)]
+    Events(EventsArgs),
+    /// Show the last log lines of a workload's newest pod
+    #[mcp(expose, read_only, in_process, output = LogsReport)]
+    Logs(LogsArgs),
+    /// Delete what these deployers made
+    #[mcp(
+        gated,
+        review,
+        consequence = "Deletes these objects from the cluster, with any data in them. This cannot be undone.",
+        output = UndeployReport
+    )]
+    Undeploy(UndeployArgs),
+    /// Clone or fast-forward `repositories`, leaving local changes alone
+    #[mcp(expose, idempotent, review, output = UpdateReport)]
+    Update,
+    /// Edit mode: deploy and verify whenever files change, and keep `processes` running
+    #[mcp(exclude)]
+    Run(RunArgs),
+    /// Keep one process running for as long as standard input stays open
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    EditModeProcessSupervisor(SupervisorArgs),
+}
+
+/// The inputs of `deploy`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct DeployArgs {
+    /// Only these, and what they need
+    pub deployers: Vec<String>,
+    /// Longest wait for each deployer, such as 30s
+    #[arg(long)]
+    pub timeout: Option<Wait>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub yes: Yes,
+}
+
+/// The inputs of `verify`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct VerifyArgs {
+    /// Only these checks
+    pub checks: Vec<String>,
+    /// Longest wait for each rollout and check, such as 30s
+    #[arg(long)]
+    pub timeout: Option<Wait>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub yes: Yes,
+}
+
+/// The inputs of `diff`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct DiffArgs {
+    /// Only these, and what they need
+    pub deployers: Vec<String>,
+    /// Changes to pass over
+    #[arg(long, default_value_t = 0)]
+    pub skip: u32,
+}
+
+/// The inputs of `undeploy`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct UndeployArgs {
+    /// Their names
+    #[arg(required = true)]
+    pub deployers: Vec<String>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub yes: Yes,
+}
+
+/// Where a read looks.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct Scope {
+    /// Default: the project's namespaces
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    pub all_namespaces: bool,
+}
+
+/// The inputs of `get`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct GetArgs {
+    /// Such as pods, deploy or widgets.example.com
+    pub kind: String,
+    /// Show this one in full
+    pub name: Option<String>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Label selector, such as app=web
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// With a name: only this JSON pointer, such as /status
+    #[arg(long)]
+    pub field: Option<String>,
+    /// Most rows, up to 500
+    #[arg(long, default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..=500))]
+    pub limit: u16,
+    /// The cursor of the page before
+    #[arg(long)]
+    pub cursor: Option<String>,
+}
+
+/// The inputs of `events`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct EventsArgs {
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub scope: Scope,
+    /// Only about this name, or the pods named after it
+    #[arg(long)]
+    pub object: Option<String>,
+    /// Only warnings
+    #[arg(long)]
+    pub warnings: bool,
+    /// Most events, up to 200
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=200))]
+    pub limit: u16,
+    /// Newest events to pass over
+    #[arg(long, default_value_t = 0)]
+    pub skip: u16,
+}
+
+/// The inputs of `logs`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct LogsArgs {
+    /// A workload's or pod's name, or KIND/NAME
+    pub workload: String,
+    /// Default: the project's namespaces
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Default: one that is failing, else the first
+    #[arg(long)]
+    pub container: Option<String>,
+    /// The run before the last restart
+    #[arg(short, long)]
+    pub previous: bool,
+    /// Most lines, up to 2000
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=2000))]
+    pub tail: u16,
+    /// Newest lines to pass over
+    #[arg(long, default_value_t = 0)]
+    pub skip: u32,
+}
+
+/// The inputs of `run`.
+#[derive(Clone, Debug, Args)]
+pub struct RunArgs {
+    /// Also redeploy when this file or folder changes, such as the sources that a hook builds
+    #[arg(long, value_name = "PATH")]
+    pub watch: Vec<PathBuf>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub yes: Yes,
+}
+
+/// The inputs of `edit-mode-process-supervisor`.
+#[derive(Clone, Debug, Args)]
+pub struct SupervisorArgs {
+    /// What its lines of output begin with
+    pub name: String,
+    /// A shell command
+    pub command: String,
+}
+
+/// A time to wait, written as in `xianyun.yaml`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wait(pub Duration);
+
+impl FromStr for Wait {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Timeout::try_from(text.to_owned()).map(|Timeout(time)| Self(time))
+    }
+}

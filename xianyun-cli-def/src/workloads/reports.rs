@@ -1,0 +1,309 @@
+//! What the workload commands answer. An agent pays for every byte, so whatever is empty is
+//! left out.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The result of `deploy`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct DeployReport {
+    /// Each deployer, in `needs` order.
+    pub deployers: Vec<Deployed>,
+    /// What went wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// What else the caller should know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// How far one deployer got.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Deployed {
+    /// The deployer.
+    pub name: String,
+    /// How far it got.
+    pub state: DeployState,
+}
+
+/// How far a deployer got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DeployState {
+    /// Applied, and its rollouts are complete.
+    Ready,
+    /// Applied, but not waited for.
+    Applied,
+    /// See the failures.
+    Failed,
+    /// Not begun, because another failed.
+    Skipped,
+}
+
+/// The result of `verify`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct VerifyReport {
+    /// Whether every rollout is complete and every check passed.
+    pub passed: bool,
+    /// The checks that passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks_passed: Vec<String>,
+    /// What went wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+    /// What else the caller should know.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// One thing that went wrong, with the evidence.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Failure {
+    /// The deployer or check.
+    pub name: String,
+    /// The kind of cause. A string in the schema, so that kinds can be added.
+    #[schemars(with = "String")]
+    pub reason: Reason,
+    /// The cause, in words.
+    pub message: String,
+    /// The object at fault, as `Kind namespace/name`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<String>,
+    /// The pod that shows it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// The pod's latest warning events.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<String>,
+    /// The container's last log lines.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<String>,
+}
+
+impl Failure {
+    /// A failure without evidence.
+    pub fn new(name: &str, reason: Reason, message: impl Into<String>) -> Self {
+        Self {
+            name: name.to_owned(),
+            reason,
+            message: message.into(),
+            object: None,
+            pod: None,
+            events: Vec::new(),
+            logs: Vec::new(),
+        }
+    }
+}
+
+/// The kinds of cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    /// The files cannot be rendered, or the cluster rejects what they hold.
+    InvalidManifest,
+    /// The cluster or helm failed for another reason.
+    ApplyFailed,
+    /// The files now need a confirmation that this call did not get.
+    NotApproved,
+    /// A hook of `xianyun.yaml` failed.
+    HookFailed,
+    /// A container keeps exiting.
+    CrashLoop,
+    /// A container was killed for exceeding its memory.
+    OutOfMemory,
+    /// An image cannot be had.
+    MissingImage,
+    /// No node takes the pod.
+    Unschedulable,
+    /// The pod is refused, or something that it mounts or reads is missing.
+    CannotStart,
+    /// A container runs, but does not pass its probes.
+    NotReady,
+    /// A Job, or a pod that does not restart, failed.
+    JobFailed,
+    /// The time ran out, with no cause to be seen.
+    Timeout,
+    /// An HTTP check got no answer, or the wrong one.
+    CheckFailed,
+    /// The deployer has not been deployed in full, or its objects are gone.
+    NotDeployed,
+    /// The files have changed since they were deployed.
+    Outdated,
+    /// This cluster has no node.
+    PodsCannotRun,
+}
+
+/// The result of `diff`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct DiffReport {
+    /// One entry for each object that differs.
+    pub changes: Vec<Change>,
+    /// Why some could not be compared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
+    /// How to get what was left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more: Option<String>,
+}
+
+/// How one object differs from its files.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Change {
+    /// The deployer.
+    pub deployer: String,
+    /// The object, as `Kind namespace/name`.
+    pub object: String,
+    /// What `deploy` would do.
+    pub action: Action,
+    /// For an update: a unified diff of its YAML.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+}
+
+/// What `deploy` would do to an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    /// Make it.
+    Create,
+    /// Change it in place.
+    Update,
+    /// Delete and make it again: a Job or bare pod.
+    Replace,
+    /// Delete it: helm prunes.
+    Delete,
+    /// Leave it, though the files no longer hold it.
+    Orphan,
+}
+
+/// The result of `get`: a page of rows, or one object.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct GetReport {
+    /// The headings of the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub columns: Option<Vec<String>>,
+    /// One row for each object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<Vec<Vec<String>>>,
+    /// The object that was named.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub yaml: Option<String>,
+    /// Where the next page starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor: Option<String>,
+    /// How to get what was left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more: Option<String>,
+}
+
+/// The result of `events`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct EventsReport {
+    /// Newest first.
+    pub events: Vec<Event>,
+    /// How to get what was left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more: Option<String>,
+}
+
+/// Something that the cluster noted.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Event {
+    /// How long ago it was last seen, and how often if more than once: `12s (x3)`.
+    pub age: String,
+    /// `Normal` or `Warning`.
+    #[serde(rename = "type")]
+    pub severity: String,
+    /// What it is about, as `Kind namespace/name`.
+    pub object: String,
+    /// Kubernetes' word for it.
+    pub reason: String,
+    /// What happened.
+    pub message: String,
+}
+
+/// The result of `logs`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct LogsReport {
+    /// The pod that was read.
+    pub pod: String,
+    /// The container that was read.
+    pub container: String,
+    /// The lines, oldest first.
+    pub text: String,
+    /// How to get what was left out: earlier lines, other pods and containers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub more: Option<String>,
+}
+
+/// The result of `undeploy`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct UndeployReport {
+    /// How many objects are gone.
+    pub deleted: u32,
+    /// What was kept, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+/// The result of `update`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct UpdateReport {
+    /// Each repository.
+    pub repositories: Vec<Checkout>,
+}
+
+/// What happened to one repository.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Checkout {
+    /// Its name in `xianyun.yaml`.
+    pub name: String,
+    /// What happened.
+    pub outcome: CheckoutOutcome,
+    /// The commit that it is at, or else why it was left alone or failed.
+    pub detail: String,
+}
+
+/// What `update` did to a checkout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckoutOutcome {
+    /// It was made.
+    Cloned,
+    /// It was fast-forwarded.
+    Updated,
+    /// It was up to date.
+    Current,
+    /// It has local work.
+    LeftAlone,
+    /// See the detail.
+    Failed,
+}
+
+/// One deployer, in the result of `status`.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct DeployerHealth {
+    /// The deployer.
+    pub name: String,
+    /// How it is doing.
+    pub health: Health,
+    /// What is amiss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+/// How a deployer is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    /// Its rollouts are complete.
+    Healthy,
+    /// They may yet complete.
+    Progressing,
+    /// `verify` would fail.
+    Failing,
+    /// It was never deployed, or was undeployed.
+    NotDeployed,
+    /// The cluster does not run, or has no node.
+    Unknown,
+}
