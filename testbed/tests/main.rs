@@ -4,6 +4,7 @@ mod arguments;
 mod audit;
 mod commands;
 mod confirmation;
+mod docs;
 mod http_config;
 mod http_guards;
 mod install;

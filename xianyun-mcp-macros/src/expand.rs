@@ -48,6 +48,7 @@ pub(crate) fn implementation(input: &DeriveInput, item: &Item<'_>) -> TokenStrea
             use __mcp::NotJson as _;
 
             #[automatically_derived]
+            #[diagnostic::do_not_recommend]
             impl #impl_generics __mcp::Mcp for #ident #type_generics #where_clause {
                 const __SHAPE: &'static __mcp::Shape = &#shape;
 

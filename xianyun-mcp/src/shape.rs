@@ -28,6 +28,7 @@ pub trait Mcp {
     fn __trace(&self, variants: &mut Vec<usize>);
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Mcp> Mcp for Box<T> {
     const __SHAPE: &'static Shape = T::__SHAPE;
 
@@ -36,6 +37,7 @@ impl<T: Mcp> Mcp for Box<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Mcp> Mcp for Option<T> {
     const __SHAPE: &'static Shape = T::__SHAPE;
 
