@@ -1,7 +1,7 @@
 //! How commands end: cancellation, timeouts, the queue, and the server's own stop.
 
 use serde_json::json;
-use testbed::{Era, eventually, is_alive};
+use testbed::{eventually, is_alive};
 
 use crate::support::*;
 
@@ -128,7 +128,7 @@ fn a_replaced_executable_never_runs_in_the_servers_place() {
     // Copied by another process: a test that forks while this one held it open would make it unrunnable.
     success(&mut workshop.program("cp", &[env!("CARGO_BIN_EXE_workshop"), "copy"]));
     let mut client =
-        testbed::Client::stdio(workshop.program(workshop.path("copy"), &["mcp", "start"]), Era::Modern);
+        testbed::Client::stdio(workshop.program(workshop.path("copy"), &["mcp", "start"]), STDIO.era);
     client.tools();
     std::fs::remove_file(workshop.path("copy")).unwrap();
     success(&mut workshop.program("cp", &[env!("CARGO_BIN_EXE_shapes"), "copy"]));

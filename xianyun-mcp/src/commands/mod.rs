@@ -15,6 +15,9 @@ use crate::catalog::Catalog;
 use crate::server::{Server, Transport};
 use crate::{settings, stdio};
 
+/// Mostly for the audit log, whose flushes the disk can take together.
+const FILE_THREADS: usize = 16;
+
 pub(crate) fn definition(app: &App) -> Command {
     let start =
         Command::new("start").visible_alias("stdio").about("Serve the tools on standard input and output");
@@ -77,7 +80,8 @@ fn dispatch(app: App, cli: Command, matches: &ArgMatches) -> Result<(), String> 
 
 /// One thread serves the protocol. Commands run in other processes, or on the handlers' runtime.
 fn block_on(serving: impl Future<Output = Result<(), String>>) -> Result<(), String> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().max_blocking_threads(FILE_THREADS).enable_all().build();
     let runtime = runtime.map_err(|error| format!("cannot start the server: {error}"))?;
     let outcome = runtime.block_on(serving);
     // Dropping it would wait for a read of standard input that may never return.

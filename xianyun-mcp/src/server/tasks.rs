@@ -31,6 +31,7 @@ pub(super) struct Tasks(Arc<Mutex<HashMap<String, Entry>>>);
 struct Entry {
     owner: String,
     task: Task,
+    created: Instant,
     cancel: CancellationToken,
     streams: Arc<Streams>,
     ended: Option<(Instant, TaskPayload)>,
@@ -65,7 +66,14 @@ impl Tasks {
         let task = Task::new(&id, TaskStatus::Working, now(), now()).with_poll_interval_ms(POLL_INTERVAL_MS);
         entries.insert(
             id.clone(),
-            Entry { owner: owner.to_owned(), task: task.clone(), cancel, streams, ended: None },
+            Entry {
+                owner: owner.to_owned(),
+                task: task.clone(),
+                created: Instant::now(),
+                cancel,
+                streams,
+                ended: None,
+            },
         );
         let entries = self.0.clone();
         tokio::spawn(async move {
@@ -118,6 +126,7 @@ impl Entry {
             Err(error) => TaskPayload::Failed { error: object(json!(error)) },
         };
         self.task.last_updated_at = now();
+        self.task.ttl_ms = Some((self.created.elapsed() + RETENTION).as_millis() as u64);
         self.ended = Some((Instant::now(), payload));
     }
 }
