@@ -14,7 +14,20 @@ pub(super) fn explain_syntax(text: &str, error: &serde_saphyr::Error) -> String 
     let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
     let Some(location) = error.location() else { return shorten(&message) };
     let suffix = format!(" at line {}, column {}", location.line(), location.column());
-    quote(text, location.line(), &message.replace(&suffix, ""))
+    quote(text, location.line(), in_plain_words(&message.replace(&suffix, "")))
+}
+
+/// The parser speaks of its events and of Rust's types.
+fn in_plain_words(message: &str) -> &str {
+    match message {
+        "expected sequence start" => "expected a list, like [a, b]",
+        "expected mapping start" => "expected keys with values, like {key: value}",
+        "expected string scalar" => "expected text; put it in quotes if it holds `: `, `[` or `{`",
+        "invalid u16" => "expected a number from 0 to 65535",
+        "invalid u32" => "expected a whole number",
+        "unexpected end of file" => "the file ends too soon; it needs at least `version: 1` and a `name`",
+        other => other,
+    }
 }
 
 pub(super) fn explain_faults(text: &str, faults: &[Fault]) -> String {

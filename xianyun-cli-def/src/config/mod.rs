@@ -1,6 +1,7 @@
 //! The `xianyun.yaml` model. A [`Config`] from [`Config::parse`] has passed every check, so
 //! none of its names can be a path, a second line or a flag.
 
+mod fields;
 mod locate;
 mod names;
 mod validate;
@@ -12,7 +13,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use names::{check_label, check_name};
+use self::fields::{distinct_ports, or_empty};
+pub use self::names::{check_label, check_name};
 
 /// The name of a project's file.
 pub const FILE_NAME: &str = "xianyun.yaml";
@@ -31,25 +33,25 @@ pub struct Config {
     /// The cluster's name: lower-case letters, digits and `-`, at most 40.
     pub name: String,
     /// How the cluster is run.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub cluster: ClusterConfig,
     /// Names that `update-etc-hosts` points at 127.0.0.1.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub hostnames: Vec<String>,
     /// Git checkouts that `update` clones or fast-forwards.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub repositories: BTreeMap<String, Repository>,
     /// What `deploy` applies.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub deployers: BTreeMap<String, Deployer>,
     /// What `verify` checks.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub checks: BTreeMap<String, Check>,
     /// Shell commands that run on this machine around `up`, `deploy` and `update`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub hooks: Hooks,
     /// Shell commands that `run` keeps running.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub processes: BTreeMap<String, String>,
 }
 
@@ -62,8 +64,10 @@ pub struct ClusterConfig {
     /// Whether the `native` driver adds a node that runs pods.
     pub pods: Pods,
     /// Image archives, loaded by `up`, and again by `deploy` when they change.
+    #[serde(deserialize_with = "or_empty")]
     pub images: Vec<PathBuf>,
     /// Ports on 127.0.0.1, each with the node port that it reaches.
+    #[serde(deserialize_with = "distinct_ports")]
     pub ports: BTreeMap<u16, u16>,
     /// For the `external` driver: a context in the user's own kubeconfig.
     pub context: Option<String>,
@@ -120,7 +124,7 @@ impl Repository {
 #[serde(deny_unknown_fields)]
 pub struct Deployer {
     /// Manifest files, or folders of them.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub manifests: Vec<PathBuf>,
     /// A folder with a kustomization.
     pub kustomize: Option<PathBuf>,
@@ -129,7 +133,7 @@ pub struct Deployer {
     /// The namespace for objects that name none. The default is `default`.
     pub namespace: Option<String>,
     /// Deployers that must be ready first.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub needs: Vec<String>,
     /// How long to wait for its rollouts, such as `2m`.
     pub timeout: Option<Timeout>,
@@ -164,7 +168,7 @@ pub struct Helm {
     /// The chart's folder or archive.
     pub chart: PathBuf,
     /// Values files; later ones win.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "or_empty")]
     pub values: Vec<PathBuf>,
 }
 
@@ -218,14 +222,19 @@ fn default_status() -> u16 {
 #[serde(default, deny_unknown_fields)]
 pub struct Hooks {
     /// Before `up` starts the cluster.
+    #[serde(deserialize_with = "or_empty")]
     pub pre_up: Vec<String>,
     /// Once `up` has a usable cluster.
+    #[serde(deserialize_with = "or_empty")]
     pub post_up: Vec<String>,
     /// Before `deploy` applies anything.
+    #[serde(deserialize_with = "or_empty")]
     pub pre_deploy: Vec<String>,
     /// After `deploy` has succeeded.
+    #[serde(deserialize_with = "or_empty")]
     pub post_deploy: Vec<String>,
     /// After `update` has succeeded.
+    #[serde(deserialize_with = "or_empty")]
     pub post_update: Vec<String>,
 }
 
