@@ -16,7 +16,7 @@ use crate::session::Session;
 pub async fn install(program: &Program, platform: &str, session: &Session) -> Result<()> {
     let package = program.package;
     let archives = files::cache()?.join("archives");
-    files::create_private_dir(&archives)?;
+    create_dir(&archives)?;
     let archive = archives.join(package.archive_name());
 
     // One process fetches a package; the others wait, and find it done.
@@ -83,9 +83,13 @@ fn unpack(package: &Package, archive: &Path) -> Result<()> {
     let folder = package.folder()?;
     let partial = folder.with_added_extension("partial");
     files::remove(&partial)?;
-    files::create_private_dir(&partial)?;
+    create_dir(&partial)?;
     rattler_package_streaming::fs::extract(archive, &partial)
         .with_context(|| format!("cannot unpack {}", archive.display()))?;
     files::remove(&folder)?;
     fs::rename(&partial, &folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))
 }

@@ -94,8 +94,8 @@ fn missing_privilege() -> Option<&'static str> {
         Some("root")
     } else if !capabilities(None).is_ok_and(|sets| sets.effective.contains(needed)) {
         Some("the capabilities SYS_ADMIN and NET_ADMIN")
-    } else if !super::node::cgroups::are_writable() {
-        Some("writable cgroups")
+    } else if !super::node::cgroups::are_usable() {
+        Some("cgroups that it may subdivide")
     } else {
         None
     }

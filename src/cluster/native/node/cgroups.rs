@@ -14,6 +14,7 @@ use crate::cluster::record::random;
 use crate::files;
 
 const ROOT: &str = "/sys/fs/cgroup";
+const V2_CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "hugetlb", "io", "memory", "pids"];
 
 /// One tree of cgroups, and a place in it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -59,7 +60,15 @@ fn own_v1_groups(memberships: &str, mounts: &str) -> Vec<Hierarchy> {
     memberships.lines().filter_map(locate).collect()
 }
 
-pub fn are_writable() -> bool {
+pub fn are_usable() -> bool {
+    // Only the real top of a v2 tree has no type. The top that a container sees cannot hand
+    // controllers down while it holds processes.
+    let root = Path::new(ROOT);
+    if root.join("cgroup.type").exists()
+        && fs::read(root.join("cgroup.procs")).is_ok_and(|list| !list.is_empty())
+    {
+        return false;
+    }
     let is_writable =
         |parent: &Hierarchy| rustix::fs::access(&parent.group, rustix::fs::Access::WRITE_OK).is_ok();
     parents().is_ok_and(|parents| !parents.is_empty() && parents.iter().all(is_writable))
@@ -70,9 +79,10 @@ fn write(group: &Path, file: &str, value: impl AsRef<[u8]>) -> Result<()> {
     fs::write(&path, value).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Lets the children of a v2 group use every controller that it has.
+/// Lets the children of a v2 group use those of the kubelet's controllers that it has.
 fn hand_down_controllers(group: &Path) -> Result<()> {
-    for controller in fs::read_to_string(group.join("cgroup.controllers"))?.split_whitespace() {
+    let available = fs::read_to_string(group.join("cgroup.controllers"))?;
+    for controller in available.split_whitespace().filter(|name| V2_CONTROLLERS.contains(name)) {
         write(group, "cgroup.subtree_control", format!("+{controller}"))?;
     }
     Ok(())
