@@ -2,6 +2,7 @@
 //! cache of fetched programs is shared. Whatever clusters it holds end with it.
 
 mod processes;
+mod user;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,0 +1,68 @@
+//! The `external` driver, against another project's native cluster.
+
+use std::fs;
+
+use serde_json::json;
+use testbed::accept;
+
+use super::{NO_PODS, has_mark, leave_mark};
+use crate::support::{Run, Sandbox, assert_has};
+
+const GUEST: &str = "cluster: {driver: external, context: xianyun-host}";
+
+#[test]
+fn a_context_works_only_where_and_while_a_person_trusts_it() {
+    let sandbox = Sandbox::new();
+    let host = sandbox.project("host", NO_PODS);
+    host.ok(&["up"]);
+    leave_mark(&host);
+    // As in a person's shell, KUBECONFIG is set for `trust`; the server never has it.
+    let users = sandbox.home().join("work.kubeconfig");
+    Run::of(host.command(&["set-kube-context", "--yes"]).env("KUBECONFIG", &users)).ok();
+    let users_text = fs::read_to_string(&users).unwrap();
+
+    let guest = sandbox.project("guest", GUEST);
+    let trust =
+        |args: &[&str]| Run::of(guest.command(&[&["trust"], args].concat()).env("KUBECONFIG", &users));
+    let mut client = guest.mcp();
+    assert_has(client.call("up", json!({})).text(), &["xianyun trust"]);
+    assert_has(client.call("status", json!({})).text(), &["absent", "xianyun trust"]);
+    assert_has(&guest.fails(&["trust", "--yes"]), &["no context xianyun-host"]);
+    assert_has(&trust(&[]).fails(), &["no terminal"]);
+    trust(&["--yes"]).ok();
+    assert_eq!(fs::read_dir(guest.root()).unwrap().count(), 1, "trust is kept outside the project");
+
+    assert_eq!(client.call("up", json!({})).data()["state"], "running");
+    assert_eq!(client.call("status", json!({})).data()["kubernetes"], "v1.34.3");
+    assert!(has_mark(&guest));
+    assert_has(client.call("down", json!({})).refusal(), &["does not stop an external cluster"]);
+    assert_has(&sandbox.project("stranger", GUEST).fails(&["up"]), &["xianyun trust"]);
+
+    guest.configure(&GUEST.replace("xianyun-host", "production"));
+    assert_has(&guest.fails(&["kubectl", "version"]), &["on the context xianyun-host"]);
+    guest.configure(GUEST);
+
+    fs::write(&users, users_text.replace("127.0.0.1", "localhost")).unwrap();
+    assert_has(client.call("status", json!({})).text(), &["now leads to https://localhost", "xianyun trust"]);
+    fs::write(&users, "users: [{token: canary").unwrap();
+    let text = client.call("status", json!({})).text().to_owned();
+    assert!(text.contains("not a readable kubeconfig") && !text.contains("canary"), "{text}");
+    fs::write(&users, &users_text).unwrap();
+
+    trust(&["--revoke"]).ok();
+    assert_has(&guest.fails(&["kubectl", "version"]), &["xianyun trust"]);
+    trust(&["--yes"]).ok();
+
+    let reply = client.call_answering("destroy", json!({}), |question| {
+        assert_has(question, &["xianyun-host", "https://127.0.0.1:"]);
+        accept()
+    });
+    assert_eq!(reply.exit_code(), 0);
+    assert!(has_mark(&host) && !sandbox.cluster_dir("guest").exists());
+    assert_eq!(fs::read_to_string(&users).unwrap(), users_text);
+
+    guest.ok(&["up"]);
+    host.ok(&["down", "--yes"]);
+    assert_eq!(guest.state(), "stopped");
+    assert_has(&guest.fails(&["up"]), &["xianyun-host does not answer"]);
+}
