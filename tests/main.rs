@@ -4,5 +4,4 @@
 mod clients;
 // Clusters, and the commands that make, stop and describe them.
 mod cluster;
-#[allow(dead_code, reason = "the tests that use it follow")]
 mod support;
