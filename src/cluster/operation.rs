@@ -64,6 +64,14 @@ pub(super) async fn hold(cluster: &Cluster, session: &Session) -> Result<File> {
     let lock = files::lock(&lock_path).await?;
     // Another folder may have taken the name meanwhile.
     cluster.record()?;
+    // Otherwise a change that was cut off would seem to run again for as long as this lock is held.
+    let record_path = path(cluster, "json");
+    if let Some(mut stored) = files::load::<Stored>(&record_path)?
+        && stored.operation.outcome == Outcome::Running
+    {
+        stored.operation.outcome = Outcome::Interrupted;
+        files::store(&record_path, &stored)?;
+    }
     Ok(lock)
 }
 

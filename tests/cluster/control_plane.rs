@@ -191,7 +191,8 @@ fn no_tool_returns_the_key(project: &TestProject) {
         assert_has(reply.text(), &["credentials cannot be used"]);
         assert!(!reply.text().contains("canary"));
     }
-    fs::write(&path, sound).unwrap();
+    project.ok(&["up"]);
+    assert_eq!(fs::read_to_string(&path).unwrap(), sound, "up mends it");
 }
 
 fn set_kube_context_keeps_other_entries(project: &TestProject) {

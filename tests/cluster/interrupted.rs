@@ -92,6 +92,13 @@ fn an_up_killed_while_fetching_can_be_destroyed() {
 }
 
 #[test]
+fn status_tells_of_a_hook_that_failed_up() {
+    let project = Sandbox::new().project("shop", "hooks: {pre_up: [exit 3]}");
+    project.fails(&["up"]);
+    assert_has(&project.ok(&["status"]), &["absent", "failed", "pre_up hook `exit 3`"]);
+}
+
+#[test]
 fn a_cluster_outlasts_a_cancelled_call_and_the_death_of_any_process() {
     let sandbox = Sandbox::new();
     let project = sandbox.project("shop", NO_PODS);
@@ -107,6 +114,11 @@ fn a_cluster_outlasts_a_cancelled_call_and_the_death_of_any_process() {
     assert_eq!(client.call("up", json!({})).exit_code(), 0);
     assert_eq!(sandbox.cluster_process("bin/etcd"), Some(etcd));
     leave_mark(&project);
+
+    let api_server = sandbox.cluster_process("bin/kube-apiserver").unwrap();
+    signal(api_server, "STOP");
+    assert_has(&project.fails(&["up"]), &["does not answer", "xianyun down"]);
+    signal(api_server, "CONT");
 
     signal(sandbox.cluster_process("cluster-supervisor").unwrap(), "KILL");
     eventually("the supervisor is missed", || project.state() == "incomplete");

@@ -25,7 +25,7 @@ use xianyun_cli_def::config::Pods;
 use self::plan::{Plan, RunFile};
 pub use self::supervisor::supervise;
 use super::record::{Phase, Record};
-use super::{Cluster, Operation, ports};
+use super::{Cluster, Operation, connection, ports};
 use crate::{files, programs, spawn};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -91,6 +91,11 @@ pub(super) async fn start(cluster: &Cluster, record: &mut Record, operation: &Op
         stop(dir).await?;
         return Err(error);
     }
+    // A cluster that was ready long ago may be stuck now, or have lost its kubeconfig.
+    write_kubeconfig(cluster, Plan::load(dir)?.api_port)?;
+    connection::version(&connection::client(&cluster.kubeconfig_path()).await?)
+        .await
+        .context("the cluster runs but does not answer; `xianyun down` and then `xianyun up` restart it")?;
     if record.why_no_pods.is_none() {
         update_ports(cluster).await?;
     }
@@ -113,7 +118,7 @@ async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Re
     ensure!(node.is_some() == with_node, "the node's programs have just gone; see `xianyun doctor`");
     Plan { programs, api_port, ports, node }.store(dir)?;
     pki::ensure(dir)?;
-    files::write_private(&cluster.kubeconfig_path(), pki::kubeconfig(dir, pki::ADMIN, api_port)?)?;
+    write_kubeconfig(cluster, api_port)?;
 
     let run = RunFile::folder(dir);
     files::remove(&run)?;
@@ -136,6 +141,10 @@ async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Re
         .spawn()
         .context("cannot start the cluster's supervisor")?;
     Ok(())
+}
+
+fn write_kubeconfig(cluster: &Cluster, api_port: u16) -> Result<()> {
+    files::write_private(&cluster.kubeconfig_path(), pki::kubeconfig(cluster.dir(), pki::ADMIN, api_port)?)
 }
 
 /// The supervisor gives up by itself on a stage that takes too long.
