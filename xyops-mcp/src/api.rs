@@ -109,6 +109,8 @@ impl Call {
 pub struct Api {
     base_url: String,
     key: String,
+    /// Never sent on behalf of an HTTP caller, only kept out of its results.
+    configured_key: Option<String>,
     /// The tool call being served; none at a terminal.
     cx: Option<Context>,
 }
@@ -121,7 +123,7 @@ impl Api {
             Some(callers_key) => callers_key.to_owned(),
             None => config.api_key()?,
         };
-        Ok(Self { base_url, key, cx })
+        Ok(Self { base_url, key, configured_key: config.api_key().ok(), cx })
     }
 
     pub fn base_url(&self) -> &str {
@@ -209,7 +211,8 @@ impl Api {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        text.replace(&self.key, REDACTED)
+        let other_key = self.configured_key.iter().filter(|key| **key != self.key);
+        other_key.fold(text.replace(&self.key, REDACTED), |text, key| text.replace(key, REDACTED))
     }
 
     /// Removes the key from a result: a script or a job's output can hold it.

@@ -8,8 +8,6 @@ use crate::Object;
 use crate::input::{EventChanges, EventType, Id, JobInput, NewEvent, NewTicket, TicketChanges};
 use crate::report;
 
-pub const MAX_PAGE_SIZE: i64 = 100;
-
 /// Work with xyOps events, jobs, tickets and servers, at a terminal or over MCP
 #[derive(Parser, Mcp)]
 #[command(
@@ -210,7 +208,7 @@ pub struct Paging {
     #[arg(long, default_value_t = 0)]
     pub offset: u32,
     /// Most rows to return, up to 100
-    #[arg(long, default_value_t = 25, value_parser = value_parser!(u32).range(1..=MAX_PAGE_SIZE))]
+    #[arg(long, default_value_t = 25, value_parser = value_parser!(u32).range(1..=100))]
     pub limit: u32,
 }
 

@@ -78,7 +78,7 @@ pub struct EventFields {
     pub params: Option<Object>,
     /// Parameters that a run can set, each with id, type and title
     pub fields: Option<Vec<Object>>,
-    /// Such as {"type":"schedule","enabled":true,"hours":[3],"minutes":[0]}
+    /// Such as `{"type":"schedule","enabled":true,"hours":[3],"minutes":[0]}`
     pub triggers: Option<Vec<Object>>,
     pub limits: Option<Vec<Object>>,
     pub actions: Option<Vec<Object>>,

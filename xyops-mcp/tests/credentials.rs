@@ -64,7 +64,7 @@ fn a_key_from_the_file_appears_in_no_result_error_or_question() {
     site.xyops.fail_next("get_events", Fault::Reply("403 No".into(), refusal.to_string()));
 
     let mut client = client_from_files(&site);
-    let rename = json!({"id": "backup", "revision": 1, "changes": {"notes": "Checked"}});
+    let rename = json!({"id": "backup", "revision": 1, "changes": {"notes": ADMIN}});
     for reply in [
         client.call("list_events", json!({})),
         client.call("get_event", json!({"id": "backup"})),
@@ -99,6 +99,18 @@ fn http_lists_tools_without_contact_and_never_falls_back_to_the_servers_key() {
     assert_eq!(requests[0].key(), "a-key-nobody-issued");
     assert!(!requests[0].headers.contains_key("authorization"));
     assert!(!site.audit_log().contains("a-key-nobody-issued"));
+}
+
+#[test]
+fn an_http_caller_can_neither_read_nor_overwrite_the_servers_key() {
+    let site = Site::new();
+    site.add_event("backup", json!({"notes": ADMIN}));
+    let server = site.http_server();
+    let mut client = Client::http(server.url(), Some(WRITER), Era::Modern);
+    let notes = data(client.call("get_event", json!({"id": "backup"})))["event"]["notes"].take();
+    assert_ne!(notes, ADMIN);
+    let send_back = json!({"id": "backup", "revision": 1, "changes": {"notes": notes}});
+    assert_fails(client.call("update_event", send_back), "in place of the key");
 }
 
 #[test]

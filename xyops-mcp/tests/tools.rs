@@ -66,6 +66,13 @@ fn the_17_tools_are_typed_and_listed_without_any_configuration() {
         "update_ticket changes id",
     ];
     assert_eq!(surface, expected);
+
+    let input = |tool: &str, name: &str| {
+        &tools.iter().find(|listed| listed["name"] == tool).unwrap()["inputSchema"]["properties"][name]
+    };
+    assert_eq!(input("list_events", "limit")["maximum"], 100);
+    assert_eq!(input("update_event", "revision")["minimum"], 1);
+    assert_eq!(input("create_ticket", "ticket")["required"], json!(["subject"]));
 }
 
 #[test]
