@@ -10,11 +10,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::json::Fields;
+use super::json::{self, Fields};
 use super::object::Id;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-const REQUESTS_AT_ONCE: usize = 16;
+pub const REQUESTS_AT_ONCE: usize = 16;
+/// So many objects of one kind and namespace are listed, instead of read one by one.
+const WORTH_A_LIST: usize = 100;
 const PAGE: &str = "500";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
@@ -119,7 +121,7 @@ impl Api {
 
     async fn write(&self, method: Method, url: &str, media: &str, body: &Value) -> Result<Value> {
         let request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, media);
-        self.send(request.body(serde_json::to_vec(body)?)?).await
+        self.send(request.body(json::to_yaml(body).into_bytes())?).await
     }
 
     /// What is at a URL, in the form that `accept` asks for; `None` if nothing is.
@@ -202,14 +204,42 @@ impl Api {
 
     /// The live object for each id.
     pub async fn get_all(&self, ids: &[Id]) -> Result<Vec<Option<Value>>> {
-        each(ids.iter().map(|id| self.get(id)).collect()).await
+        let mut groups: HashMap<_, HashMap<&str, usize>> = HashMap::new();
+        for (index, id) in ids.iter().enumerate() {
+            groups
+                .entry((&id.api_version, &id.kind, &id.namespace))
+                .or_default()
+                .entry(&id.name)
+                .or_insert(index);
+        }
+        groups.retain(|_, names| names.len() >= WORTH_A_LIST);
+        let mut listed = vec![None; ids.len()];
+        for ((api_version, kind, namespace), names) in &groups {
+            let Some(resource) = self.resource(&Id::new(api_version, kind, "", "")).await? else { continue };
+            let keep = |mut live: Value| {
+                if let Some(&index) = names.get(live.name()) {
+                    // A list's items do not repeat these.
+                    live["apiVersion"] = api_version.as_str().into();
+                    live["kind"] = kind.as_str().into();
+                    listed[index] = Some(live);
+                }
+            };
+            self.scan(&resource.path(namespace)?, &[], keep).await?;
+        }
+        let mut reads = Vec::new();
+        for (index, (id, live)) in ids.iter().zip(listed).enumerate() {
+            let group = groups.get(&(&id.api_version, &id.kind, &id.namespace));
+            let was_listed = group.is_some_and(|names| names[id.name.as_str()] == index);
+            reads.push(async move { if was_listed { Ok(live) } else { self.get(id).await } });
+        }
+        each(reads).await
     }
 
     /// Server-side apply, which wins over changes made by hand and rejects unknown fields.
     pub async fn apply(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
         let id = Id::of(body);
         let path = self.path(&id).await?.ok_or_else(|| Refusal {
-            code: 404,
+            code: 400,
             message: format!("the cluster has no kind {} in {}", id.kind, id.api_version),
         })?;
         let query = [

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
 use serde_json::Value;
 use xianyun_cli_def::workloads::{Action, Change, DiffArgs, DiffReport, Reason};
 
@@ -22,55 +23,81 @@ const OBJECT_BYTES: usize = 8 * 1024;
 const TEMPLATE_ANNOTATIONS: &str = "/spec/template/metadata/annotations";
 
 pub async fn command(site: &Site, args: &DiffArgs) -> Result<u8> {
-    let mut report = DiffReport::default();
-    let mut changes = Vec::new();
+    let mut page = Page { skip: args.skip as usize, ..Page::default() };
+    // The specs of the definitions that the same deploy applies first.
+    let mut new_kinds = Vec::new();
     for part in plan::parts(&site.project, &args.deployers)? {
         let rendered = part.render(site, Lookups::Empty).await;
         let redactor = part.redactor(site, rendered.as_deref().unwrap_or_default()).await?;
-        let results = match rendered {
-            Ok(objects) => compare(site, &part, objects, &redactor).await,
+        let errors = match rendered {
+            Ok(objects) => {
+                let definitions = objects.iter().filter(|object| object.id.is_definition());
+                new_kinds.extend(definitions.map(|definition| definition.body["spec"].clone()));
+                compare(site, &part, objects, &new_kinds, &redactor, &mut page).await
+            }
             Err(error) => Err(error),
         };
-        let mut errors = Vec::new();
-        for result in results.unwrap_or_else(|error| vec![Err(error)]) {
-            match result {
-                Ok(change) => changes.extend(change),
-                Err(error) => errors.push(part.failure(&redactor, Reason::InvalidManifest, &error)),
-            }
+        for error in errors.unwrap_or_else(|error| vec![error]).iter().take(FAILURES_SHOWN) {
+            let failure = part.failure(&redactor, Reason::InvalidManifest, error);
+            page.report.errors.push(format!("{}: {}", part.name, failure.message));
         }
-        let errors = errors.iter().take(FAILURES_SHOWN);
-        report.errors.extend(errors.map(|failure| format!("{}: {}", failure.name, failure.message)));
-    }
-
-    let total = changes.len();
-    let mut bytes = 0;
-    for change in changes.into_iter().skip(args.skip as usize) {
-        bytes += serde_json::to_string(&change)?.len();
-        if bytes > RESULT_BYTES && !report.changes.is_empty() {
-            let shown = args.skip as usize + report.changes.len();
-            report.more = Some(format!("{} more changes; repeat with skip {shown}", total - shown));
+        if page.is_full() {
             break;
         }
-        report.changes.push(change);
     }
-    site.session.report(&report)?;
-    Ok(u8::from(!report.errors.is_empty()))
+    site.session.report(&page.report)?;
+    Ok(u8::from(!page.report.errors.is_empty()))
 }
 
+/// The report, as it fills up.
+#[derive(Default)]
+struct Page {
+    report: DiffReport,
+    skip: usize,
+    seen: usize,
+    bytes: usize,
+}
+
+impl Page {
+    fn is_full(&self) -> bool {
+        self.report.more.is_some()
+    }
+
+    fn add(&mut self, part: &Part, id: &Id, action: Action, diff: Option<String>) -> Result<()> {
+        self.seen += 1;
+        if self.seen <= self.skip || self.is_full() {
+            return Ok(());
+        }
+        let change = Change { deployer: part.name.clone(), object: id.to_string(), action, diff };
+        self.bytes += serde_json::to_string(&change)?.len();
+        if self.bytes > RESULT_BYTES && !self.report.changes.is_empty() {
+            self.report.more = Some(format!("there are more changes; repeat with skip {}", self.seen - 1));
+        } else {
+            self.report.changes.push(change);
+        }
+        Ok(())
+    }
+}
+
+/// Adds one deployer's changes until the page is full, and gives its objects' errors.
 async fn compare(
     site: &Site,
     part: &Part,
     mut objects: Vec<Object>,
+    new_kinds: &[Value],
     redactor: &Redactor,
-) -> Result<Vec<Result<Option<Change>>>> {
-    let change =
-        |id: &Id, action, diff| Change { deployer: part.name.clone(), object: id.to_string(), action, diff };
+    page: &mut Page,
+) -> Result<Vec<anyhow::Error>> {
     let live = stamps::stamp(site, &part.name, &mut objects).await?;
     let release = part.release(site);
     let (leaving, fate) = match &release {
         Some(release) => (risks::pruned(site, &objects, release, |_| true).await?, Action::Delete),
         None => (orphans(site, part, &objects).await?, Action::Orphan),
     };
+    // These come first, since they matter most.
+    for id in &leaving {
+        page.add(part, id, fate, None)?;
+    }
 
     let mut comparisons = Vec::new();
     for (mut object, live) in objects.into_iter().zip(live) {
@@ -83,17 +110,30 @@ async fn compare(
         }
         let manager = if release.is_some() { "helm" } else { MANAGER };
         comparisons.push(async move {
-            let found = dry_run(site, &object, live, manager).await;
-            let found = found.with_context(|| format!("{}: {}", object.origin, object.id));
-            Ok(found.map(|found| {
-                let (action, diff) = found?;
-                Some(change(&object.id, action, diff.map(|diff| redactor.clipped(&diff, OBJECT_BYTES))))
-            }))
+            let (group, kind) = object.id.group_kind();
+            let is_new_kind =
+                new_kinds.iter().any(|new| new["group"] == group && new["names"]["kind"] == kind);
+            let found = match live {
+                None if is_new_kind => Ok(Some((Action::Create, None))),
+                live => dry_run(site, &object, live, manager).await,
+            };
+            (object, found)
         });
     }
-    let mut results = api::each(comparisons).await?;
-    results.extend(leaving.iter().map(|id| Ok(Some(change(id, fate, None)))));
-    Ok(results)
+    let mut results = stream::iter(comparisons).buffered(api::REQUESTS_AT_ONCE);
+    let mut errors = Vec::new();
+    while !page.is_full()
+        && let Some((Object { id, origin, .. }, found)) = results.next().await
+    {
+        match found {
+            Ok(None) => {}
+            Ok(Some((action, diff))) => {
+                page.add(part, &id, action, diff.map(|diff| redactor.clipped(&diff, OBJECT_BYTES)))?
+            }
+            Err(error) => errors.push(error.context(format!("{origin}: {id}"))),
+        }
+    }
+    Ok(errors)
 }
 
 /// What earlier deploys made and the files no longer hold.
@@ -118,7 +158,7 @@ async fn dry_run(
         return Ok(Some((Action::Replace, None)));
     }
     match (live, site.api.apply(&object.body, manager, true).await) {
-        // Its namespace or its kind may come with the same deploy.
+        // Its namespace may come with the same deploy.
         (None, Err(error)) if status_of(&error) == Some(404) => Ok(Some((Action::Create, None))),
         (_, Err(error)) => Err(error),
         (None, Ok(_)) => Ok(Some((Action::Create, None))),

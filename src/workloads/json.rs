@@ -100,3 +100,20 @@ pub fn remove(value: &mut Value, pointer: &str, unwanted: impl Fn(&str) -> bool)
         fields.retain(|key, _| !unwanted(key));
     }
 }
+
+/// One line of JSON that every YAML parser reads back as the same value.
+pub fn to_yaml(value: &Value) -> String {
+    let mut text = String::new();
+    for c in value.to_string().chars() {
+        match c {
+            // YAML forbids these, or takes them for line breaks.
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                text += &format!("\\u{:04x}", u32::from(c));
+            }
+            // helm cuts `<no value>` out of what it renders, which could join a key together.
+            '<' => text += "\\u003c",
+            _ => text.push(c),
+        }
+    }
+    text
+}

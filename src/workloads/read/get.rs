@@ -109,7 +109,7 @@ async fn page(site: &Site, resource: &Resource, namespaces: &[String], args: &Ge
             break;
         } else if size > RESULT_BYTES && room > 1 {
             // Only the cluster can give a token for the middle of a page.
-            room = found.len().min(room).div_ceil(2);
+            room = (found.len().min(room) * RESULT_BYTES * 9 / (size * 10)).max(1);
             continue;
         }
         bytes += size;

@@ -55,11 +55,9 @@ impl<'a> Release<'a> {
         let copy = sources.write()?;
         let mut output = None;
         if lookups == Lookups::Live {
-            let mut command = self.template(sources, &["--dry-run=server".to_owned()]).await?;
-            if !self.revisions().await?.is_empty() {
-                command.arg("--is-upgrade");
-            }
-            match run_tool(command, copy.path()).await {
+            let is_upgrade = !self.revisions().await?.is_empty();
+            let flags = ["--dry-run=server".to_owned(), format!("--is-upgrade={is_upgrade}")];
+            match run_tool(self.template(sources, &flags).await?, copy.path()).await {
                 // The chart brings its own CRDs, and the cluster does not have them yet.
                 Err(error) if error.to_string().contains("ensure CRDs are installed first") => {}
                 other => output = Some(other?),
@@ -177,9 +175,9 @@ impl<'a> Release<'a> {
         });
 
         let chart = scratch()?;
-        write_below(chart.path(), "Chart.yaml", super::to_yaml(&about))?;
+        write_below(chart.path(), "Chart.yaml", json::to_yaml(&about))?;
         for (index, object) in objects.iter().enumerate() {
-            let (file, text) = (format!("{index:05}.yaml"), super::to_yaml(&object.body));
+            let (file, text) = (format!("{index:05}.yaml"), json::to_yaml(&object.body));
             if is_in_crds_folder(object) {
                 write_below(chart.path(), format!("crds/{file}"), text)?;
             } else {

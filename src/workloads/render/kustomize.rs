@@ -13,7 +13,7 @@ use super::sources::{MAX_DEPTH, Sources};
 use crate::programs;
 use crate::project::Project;
 use crate::workloads::Site;
-use crate::workloads::json::Fields;
+use crate::workloads::json::{self, Fields};
 use crate::workloads::object::{self, Object};
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -101,7 +101,7 @@ impl Reader<'_> {
         for (field, value) in fields.iter_mut() {
             self.field(field, value).with_context(|| field.clone())?;
         }
-        self.sources.files.insert(file.to_owned(), super::to_yaml(&documents[0]).into_bytes());
+        self.sources.files.insert(file.to_owned(), json::to_yaml(&documents[0]).into_bytes());
         Ok(())
     }
 
@@ -215,7 +215,7 @@ impl Reader<'_> {
                  are allowed, without annotations: {}",
                 PLAIN_TRANSFORMERS.join(", ")
             );
-            checked += &format!("---\n{}\n", super::to_yaml(&settings));
+            checked += &format!("---\n{}\n", json::to_yaml(&settings));
         }
         *item = checked.into();
         Ok(())

@@ -10,7 +10,6 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
 use xianyun_cli_def::config::Source;
@@ -89,21 +88,6 @@ pub async fn place(site: &Site, mut objects: Vec<Object>, default: &str) -> Resu
         }
     }
     Ok(objects)
-}
-
-/// One line of JSON that every YAML parser reads back as the same value.
-fn to_yaml(value: &Value) -> String {
-    let mut text = String::new();
-    for c in value.to_string().chars() {
-        match c {
-            // YAML forbids these, or takes them for line breaks.
-            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", u32::from(c));
-            }
-            _ => text.push(c),
-        }
-    }
-    text
 }
 
 /// Runs a renderer in a copy of the sources, within the limits on time and output.
