@@ -5,3 +5,5 @@ mod clients;
 // Clusters, and the commands that make, stop and describe them.
 mod cluster;
 mod support;
+// Deploying, verifying and reading workloads; hooks, `update`, edit mode and the demo.
+mod workloads;

@@ -1,0 +1,12 @@
+version: 1
+name: shop
+
+deployers:
+  web:
+    manifests: [k8s/web.yaml]
+    namespace: shop
+
+checks:
+  home:
+    http: {service: web, path: /, contains: Welcome to the shop}
+    namespace: shop

@@ -1,0 +1,195 @@
+//! Applying manifests, what makes `deploy` and `verify` ask, and what `undeploy` deletes.
+
+use super::*;
+
+#[test]
+fn manifests_are_applied_with_care() {
+    let mut agent = Agent::without_pods();
+    an_invalid_manifest_is_named(&mut agent);
+    text_arrives_as_written(&mut agent);
+    without_a_node_it_says_so(&mut agent);
+    a_definition_comes_before_its_objects(&mut agent);
+    reaching_into_the_node_asks(&mut agent);
+    loosening_pod_security_asks(&mut agent);
+    what_was_reviewed_is_what_runs(&mut agent);
+    undeploy_deletes_only_what_was_made(&mut agent);
+}
+
+/// A folder of the sandbox. No pod runs here, so nothing is ever mounted.
+fn with_host_path(agent: &Agent, workload: Value, folder: &str) -> Value {
+    let path = agent.project.sandbox.path().join(folder);
+    with_pod(workload, "volumes", json!([{"name": "v", "hostPath": {"path": path}}]))
+}
+
+fn an_invalid_manifest_is_named(agent: &mut Agent) {
+    let mut misspelt = deployment("web", "true");
+    misspelt["spec"]["replcas"] = 2.into();
+    let mut mismatched = deployment("web", "true");
+    mismatched["spec"]["selector"]["matchLabels"]["app"] = "other".into();
+    let twice = [config_map("a", "1"), config_map("a", "2")];
+    for (manifest, words) in [
+        (yaml(&[misspelt]), &["bad.yaml", "replcas", "Deployment bad/web"][..]),
+        (yaml(&[mismatched]), &["`selector` does not match"]),
+        (yaml(&[object("apps/v1", "Deploymnet", "web", json!({}))]), &["no kind Deploymnet"]),
+        (yaml(&twice), &["ConfigMap bad/a is in both"]),
+        ("kind: Service\n metadata: {\n".to_owned(), &["bad.yaml", "line 2"]),
+        ("# nothing yet\n".to_owned(), &["no object"]),
+    ] {
+        agent.manifests("bad", &manifest);
+        assert_failure(&agent.failure("deploy", json!({})), "invalid_manifest", words);
+        assert_failure(&agent.failure("verify", json!({})), "invalid_manifest", words);
+        assert_has(&agent.error("diff", json!({})), &words[..1]);
+    }
+    let status = agent.ok("status", json!({}));
+    assert_eq!(status["deployers"][0]["health"], "failing");
+    assert_has(&status["last_operation"].to_string(), &["deploy", "failed", "no object"]);
+    assert_has(&agent.error("deploy", json!({"deployers": [""]})), &["no deployer", "choose from bad"]);
+}
+
+/// The cluster reads a patch as YAML, where some characters that JSON allows are line breaks.
+fn text_arrives_as_written(agent: &mut Agent) {
+    agent.manifests(
+        "text",
+        r#"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: "1\x85 2\x7f 3\u2028 é"}}"#,
+    );
+    agent.deploy();
+    assert_eq!(agent.kubectl("get -n text configmap/a -o jsonpath={.data.a}"), "1\u{85} 2\u{7f} 3\u{2028} é");
+}
+
+fn without_a_node_it_says_so(agent: &mut Agent) {
+    agent.manifests("idle", &yaml(&[deployment("web", "true")]));
+    let deployed = agent.ok("deploy", json!({"deployers": null}));
+    assert_eq!(deployed["deployers"][0]["state"], "applied");
+    assert_has(&deployed["notes"].to_string(), &["pods cannot run"]);
+    assert_failure(&agent.failure("verify", json!({})), "pods_cannot_run", &["never"]);
+
+    // A change made by hand does not block the next deploy.
+    let mut web = deployment("web", "true");
+    web["spec"]["replicas"] = 1.into();
+    agent.manifests("idle", &yaml(&[web]));
+    agent.kubectl("scale -n idle deploy/web --replicas=3");
+    agent.deploy();
+    assert_eq!(agent.kubectl("get -n idle deploy/web -o jsonpath={.spec.replicas}"), "1");
+}
+
+pub(super) fn definition(plural: &str, kind: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object"}});
+    let spec = json!({
+        "group": "shop.test",
+        "scope": "Cluster",
+        "names": {"plural": plural, "kind": kind},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+    });
+    object(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        &format!("{plural}.shop.test"),
+        json!({"spec": spec}),
+    )
+}
+
+fn a_definition_comes_before_its_objects(agent: &mut Agent) {
+    agent.manifests(
+        "kinds",
+        &yaml(&[object("shop.test/v1", "Till", "front", json!({})), definition("tills", "Till")]),
+    );
+    assert_eq!(agent.ok("diff", json!({}))["changes"][0]["object"], "Till front");
+    agent.deploy();
+    assert_eq!(agent.ok("get", json!({"kind": "tills.shop.test"}))["rows"][0][0], "front");
+}
+
+fn reaching_into_the_node_asks(agent: &mut Agent) {
+    let web = with_host_path(agent, deployment("web", "true"), "shared");
+    agent.manifests("host", &yaml(&[object("v1", "List", "", json!({"items": [web]}))]));
+    let words = ["hostPath", "Deployment host/web", "shared"];
+    agent.answer("deploy", json!({}), &words, false);
+    assert_has(&agent.project.fails(&["deploy"]), &["files of the node", "--yes"]);
+    assert!(!agent.exists("-n host deploy/web"));
+    agent.answer("deploy", json!({}), &words, true);
+    assert!(agent.exists("-n host deploy/web"));
+
+    let privileged = json!({"privileged": true});
+    agent.manifests(
+        "host",
+        &yaml(&[with_container(deployment("web", "true"), "securityContext", privileged)]),
+    );
+    agent.answer("deploy", json!({}), &["Pod Security", "privileged"], false);
+
+    agent.project.write("smoke.yaml", yaml(&[with_host_path(agent, job("smoke", "true"), "peek")]));
+    agent.configure("checks: {smoke: {job: smoke.yaml}}");
+    agent.answer("verify", json!({}), &["hostPath", "Job default/smoke", "peek"], false);
+    let open = object("v1", "Namespace", "default", json!({}));
+    agent.project.write("smoke.yaml", yaml(&[job("smoke", "true"), open]));
+    agent.error("verify", json!({}));
+    assert!(!agent.exists("job/smoke"));
+}
+
+fn loosening_pod_security_asks(agent: &mut Agent) {
+    let namespace = |level: &str| {
+        let labels = json!({"pod-security.kubernetes.io/enforce": level});
+        yaml(&[object("v1", "Namespace", "open", json!({"metadata": {"labels": labels}}))])
+    };
+    agent.manifests("open", &namespace("restricted"));
+    agent.deploy();
+    agent.manifests("open", &yaml(&[object("v1", "Namespace", "open", json!({}))]));
+    agent.answer("deploy", json!({}), &["Namespace open", "from restricted to baseline"], false);
+    agent.manifests("open", &namespace("privileged"));
+    agent.answer("deploy", json!({}), &["from restricted to privileged"], true);
+    agent.deploy();
+
+    // The garbage collector deletes an object whose owner does not exist.
+    let mut doomed = claim("data");
+    doomed["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "v1", "kind": "Pod", "name": "x", "uid": "x"}]);
+    agent.manifests("owned", &yaml(&[doomed]));
+    agent.answer("deploy", json!({}), &["PersistentVolumeClaim owned/data", "ownerReferences"], false);
+}
+
+fn what_was_reviewed_is_what_runs(agent: &mut Agent) {
+    let risky = |script| yaml(&[with_host_path(agent, deployment("web", script), "shared")]);
+    let (shown, swapped) = (risky("true"), risky("false"));
+    agent.manifests("swap", &shown);
+    let project = agent.project.clone();
+    let reply = agent.client.call_answering("deploy", json!({}), |_: &str| {
+        project.write("swap.yaml", &swapped);
+        testbed::accept()
+    });
+    assert_has(reply.question(), &["hostPath"]);
+    assert!(!agent.exists("-n swap deploy/web"));
+
+    // An approved hook may write the manifests, but not bring in a risk that was never shown.
+    project.write("swap.yaml", yaml(&[config_map("harmless", "x")]));
+    project.write("later.yaml", &swapped);
+    agent.configure(
+        "deployers: {swap: {manifests: [swap.yaml]}}\nhooks: {pre_deploy: [cp later.yaml swap.yaml]}",
+    );
+    let reply = agent.client.call_answering("deploy", json!({}), |_: &str| testbed::accept());
+    assert_failure(&report(&reply, 1)["failures"][0], "not_approved", &["hostPath"]);
+    assert!(!agent.exists("deploy/web"));
+}
+
+fn undeploy_deletes_only_what_was_made(agent: &mut Agent) {
+    agent.kubectl("create namespace tidy");
+    agent.kubectl("create -n tidy configmap theirs");
+    let namespace = object("v1", "Namespace", "tidy", json!({}));
+    let posing = annotated(config_map("theirs", "x"), "xianyun/made-by", "shop/tidy");
+    agent.manifests("tidy", &yaml(&[namespace.clone(), posing, config_map("old", "x")]));
+    agent.deploy();
+
+    agent.manifests("tidy", &yaml(&[namespace, claim("data")]));
+    assert_has(&agent.ok("diff", json!({})).to_string(), &["create", "orphan", "ConfigMap tidy/old"]);
+    assert_has(&agent.deploy()["notes"].to_string(), &["ConfigMap tidy/old"]);
+    assert!(agent.exists("-n tidy configmap/old"), "deploy does not prune");
+
+    // It can be removed even after it has left the file.
+    agent.configure("");
+    let arguments = json!({"deployers": ["tidy"]});
+    let words = ["cannot be undone", "PersistentVolumeClaim tidy/data", "ConfigMap tidy/old"];
+    agent.answer("undeploy", arguments.clone(), &words, false);
+    assert_has(&agent.project.fails(&["undeploy", "tidy"]), &["--yes"]);
+    assert!(agent.exists("-n tidy pvc/data"));
+    let reply = agent.answer("undeploy", arguments, &words, true);
+    assert_eq!(reply.data()["deleted"], 2);
+    assert_has(&reply.data()["notes"].to_string(), &["Namespace tidy", "ConfigMap tidy/theirs"]);
+    assert!(!agent.exists("-n tidy pvc/data configmap/old") && agent.exists("-n tidy configmap/theirs"));
+}

@@ -1,0 +1,174 @@
+//! The loop on real pods: deploy, verify, break it, read why, mend it.
+
+use super::*;
+
+const CRASH: &str = "echo cannot read the settings; exit 1";
+
+#[test]
+fn the_loop_works_with_manifests_kustomize_and_helm() {
+    let Some(mut agent) = Agent::with_pods() else { return };
+    let project = agent.project.clone();
+    let manifests =
+        |script: &str| project.write("db/all.yml", yaml(&[deployment("db", script), service("db")]));
+    let kustomize = |script: &str| {
+        let patch =
+            json!([{"op": "replace", "path": "/spec/template/spec/containers/0/command/2", "value": script}]);
+        project.write("web/dev/patch.json", patch.to_string());
+    };
+    let helm = |script: &str| project.write("dev, local.yaml", json!({"script": script}).to_string());
+    project.write("web/base/all.yaml", yaml(&[deployment("web", "false"), service("web")]));
+    project.write("web/base/kustomization.yaml", "resources: [all.yaml]\n");
+    project.write(
+        "web/dev/kustomization.yaml",
+        "resources: [../base]\npatches:\n- {path: patch.json, target: {kind: Deployment}}\n",
+    );
+    agent.chart("api", &yaml(&[deployment("api", "{{ .Values.script }}"), service("api")]));
+    agent.configure(
+        "deployers:
+  db: {manifests: [db], namespace: shop}
+  web: {kustomize: web/dev, namespace: shop, needs: [db]}
+  api: {helm: {chart: api, values: ['dev, local.yaml']}, namespace: shop, needs: [db]}
+checks:
+  db: {http: {service: db, contains: db-page}, namespace: shop}
+  web: {http: {service: web, contains: web-page}, namespace: shop}
+  api: {http: {service: api, contains: api-page}, namespace: shop}",
+    );
+    let deployers = [("db", &manifests as &dyn Fn(&str)), ("web", &kustomize), ("api", &helm)];
+    for (name, write) in deployers {
+        write(&serve(&format!("{name}-page")));
+    }
+
+    assert_eq!(agent.health()["health"], "not_deployed");
+    assert_failure(&agent.failure("verify", json!({})), "not_deployed", &[]);
+    let ready = |name| json!({"name": name, "state": "ready"});
+    assert_eq!(agent.deploy(), json!({"deployers": [ready("db"), ready("api"), ready("web")]}));
+    assert_eq!(agent.ok("verify", json!({})), json!({"passed": true, "checks_passed": ["api", "db", "web"]}));
+    assert_eq!(agent.ok("diff", json!({})), json!({"changes": []}));
+    assert_eq!(agent.health(), json!({"name": "api", "health": "healthy"}));
+
+    for (name, write) in deployers {
+        write(CRASH);
+        assert_failure(&agent.failure("verify", json!({})), "outdated", &[name]);
+        assert_has(&agent.ok("diff", json!({}))["changes"].to_string(), &["update", CRASH]);
+        let deployed = report(&agent.client.call("deploy", json!({})), 1);
+        assert_failure(&deployed["failures"][0], "crash_loop", &[name, "cannot read the settings"]);
+        assert_eq!(deployed["deployers"][2]["state"] == "skipped", name == "db", "{deployed}");
+        // The old pod still serves the page, and must not pass for the new.
+        assert_failure(&agent.failure("verify", json!({})), "crash_loop", &[name]);
+
+        write(&serve(&format!("{name}-page-2")));
+        agent.deploy();
+        assert_eq!(agent.ok("verify", json!({}))["passed"], true);
+    }
+
+    let words = ["Deployment shop/api", "Helm release", "Service shop/web"];
+    let reply = agent.answer("undeploy", json!({"deployers": ["api", "web"]}), &words, true);
+    assert_eq!(reply.data()["deleted"], 4);
+    assert_eq!(agent.kubectl("get -n shop deploy,svc,secret -o name"), "deployment.apps/db\nservice/db\n");
+    agent.answer("destroy", json!({}), &["shop"], true);
+    assert!(project.sandbox.cluster_processes().is_empty());
+}
+
+#[test]
+fn only_the_pods_of_the_latest_change_are_judged() {
+    let Some(mut agent) = Agent::with_pods() else { return };
+    a_changed_config_map_restarts_its_pods(&mut agent);
+    a_stuck_stateful_set_is_mended(&mut agent);
+    a_rebuilt_image_restarts_its_pods_alone(&mut agent);
+    a_huge_log_is_read_by_the_page(&mut agent);
+}
+
+fn a_changed_config_map_restarts_its_pods(agent: &mut Agent) {
+    let app = deployment("web", "echo mode is $value; [ $value = good ] && exec sleep 1000");
+    let mut app = with_container(app, "envFrom", json!([{"configMapRef": {"name": "mode"}}]));
+    app["kind"] = "DaemonSet".into();
+    let configure =
+        |agent: &Agent, mode| agent.manifests("config", &yaml(&[config_map("mode", mode), app.clone()]));
+    configure(agent, "good");
+    agent.deploy();
+    configure(agent, "bad");
+    assert_has(&agent.ok("diff", json!({})).to_string(), &["+  value: bad", "its pods restart"]);
+    assert_failure(&agent.failure("deploy", json!({})), "crash_loop", &["mode is bad"]);
+    configure(agent, "good");
+    agent.deploy();
+}
+
+/// Kubernetes itself never replaces a StatefulSet's pod that is not ready.
+fn a_stuck_stateful_set_is_mended(agent: &mut Agent) {
+    let set = |script| {
+        let mut set = deployment("db", script);
+        set["kind"] = "StatefulSet".into();
+        yaml(&[set])
+    };
+    agent.manifests("set", &set(CRASH));
+    assert_failure(&agent.failure("deploy", json!({})), "crash_loop", &["StatefulSet set/db", "db-0"]);
+    agent.manifests("set", &set("exec sleep 1000"));
+    assert_eq!(agent.deploy()["deployers"][0]["state"], "ready");
+}
+
+/// An archive of busybox that says which version it is.
+fn image(version: &str) -> Vec<u8> {
+    use sha2::{Digest, Sha256};
+    let tar = |files: &[(&str, &[u8])]| {
+        let mut archive = tar::Builder::new(Vec::new());
+        for (path, bytes) in files {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(bytes.len() as u64);
+            header.set_mode(0o755);
+            archive.append_data(&mut header, path, *bytes).unwrap();
+        }
+        archive.into_inner().unwrap()
+    };
+    let busybox = std::fs::read(which::which_global("busybox").unwrap()).unwrap();
+    let layer = tar(&[("sh", &busybox), ("sleep", &busybox)]);
+    let config = json!({
+        "os": "linux",
+        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "config": {"Env": ["PATH=/", format!("VERSION={version}")]},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(Sha256::digest(&layer)))]},
+    });
+    let manifest = json!([{"Config": "config.json", "RepoTags": ["shop-web:dev"], "Layers": ["layer.tar"]}]);
+    let (config, manifest) = (config.to_string(), manifest.to_string());
+    tar(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])
+}
+
+fn a_rebuilt_image_restarts_its_pods_alone(agent: &mut Agent) {
+    let web =
+        with_container(deployment("web", "echo $VERSION; exec sleep 1000"), "image", json!("shop-web:dev"));
+    agent.project.write("web.tar", image("one"));
+    agent.cluster = "cluster: {images: [web.tar]}";
+    agent.manifests("image", &yaml(&[web, deployment("db", "exec sleep 1000")]));
+    agent.deploy();
+    let db = agent.kubectl("get -n image pods -l app=db -o name");
+
+    agent.project.write("web.tar", image("two"));
+    assert_failure(&agent.failure("verify", json!({})), "outdated", &["shop-web:dev"]);
+    agent.deploy();
+    assert_eq!(agent.ok("logs", json!({"workload": "deploy/web", "namespace": "image"}))["text"], "two\n");
+    assert_eq!(agent.kubectl("get -n image pods -l app=db -o name"), db);
+}
+
+fn a_huge_log_is_read_by_the_page(agent: &mut Agent) {
+    let script = r#"awk 'BEGIN { for (i = 1; i <= 105000; i++) printf "%06d %0993d\n", i, 0; printf "%099999d\n", 0; print "end" }'"#;
+    agent.manifests("noisy", &yaml(&[job("noisy", script)]));
+    agent.deploy();
+
+    let page = agent.ok("logs", json!({"workload": "noisy", "tail": 2000}));
+    let text = page["text"].as_str().unwrap();
+    assert!(text.len() <= 48 * 1024 && text.ends_with("more bytes)\nend\n"), "{}", text.len());
+    let shown = text.lines().count();
+    assert_eq!(page["more"], format!("for earlier lines, repeat with skip {shown}"));
+
+    let earlier = agent.ok("logs", json!({"workload": "noisy", "tail": 2, "skip": shown}));
+    let number = |line: &str| line[..6].parse::<u32>().unwrap();
+    let numbers: Vec<u32> = earlier["text"].as_str().unwrap().lines().map(number).collect();
+    assert_eq!(numbers, [number(text) - 2, number(text) - 1]);
+    // The node stores the long line as several, which must not count against the tail.
+    let last = agent.ok("logs", json!({"workload": "noisy", "tail": 3}));
+    assert!(last["text"].as_str().unwrap().starts_with("105000 ") && last["more"].is_string());
+    assert_eq!(agent.ok("logs", json!({"workload": "noisy", "skip": 200_000}))["text"], "");
+
+    assert_has(&agent.error("logs", json!({"workload": "noisy", "container": "x"})), &["it has app"]);
+    assert_has(&agent.error("logs", json!({"workload": "noisy", "previous": true})), &["previous"]);
+    assert_has(&agent.error("logs", json!({"workload": "--kubeconfig=x"})), &["no workload or pod"]);
+}
