@@ -1,0 +1,134 @@
+//! How the derive and start-up grow with the number of commands.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Options;
+use crate::build::{Build, output};
+use crate::client::{Client, isolated};
+use crate::report::Target::AtMost;
+use crate::report::{self, Samples};
+
+/// A check takes seconds and varies little, so it is repeated less often than a start.
+const MOST_CHECKS: u16 = 5;
+
+struct Generated {
+    commands: usize,
+    plain: PathBuf,
+    derived: PathBuf,
+    plain_check: Samples,
+    derived_check: Samples,
+    start: Samples,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let libraries = Build::new("xianyun-mcp")?;
+    let folder = tempfile::tempdir()?;
+    let mut sizes = [Generated::new(50, folder.path())?, Generated::new(500, folder.path())?];
+
+    for _ in 0..options.rounds.min(MOST_CHECKS) {
+        for size in &mut sizes {
+            for (source, samples) in
+                [(&size.plain, &mut size.plain_check), (&size.derived, &mut size.derived_check)]
+            {
+                let mut check = rustc(&libraries, source)?;
+                let start = Instant::now();
+                output(check.arg("--emit=metadata"))?;
+                samples.push_ms(start.elapsed());
+            }
+        }
+    }
+    for size in &sizes {
+        eprintln!("Building the CLI of {} commands", size.commands);
+        output(rustc(&libraries, &size.derived)?.args(["-Copt-level=3", "-Cstrip=debuginfo"]))?;
+    }
+    for _ in 0..options.rounds {
+        for size in &mut sizes {
+            let mut server = isolated(&size.derived.with_extension(""), folder.path());
+            let started = Client::start(server.args(["mcp", "start"]), options.protocol)?;
+            ensure!(
+                started.tools == size.commands,
+                "{} of {} tools are listed",
+                started.tools,
+                size.commands
+            );
+            size.start.push_ms(started.time);
+        }
+    }
+
+    report::table(
+        ["commands", "check, clap alone", "check, with Mcp", "derive time", "start to tools/list"],
+        sizes.iter().map(|size| {
+            let [plain, derived, added] =
+                [size.plain_check.least(), size.derived_check.least(), size.derive_time()]
+                    .map(|time| format!("{time:.0} ms"));
+            [size.commands.to_string(), plain, derived, added, size.start.cell(2, " ms")]
+        }),
+    );
+    let [small, large] = &sizes;
+    ensure!(small.derive_time().min(large.derive_time()) > 0.0, "the machine is too noisy for a ratio");
+    report::ratios([
+        ("derive time, 500 / 50", large.derive_time() / small.derive_time(), AtMost(12.0)),
+        ("start, 500 / 50", large.start.median() / small.start.median(), AtMost(12.0)),
+    ]);
+    Ok(())
+}
+
+impl Generated {
+    fn new(commands: usize, folder: &Path) -> Result<Self> {
+        let [plain, derived] = ["plain", "derived"].map(|name| folder.join(format!("{name}{commands}.rs")));
+        fs::write(&plain, source(commands, false)?)?;
+        fs::write(&derived, source(commands, true)?)?;
+        let [plain_check, derived_check, start] = Default::default();
+        Ok(Self { commands, plain, derived, plain_check, derived_check, start })
+    }
+
+    fn derive_time(&self) -> f64 {
+        self.derived_check.least() - self.plain_check.least()
+    }
+}
+
+/// One flat enum, the shape in which anything quadratic would show most.
+fn source(commands: usize, with_mcp: bool) -> Result<String> {
+    let (derive, class, parse) = match with_mcp {
+        true => ("#[derive(xianyun_mcp::Mcp)]", "#[mcp(expose)]", "xianyun_mcp::parse_or_serve()"),
+        false => ("", "", "clap::Parser::parse()"),
+    };
+    let mut source = format!("#[derive(clap::Parser)] {derive} #[command(name = \"large\")] enum Cli {{\n");
+    for index in 0..commands {
+        writeln!(
+            source,
+            "/// Command number {index}
+            {class} Command{index} {{
+                /// What to act on
+                target: String,
+                /// How often
+                #[arg(long)] times: Option<u32>,
+                /// Say more
+                #[arg(long)] verbose: bool,
+            }},"
+        )?;
+    }
+    writeln!(source, "}} fn main() {{ let _: Cli = {parse}; }}")?;
+    Ok(source)
+}
+
+/// Without Cargo, whose own time and incremental cache would blur the figure.
+fn rustc(libraries: &Build, source: &Path) -> Result<Command> {
+    let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
+    rustc.args(["--edition=2024", "--cap-lints=allow"]).arg(source);
+    rustc.arg("--out-dir").arg(source.parent().context("the source is in a folder")?);
+    for name in ["clap", "xianyun_mcp"] {
+        let library = libraries.file(name)?;
+        rustc.arg(format!("--extern={name}={}", library.display()));
+        rustc.arg("-L").arg(library.parent().context("the library is in a folder")?);
+    }
+    // The derive reads the manifest, for the name under which the library is a dependency.
+    rustc.env("CARGO_MANIFEST_DIR", concat!(env!("CARGO_MANIFEST_DIR"), "/contestants"));
+    Ok(rustc)
+}
