@@ -16,15 +16,20 @@ pub async fn status(session: &Session) -> Result<()> {
     let mut state = cluster.recorded_state()?;
     let mut detail = advice(&cluster, state)?;
     let mut kubernetes = None;
+    let mut deployers = Vec::new();
     if state == State::Running {
-        match cluster.kubernetes_version().await {
-            Ok(version) => kubernetes = Some(version),
+        let health = async { Ok(workloads::health(session, &project, true).await) };
+        match tokio::try_join!(cluster.kubernetes_version(), health) {
+            Ok((version, health)) => (kubernetes, deployers) = (Some(version), health),
             Err(error) => {
                 // A native cluster's processes are known to live; of any other, silence is all there is.
                 state = if driver == Driver::Native { State::Incomplete } else { State::Stopped };
                 detail = Some(format!("it cannot be reached: {error:#}"));
             }
         }
+    }
+    if state != State::Running {
+        deployers = workloads::health(session, &project, false).await;
     }
     let why_no_pods = cluster.why_no_pods()?;
     session.report(&StatusReport {
@@ -36,7 +41,7 @@ pub async fn status(session: &Session) -> Result<()> {
         pods_can_run: why_no_pods.is_none(),
         why_no_pods,
         last_operation: cluster.last_operation()?,
-        deployers: workloads::health(session, &project, state == State::Running).await,
+        deployers,
     })
 }
 

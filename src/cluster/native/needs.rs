@@ -95,7 +95,7 @@ fn missing_privilege() -> Option<&'static str> {
     } else if !capabilities(None).is_ok_and(|sets| sets.effective.contains(needed)) {
         Some("the capabilities SYS_ADMIN and NET_ADMIN")
     } else if !super::node::cgroups::are_usable() {
-        Some("cgroups that it may subdivide")
+        Some("cpu, memory and pids cgroups that it may subdivide")
     } else {
         None
     }

@@ -69,6 +69,14 @@ pub fn are_usable() -> bool {
     {
         return false;
     }
+    // Without these the node would get ready, and then fail every pod.
+    if let Ok(available) = fs::read_to_string(root.join("cgroup.controllers"))
+        && !["cpu", "memory", "pids"]
+            .iter()
+            .all(|needed| available.split_whitespace().any(|name| name == *needed))
+    {
+        return false;
+    }
     let is_writable =
         |parent: &Hierarchy| rustix::fs::access(&parent.group, rustix::fs::Access::WRITE_OK).is_ok();
     parents().is_ok_and(|parents| !parents.is_empty() && parents.iter().all(is_writable))
