@@ -4,7 +4,8 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use xianyun_cli_def::config::Driver;
-use xianyun_cli_def::workloads::{UNDEPLOY_CONSEQUENCE, UndeployArgs, UndeployReport};
+use xianyun_cli_def::consequence;
+use xianyun_cli_def::workloads::{UndeployArgs, UndeployReport};
 
 use super::apply::DELETION_TIMEOUT;
 use super::json::Fields;
@@ -45,7 +46,7 @@ fn stakes(site: &Site, args: &UndeployArgs, removal: &Removal) -> Result<Stakes>
 
 pub async fn command(site: &Site, args: &UndeployArgs) -> Result<u8> {
     let asked = review(site, args).await?;
-    site.session.confirm(UNDEPLOY_CONSEQUENCE, &asked, args.yes.yes)?;
+    site.session.confirm(consequence::UNDEPLOY, &asked, args.yes.yes)?;
     let operation = site.cluster.lock(&site.session, "undeploy").await?;
     let result = async {
         let removal = Removal::of(site, &args.deployers).await?;

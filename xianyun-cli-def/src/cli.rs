@@ -68,7 +68,7 @@ pub enum Command {
         gated,
         idempotent,
         review,
-        consequence = "Stops the cluster and everything that runs in it. Its data stays.",
+        consequence = consequence::DOWN,
         output = StopReport
     )]
     Down(Yes),
@@ -78,7 +78,7 @@ pub enum Command {
         gated,
         idempotent,
         review,
-        consequence = "Deletes the cluster and all its data (of an external cluster, only what xianyun deployed). This cannot be undone.",
+        consequence = consequence::DESTROY,
         output = StopReport
     )]
     Destroy(Yes),
@@ -88,7 +88,7 @@ pub enum Command {
         gated,
         idempotent,
         review,
-        consequence = "Edits the hosts file, which changes where names lead for every program on this machine.",
+        consequence = consequence::UPDATE_ETC_HOSTS,
         output = HostsReport
     )]
     UpdateEtcHosts {
@@ -105,7 +105,7 @@ pub enum Command {
         gated,
         idempotent,
         review,
-        consequence = "Edits your kubeconfig, so that kubectl and other tools act on this cluster from now on.",
+        consequence = consequence::SET_KUBE_CONTEXT,
         output = ContextReport
     )]
     SetKubeContext(Yes),
@@ -209,12 +209,15 @@ pub struct PassThrough {
     pub args: Vec<OsString>,
 }
 
-/// What the question at a terminal says of each gated command.
+/// What the question says of each gated command, over MCP and at a terminal.
 pub mod consequence {
     /// Of `down`.
     pub const DOWN: &str = "Stops the cluster and everything that runs in it. Its data stays.";
     /// Of `destroy`.
     pub const DESTROY: &str = "Deletes the cluster and all its data (of an external cluster, only what xianyun deployed). This cannot be undone.";
+    /// Of `undeploy`.
+    pub const UNDEPLOY: &str =
+        "Deletes these objects from the cluster, with any data in them. This cannot be undone.";
     /// Of `update-etc-hosts`.
     pub const UPDATE_ETC_HOSTS: &str =
         "Edits the hosts file, which changes where names lead for every program on this machine.";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use syn::ext::IdentExt;
 use syn::parse::ParseStream;
-use syn::{Attribute, Expr, Ident, LitStr, Meta, Token, Type};
+use syn::{Attribute, Expr, ExprLit, Ident, Lit, LitStr, Meta, Token, Type};
 
 use crate::errors::Errors;
 
@@ -46,7 +46,7 @@ impl Place {
 pub(crate) struct McpAttrs {
     pub(crate) keys: Vec<Ident>,
     pub(crate) name: Option<LitStr>,
-    pub(crate) consequence: Option<LitStr>,
+    pub(crate) consequence: Option<Expr>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) output: Option<Type>,
     pub(crate) fixed: Option<Expr>,
@@ -155,12 +155,14 @@ fn tool_name(literal: LitStr) -> syn::Result<LitStr> {
     Err(syn::Error::new(literal.span(), message))
 }
 
-fn sentence(literal: LitStr) -> syn::Result<LitStr> {
-    if literal.value().trim().is_empty() {
+/// A literal, or a constant that the CLI also uses for its own prompt.
+fn sentence(text: Expr) -> syn::Result<Expr> {
+    if matches!(&text, Expr::Lit(ExprLit { lit: Lit::Str(literal), .. }) if literal.value().trim().is_empty())
+    {
         let message = "the consequence is empty; say what the person would lose, or leave it out to use the doc comment";
-        return Err(syn::Error::new(literal.span(), message));
+        return Err(syn::Error::new_spanned(text, message));
     }
-    Ok(literal)
+    Ok(text)
 }
 
 fn duration(literal: &LitStr) -> syn::Result<Duration> {

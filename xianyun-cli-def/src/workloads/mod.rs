@@ -13,10 +13,6 @@ pub use self::reports::*;
 use crate::Yes;
 use crate::config::Timeout;
 
-/// What `undeploy` asks, at a terminal. The tool's `consequence` says the same.
-pub const UNDEPLOY_CONSEQUENCE: &str =
-    "Deletes these objects from the cluster, with any data in them. This cannot be undone.";
-
 // The commands of the verification loop. A doc comment here would replace the CLI's own.
 #[allow(missing_docs)]
 #[derive(Clone, Debug, Subcommand, Mcp)]
@@ -43,7 +39,7 @@ pub enum WorkloadCommand {
     #[mcp(
         gated,
         review,
-        consequence = "Deletes these objects from the cluster, with any data in them. This cannot be undone.",
+        consequence = crate::consequence::UNDEPLOY,
         output = UndeployReport
     )]
     Undeploy(UndeployArgs),
