@@ -61,7 +61,8 @@ enum Command {
         #[arg(long)]
         #[serde(serialize_with = "at_most_one")]
         colour: Option<Option<String>>,
-        target: Option<String>,
+        #[arg(default_value = "here")]
+        target: String,
     },
     #[mcp(expose, read_only)]
     #[command(group = ArgGroup::new("which").args(["all", "name"]).required(true))]
@@ -70,6 +71,17 @@ enum Command {
         all: bool,
         #[arg(long)]
         name: Option<String>,
+    },
+    #[mcp(expose, read_only)]
+    Corners {
+        #[arg(long, required = true, conflicts_with = "everything")]
+        only: Option<String>,
+        #[arg(long)]
+        everything: bool,
+        #[arg(long, num_args = 0, default_missing_value = "fast", default_value = "slow")]
+        speed: String,
+        #[arg(long, value_parser = clap::value_parser!(u64).range(1..=10 << 40))]
+        bytes: Option<u64>,
     },
     #[mcp(expose, read_only)]
     Marked {

@@ -29,6 +29,10 @@ fn a_wrong_input_is_named_with_what_it_takes() {
         (json!({"flag": "--yes"}), "`flag` takes true or false, but was given text"),
         (json!({"flag": 1}), "`flag` takes true or false"),
         (json!({"text": true}), "`text` takes text"),
+        (
+            json!({"text": 123456789012345678901234567890.0}),
+            "`text` takes text, but was given a fractional or inexact",
+        ),
         (json!({"list": "a"}), "`list` takes a list"),
         (json!({"list": ["a", null]}), "`list[1]` takes text"),
         (json!({"level": "medium"}), "for 'level'\n  [possible values: low, very-high]"),
@@ -63,6 +67,23 @@ fn clap_enforces_groups() {
         shapes.fields("either", json!({"all": false, "name": "x"})),
         json!({"all": false, "name": "x"})
     );
+}
+
+#[test]
+fn whatever_a_terminal_can_give_a_tool_can() {
+    let mut shapes = Shapes::new();
+    let arguments = json!({"everything": true, "speed": true, "bytes": 10u64 << 40});
+    let parsed = json!({"only": null, "everything": true, "speed": "fast", "bytes": 10u64 << 40});
+    assert_eq!(shapes.fields("corners", arguments), parsed);
+    let bare = shapes.fields("corners", json!({"everything": false, "only": "a", "speed": false}));
+    assert_eq!((&bare["only"], &bare["speed"]), (&json!("a"), &json!("slow")));
+    assert_has(&shapes.refusal("corners", json!({})), &["required", "only"]);
+}
+
+#[test]
+fn a_bare_option_does_not_swallow_a_value_that_equals_a_default() {
+    let fields = Shapes::new().fields("lists", json!({"colour": [], "target": "here"}));
+    assert_eq!((&fields["colour"], &fields["target"]), (&json!([]), &json!("here")));
 }
 
 #[test]

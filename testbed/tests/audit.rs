@@ -1,7 +1,7 @@
-//! The audit log, and the secrets that stay out of it and of everything else.
+//! The audit log.
 
 use serde_json::json;
-use testbed::{Era, accept, signal};
+use testbed::{Era, signal};
 
 use crate::support::*;
 
@@ -83,6 +83,15 @@ fn a_command_does_not_run_if_its_record_cannot_be_written() {
     assert_eq!(client.call("status", json!({})).exit_code(), 0);
 }
 
+#[cfg(unix)]
+#[test]
+fn a_log_that_keeps_nothing_is_refused() {
+    let workshop = Workshop::new();
+    let reply = workshop.connect(STDIO, &["--audit-log", "/dev/null"]).call("mark", json!({"text": "a"}));
+    assert_has(reply.refusal(), &["not a regular file"]);
+    assert!(workshop.marks().is_empty());
+}
+
 #[test]
 fn a_torn_line_stops_neither_appends_nor_the_table() {
     let workshop = Workshop::new();
@@ -132,62 +141,4 @@ fn several_servers_share_one_log() {
     let calls: std::collections::HashSet<_> =
         workshop.audit().iter().map(|record| record["call"].to_string()).collect();
     assert_eq!((workshop.audit().len(), calls.len()), (60, 30));
-}
-
-#[test]
-fn a_secret_reaches_its_command_and_nothing_else() {
-    everywhere(|workshop, route| {
-        let mut client = workshop.connect(route, &[]);
-        let secrets =
-            json!({"password": "hunter\"2 CANARY", "pin": 48213, "extra": {"title": "inner CANARY"}});
-        let mut seen = String::new();
-        for tool in ["login", "inner_login"] {
-            for panic in [false, true] {
-                let mut arguments = secrets.clone();
-                arguments["panic"] = panic.into();
-                let reply = client.call_answering(tool, arguments, |question| {
-                    seen += question;
-                    accept()
-                });
-                assert_has(reply.text(), &["[redacted]"]);
-                seen += reply.text();
-            }
-        }
-        seen += client.call_answering("login", secrets, |_| testbed::decline()).text();
-        for wrong in [
-            json!({"passwrod": "CANARY"}),
-            json!({"password": "x y", "pin": "CANARY"}),
-            json!({"password": "x y", "extra": {"title": "x y", "count": "CANARY"}}),
-        ] {
-            seen += client.call("login", wrong).refusal();
-        }
-
-        assert_eq!(workshop.marks(), ["hunter\"2 CANARY"; 2]);
-        seen += &(workshop.read(AUDIT_LOG)
-            + &client.http.as_ref().map(|server| server.log()).unwrap_or_default());
-        assert!(!seen.contains("CANARY") && !seen.contains("48213"), "{seen}");
-    });
-}
-
-#[test]
-fn the_servers_own_secrets_reach_no_child_and_no_result() {
-    everywhere(|workshop, route| {
-        let mut server = workshop.server(route, &[]);
-        server.env("WORKSHOP_KEY", "CANARY").env(renamed::FINGERPRINT_VARIABLE, "stale").env("PLAIN", "kept");
-        let mut client = Session::start(server, route);
-        let child = client.call("surroundings", json!({}));
-        assert_has(child.stdout(), &["PLAIN=kept"]);
-        assert!(
-            ["WORKSHOP_KEY", "WORKSHOP_MCP_TOKEN", "stale"].iter().all(|name| !child.stdout().contains(name)),
-            "{child:?}"
-        );
-        assert_has(
-            client.call("inner_surroundings", json!({})).stdout(),
-            &["WORKSHOP_KEY=[redacted]", "WORKSHOP_MCP_TOKEN=[redacted]"],
-        );
-        for secret in [TOKEN, "the-workshops-own-secret"] {
-            client.call("mark", json!({"text": secret}));
-            assert!(!workshop.read(AUDIT_LOG).contains(secret));
-        }
-    });
 }

@@ -280,3 +280,16 @@ fn simultaneous_changes_cannot_pass_the_default_limit() {
     assert_eq!((workshop.marks().len(), refused.len()), (20, 5));
     assert_has(refused[0].refusal(), &["`max_unconfirmed_changes`", "restart"]);
 }
+
+#[test]
+fn a_no_closes_its_question_even_if_that_call_is_refused() {
+    let workshop = Workshop::new();
+    let mut client = workshop.connect(STDIO, &[]);
+    let state = ask(&mut client, "wipe", json!({}));
+    assert_has(
+        answer(&mut client, "wipe", json!({"unknown": 1}), &state, decline()).refusal(),
+        &["unknown input"],
+    );
+    assert!(answer(&mut client, "wipe", json!({}), &state, accept()).is_question());
+    assert!(workshop.marks().is_empty());
+}

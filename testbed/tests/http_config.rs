@@ -118,6 +118,8 @@ fn a_mistake_in_a_token_file_gives_the_line_and_no_token() {
         ("\na b CANARY\n", "line 2: expected"),
         ("a CANARY\nb CANARY\n", "line 2: this token is already"),
         ("a CANARY\u{200b}\n", "line 1: a token is"),
+        ("Name Token\nci CANARY\n", "line 1: this looks like a heading"),
+        ("CANARY-0123456789 ci\n", "line 1: this looks like a heading or swapped columns"),
         ("# nobody\n", "no `NAME TOKEN` line"),
     ] {
         workshop.write("tokens", content);

@@ -15,6 +15,7 @@ mod results;
 mod reviews;
 mod round_trip;
 mod schemas;
+mod secrets;
 mod settings;
 mod start_up;
 mod stdio;

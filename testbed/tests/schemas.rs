@@ -14,8 +14,8 @@ fn inputs(name: &str) -> Vec<String> {
 
 #[test]
 fn only_classified_and_offered_commands_are_tools() {
-    let names = "root unit options positionals wrapper trailing lists either marked nested remote remote_show remote_drop \
-                 admin_show admin_drop set_up by-constant dotted";
+    let names = "root unit options positionals wrapper trailing lists either corners marked nested remote remote_show \
+                 remote_drop admin_show admin_drop set_up by-constant dotted";
     assert_eq!(Shapes::new().client.tool_names(), names.split(' ').collect::<Vec<_>>());
 }
 

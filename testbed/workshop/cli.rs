@@ -64,7 +64,11 @@ pub enum Job {
     },
     /// Carry out the file `plan`, which needs approval if it says `risky`
     #[mcp(expose, review)]
-    Apply,
+    Apply {
+        #[arg(long)]
+        #[mcp(secret)]
+        key: Option<String>,
+    },
     /// Report progress until the file `release` exists
     #[mcp(expose)]
     Hang(Hang),
@@ -89,6 +93,9 @@ pub enum Job {
         #[arg(long)]
         #[mcp(secret)]
         extra: Option<Json<Report>>,
+        #[arg(long, env = "WORKSHOP_SALT", default_value = "the default CANARY")]
+        #[mcp(secret)]
+        salt: String,
         #[arg(long)]
         panic: bool,
     },

@@ -85,7 +85,7 @@ async fn run(
         Job::Mark { text } => append("marks", &text)?,
         Job::Wipe { target, yes: true } => append("marks", &format!("wiped {target}"))?,
         Job::Wipe { yes: false, .. } => return Err("refusing without --yes".into()),
-        Job::Apply => match fs::read_to_string("plan")? {
+        Job::Apply { .. } => match fs::read_to_string("plan")? {
             plan if fingerprint.is_some_and(|reviewed| reviewed != plan) => {
                 return Err("the plan changed since its review".into());
             }
@@ -95,9 +95,9 @@ async fn run(
         Job::Detach => drop(grandchild(false).spawn()?),
         Job::Panic => panic!("the workshop fell down"),
         Job::Login { password, panic: true, .. } => panic!("bad password {password}"),
-        Job::Login { password, pin, extra, .. } => {
+        Job::Login { password, pin, extra, salt, .. } => {
             append("marks", &password)?;
-            writeln!(out, "{password} {password:?} {pin:?} {extra:?}")?;
+            writeln!(out, "{password} {password:?} {pin:?} {extra:?} {salt}")?;
             writeln!(err, "{}", serde_json::json!(password))?;
         }
     }

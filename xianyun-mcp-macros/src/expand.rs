@@ -160,9 +160,22 @@ fn field(argument: &Argument<'_>) -> TokenStream {
 
 fn bounds(range: &syn::ExprRange) -> TokenStream {
     let excess = i128::from(matches!(range.limits, syn::RangeLimits::HalfOpen(_)));
-    let low = optional(range.start.as_ref().map(|start| quote!((#start) as i128)));
-    let high = optional(range.end.as_ref().map(|end| quote!((#end) as i128 - #excess)));
+    let low = optional(
+        range.start.as_deref().filter(|start| keeps_its_value(start)).map(|start| quote!((#start) as i128)),
+    );
+    let high = optional(
+        range.end.as_deref().filter(|end| keeps_its_value(end)).map(|end| quote!((#end) as i128 - #excess)),
+    );
     quote!(|| [#low, #high])
+}
+
+/// Away from clap's call, arithmetic such as `1 << 40` would be done in `i32`. Such a bound is left to clap.
+fn keeps_its_value(bound: &syn::Expr) -> bool {
+    match bound {
+        syn::Expr::Lit(_) | syn::Expr::Path(_) | syn::Expr::Cast(_) => true,
+        syn::Expr::Unary(negated) => keeps_its_value(&negated.expr),
+        _ => false,
+    }
 }
 
 fn arm(path: TokenStream, index: Option<usize>, contents: &Contents<'_>) -> TokenStream {

@@ -71,7 +71,11 @@ pub(crate) fn append(path: &Path, record: &Record) -> io::Result<()> {
     let mut file = files::open_private(path)?;
     // Other servers share the file, and must not write between the look at its end and the append.
     file.lock()?;
-    let is_new = file.metadata()?.len() == 0;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file, so a record cannot be flushed to disk"));
+    }
+    let is_new = metadata.len() == 0;
     if !is_new {
         let mut last = [0];
         file.seek(SeekFrom::End(-1))?;

@@ -1,6 +1,7 @@
 //! Removes known secrets from whatever leaves the server.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 
@@ -10,11 +11,11 @@ pub(crate) const REDACTED: &str = "[redacted]";
 const MIN_FRAGMENT: usize = 8;
 
 /// Each secret costs a pass over all output, so a call's arguments may hold only this many.
-const MAX_FROM_ARGUMENTS: usize = 1024;
+pub(crate) const MAX_FROM_ARGUMENTS: usize = 256;
 
 #[derive(Clone, Default)]
 pub(crate) struct Redactor {
-    secrets: Vec<String>,
+    secrets: BTreeSet<String>,
     /// How many secret values and lines a call's arguments hold.
     from_arguments: usize,
 }
@@ -26,9 +27,7 @@ impl Redactor {
         let spellings =
             [secret.to_owned(), unquoted(Value::from(secret).to_string()), unquoted(format!("{secret:?}"))];
         let lines = secret.lines().filter(|line| line.len() >= MIN_FRAGMENT).map(str::to_owned);
-        let mut forms: Vec<_> = spellings.into_iter().chain(lines).filter(|form| !form.is_empty()).collect();
-        forms.dedup();
-        self.secrets.extend(forms);
+        self.secrets.extend(spellings.into_iter().chain(lines).filter(|form| !form.is_empty()));
     }
 
     /// Hides every string and number in `value`, and what a string holds if it is JSON itself.
@@ -65,26 +64,22 @@ impl Redactor {
     }
 
     pub(crate) fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        // Found in the original and then merged, so that overlapping secrets leave no remainder.
-        let mut hidden: Vec<_> = self
-            .secrets
-            .iter()
-            .flat_map(|secret| text.match_indices(secret.as_str()))
-            .map(|(start, found)| (start, start + found.len()))
-            .collect();
+        // All are found in the original, so that overlapping secrets leave no remainder.
+        let mut hidden = Vec::new();
+        for secret in self.secrets.iter().filter(|secret| secret.len() <= text.len()) {
+            for (start, _) in text.match_indices(secret.as_str()) {
+                hidden.resize(text.len(), false);
+                hidden[start..start + secret.len()].fill(true);
+            }
+        }
         if hidden.is_empty() {
             return text.into();
         }
-        hidden.sort_unstable();
-        let (mut redacted, mut done) = (String::new(), 0);
-        for (start, end) in hidden {
-            if start > done || done == 0 {
-                redacted.push_str(&text[done..start]);
-                redacted.push_str(REDACTED);
-            }
-            done = done.max(end);
+        let (mut redacted, mut start) = (String::new(), 0);
+        for run in hidden.chunk_by(|one, next| one == next) {
+            redacted.push_str(if run[0] { REDACTED } else { &text[start..start + run.len()] });
+            start += run.len();
         }
-        redacted.push_str(&text[done..]);
         redacted.into()
     }
 

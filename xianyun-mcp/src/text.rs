@@ -35,8 +35,10 @@ pub(crate) fn escape(text: &str) -> String {
 }
 
 fn is_deceptive(c: char) -> bool {
+    // Hangul fillers and the empty Braille cell count as printable, and draw nothing.
+    const BLANK: [char; 5] = ['\u{115f}', '\u{1160}', '\u{2800}', '\u{3164}', '\u{ffa0}'];
     // Beyond ASCII, `escape_debug` knows the invisible, combining and direction-changing characters.
-    c == '`' || c.is_control() || (!c.is_ascii() && c.escape_debug().len() > 1)
+    c == '`' || c.is_control() || BLANK.contains(&c) || (!c.is_ascii() && c.escape_debug().len() > 1)
 }
 
 /// At most `limit` characters of `text`: its start and its end.
@@ -93,6 +95,7 @@ mod tests {
         "a\nb",
         "\\n",
         "\u{202e}gpj",
+        "a\u{3164}\u{2800}",
         "\x1b[2Ja",
         "闲云",
         "*",
@@ -114,7 +117,10 @@ mod tests {
     fn escaped_text_cannot_leave_its_line_or_code_span() {
         for word in AWKWARD {
             for shown in [escape(word), shell_word(word).into_owned()] {
-                assert!(!shown.contains(['\n', '`', '\x1b', '\u{202e}']), "{shown:?}");
+                assert!(
+                    !shown.contains(['\n', '`', '\x1b', '\u{202e}', '\u{3164}', '\u{2800}']),
+                    "{shown:?}"
+                );
             }
         }
     }

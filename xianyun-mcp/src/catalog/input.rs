@@ -1,6 +1,7 @@
 //! One argument of a command: how it is spelt on the command line, and its schema.
 
 use std::any::TypeId;
+use std::ffi::OsString;
 use std::num::NonZero;
 
 use clap::{Arg, ArgAction};
@@ -23,6 +24,9 @@ pub(crate) struct Input {
     pub(crate) schema: Value,
     pub(crate) required: bool,
     pub(crate) secret: bool,
+    /// Where a secret comes from when a call does not give it.
+    pub(crate) secret_variable: Option<OsString>,
+    pub(crate) secret_defaults: Vec<Value>,
     pub(crate) fixed: Option<Value>,
 }
 
@@ -63,6 +67,8 @@ impl Input {
             ArgAction::SetTrue => (Form::Flag(true), json!({"type": "boolean"})),
             ArgAction::SetFalse => (Form::Flag(false), json!({"type": "boolean"})),
             ArgAction::Count => (Form::Count, integer(0, u8::MAX)),
+            // It takes no value, and stands for its `default_missing_value`.
+            ArgAction::Set if most == 0 => (Form::Flag(true), json!({"type": "boolean"})),
             ArgAction::Set | ArgAction::Append if !field.list => {
                 (Form::One { json }, item_schema(field, arg))
             }
@@ -99,6 +105,13 @@ impl Input {
             schema,
             required: must_be_given(arg),
             secret: field.secret,
+            secret_variable: arg.get_env().filter(|_| field.secret).map(ToOwned::to_owned),
+            secret_defaults: arg
+                .get_default_values()
+                .iter()
+                .filter(|_| field.secret && most > 0)
+                .map(|word| word.to_string_lossy().into())
+                .collect(),
             fixed: field.fixed.map(|value| value()),
         };
         if matches!(form, Form::Many { bare: true, .. }) {

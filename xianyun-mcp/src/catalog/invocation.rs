@@ -157,7 +157,9 @@ fn compare(command: &Command, matches: &ArgMatches, depth: usize, given: &[Given
             // A bare flag stands for its `default_missing_value`, if it has one.
             Form::Many { .. } if texts.is_empty() && was_typed => true,
             Form::One { .. } | Form::Many { .. } => {
-                matches.get_raw(id).into_iter().flatten().eq(texts.iter().map(OsStr::new))
+                // A default that happens to be equal must not hide that another argument took the value.
+                (was_typed || texts.is_empty())
+                    && matches.get_raw(id).into_iter().flatten().eq(texts.iter().map(OsStr::new))
             }
         };
         if !arrived {

@@ -21,7 +21,7 @@ pub(super) fn accept(value: &Value, schema: &Value, path: &str) -> Result<Value,
         _ => value,
     };
     let accepted = match (wanted, value) {
-        ("string", Value::Number(number)) => number.to_string().into(),
+        ("string", Value::Number(number)) if has_all_its_digits(number) => number.to_string().into(),
         ("string", Value::String(_)) | ("boolean", Value::Bool(_)) | ("number", Value::Number(_)) => {
             value.clone()
         }
@@ -117,13 +117,18 @@ pub(crate) fn fit_output(value: &mut Value, schema: &Value) -> bool {
     }
 }
 
+/// An integer beyond 64 bits was read as a float, and rounded.
+fn has_all_its_digits(number: &Number) -> bool {
+    const EXACT_UP_TO: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    !number.is_f64() || number.as_f64().is_some_and(|float| float.abs() < EXACT_UP_TO)
+}
+
 /// `5.0` is 5, but only where a float is still exact.
 fn whole(number: &Number) -> Option<Number> {
-    const EXACT_UP_TO: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     if !number.is_f64() {
         return Some(number.clone());
     }
-    let float = number.as_f64().filter(|float| float.fract() == 0.0 && float.abs() < EXACT_UP_TO)?;
+    let float = number.as_f64().filter(|float| float.fract() == 0.0 && has_all_its_digits(number))?;
     Some((float as i64).into())
 }
 

@@ -336,7 +336,10 @@ fn describe_conflicts(inputs: &mut [(Input, &Arg)], command: &Command) {
                 .map(clap::Id::as_str),
         );
         if !rivals.is_empty() {
-            input.note(&format!("Not with {rivals}."));
+            // clap lets a conflict excuse a required argument.
+            let words =
+                if std::mem::take(&mut input.required) { "Required, except with" } else { "Not with" };
+            input.note(&format!("{words} {rivals}."));
         }
     }
 }

@@ -17,6 +17,7 @@ use crate::{files, text};
 
 /// The caller of a token that was given no name.
 const DEFAULT_CALLER: &str = "default";
+const SHORT_TOKEN: usize = 16;
 const MAX_TOKEN_BYTES: usize = 4096;
 const TOKEN_RULE: &str = "a token is 1 to 4096 visible ASCII characters, without spaces";
 
@@ -142,6 +143,11 @@ fn is_token(token: &str) -> bool {
     (1..=MAX_TOKEN_BYTES).contains(&token.len()) && token.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
+/// Taken as written, such a line would let in anyone who can guess a word.
+fn is_probably_a_name(first: &str, second: &str) -> bool {
+    second.eq_ignore_ascii_case("token") || (second.len() < SHORT_TOKEN && first.len() >= SHORT_TOKEN)
+}
+
 /// Errors give a line's number and none of its text: with the columns swapped, the name is the token.
 fn read_token_file(path: &Path, known: &mut Vec<Known>) -> Result<(), String> {
     let text = files::read_text(path).map_err(|error| error.to_string())?;
@@ -150,6 +156,12 @@ fn read_token_file(path: &Path, known: &mut Vec<Known>) -> Result<(), String> {
     for (line, number) in text.lines().zip(1..) {
         match line.split_whitespace().take_while(|word| !word.starts_with('#')).collect::<Vec<_>>()[..] {
             [] => continue,
+            [name, token] if is_probably_a_name(name, token) => {
+                return Err(format!(
+                    "line {number}: this looks like a heading or swapped columns; expected `NAME TOKEN`, with a token \
+                     of {SHORT_TOKEN} characters or more"
+                ));
+            }
             [name, token] if is_token(token) => known.push(Known::new(name, token)),
             [_, _] => return Err(format!("line {number}: {TOKEN_RULE}")),
             _ => return Err(format!("line {number}: expected `NAME TOKEN`")),

@@ -33,16 +33,10 @@ struct Questions {
     open: BTreeMap<u64, Question>,
 }
 
-struct Question {
-    subject: Subject,
+pub(super) struct Question {
+    pub(super) subject: Subject,
+    pub(super) cancelled: bool,
     request_id: Option<RequestId>,
-    cancelled: bool,
-}
-
-pub(super) enum Redeemed {
-    Open,
-    Cancelled,
-    NotAsked,
 }
 
 impl Approvals {
@@ -70,15 +64,9 @@ impl Approvals {
     }
 
     /// Closes the question that `state` stands for, whatever the answer: none is answered twice.
-    pub(super) fn redeem(&self, caller: &str, subject: &Subject, state: &str) -> Redeemed {
-        let serial =
-            self.codec.open_with(state, caller.as_bytes()).ok().and_then(|payload| payload.try_into().ok());
-        match serial.and_then(|serial| lock(&self.questions).open.remove(&u64::from_be_bytes(serial))) {
-            Some(question) if question.subject != *subject => Redeemed::NotAsked,
-            Some(question) if question.cancelled => Redeemed::Cancelled,
-            Some(_) => Redeemed::Open,
-            None => Redeemed::NotAsked,
-        }
+    pub(super) fn close(&self, caller: &str, state: &str) -> Option<Question> {
+        let serial = self.codec.open_with(state, caller.as_bytes()).ok()?.try_into().ok()?;
+        lock(&self.questions).open.remove(&u64::from_be_bytes(serial))
     }
 
     /// Notes that the client gave up on the call that a question was the reply to.

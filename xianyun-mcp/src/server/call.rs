@@ -14,7 +14,7 @@ use super::confirm::{self, Answer};
 use super::trail::Trail;
 use super::{Caller, Server, Streams, execute, in_process, result};
 use crate::catalog::Tool;
-use crate::redact::Redactor;
+use crate::redact::{MAX_FROM_ARGUMENTS, Redactor};
 use crate::text;
 
 /// The client's side of one call.
@@ -40,7 +40,11 @@ pub(super) struct Call<'a> {
     pub(super) server: &'a Server,
     pub(super) tool: &'a Tool,
     pub(super) client: &'a Client,
-    pub(super) redactor: Arc<Redactor>,
+    /// Hides the secrets that the agent did not choose. Nothing else may blank text that a person
+    /// reads: an agent could give `--force` as its password.
+    pub(super) standing_secrets: Arc<Redactor>,
+    /// Those and the call's own, once its arguments are checked.
+    all_secrets: OnceLock<Arc<Redactor>>,
 }
 
 /// Why a call ended without its command running.
@@ -59,6 +63,9 @@ impl Server {
         client: &Client,
     ) -> Result<CallToolResponse, ErrorData> {
         let _under_way = self.calls.token();
+        // First, so that a no closes its question even if this call is refused for another reason.
+        let answer =
+            Answer::take(&self.approvals, &client.caller, request.request_state, request.input_responses);
         let Some(tool) = self.catalog.find(&request.name) else {
             return Err(ErrorData::invalid_params(
                 format!("unknown tool {:?}", text::abridge(&request.name, 80)),
@@ -66,18 +73,13 @@ impl Server {
             ));
         };
         let arguments = request.arguments.unwrap_or_default();
-        let answer = Answer::from_retry(request.request_state, request.input_responses);
-        let call = Call {
-            server: self,
-            tool,
-            client,
-            redactor: self.redactor_for(tool, &arguments, &client.caller),
-        };
+        let call = Call::new(self, tool, client);
         let mut trail = Trail::begin(&call, &arguments);
 
         let steps = async {
             let _place = call.admit()?;
             let arguments = tool.check(&arguments).map_err(bad_arguments)?;
+            call.learn_secrets(&arguments)?;
             let invocation =
                 self.catalog.invoke(tool, &arguments, self.app.bare_serves).map_err(bad_arguments)?;
             trail.set_command(&invocation);
@@ -97,22 +99,38 @@ impl Server {
         trail.finished().await;
         Ok(response)
     }
-
-    fn redactor_for(&self, tool: &Tool, arguments: &Map<String, Value>, caller: &Caller) -> Arc<Redactor> {
-        let mut redactor = self.redactor.clone();
-        if let Some(credential) = &caller.credential {
-            Arc::make_mut(&mut redactor).add(credential);
-        }
-        for input in tool.arguments.iter().filter(|input| input.secret) {
-            for value in input.fixed.iter().chain(arguments.get(&input.id)) {
-                Arc::make_mut(&mut redactor).add_value(value);
-            }
-        }
-        redactor
-    }
 }
 
 impl<'a> Call<'a> {
+    fn new(server: &'a Server, tool: &'a Tool, client: &'a Client) -> Self {
+        let mut standing_secrets = server.redactor.clone();
+        if let Some(credential) = &client.caller.credential {
+            Arc::make_mut(&mut standing_secrets).add(credential);
+        }
+        Self { server, tool, client, standing_secrets, all_secrets: OnceLock::new() }
+    }
+
+    /// For whatever the command, its parser or its review says.
+    pub(super) fn redactor(&self) -> &Arc<Redactor> {
+        self.all_secrets.get().unwrap_or(&self.standing_secrets)
+    }
+
+    fn learn_secrets(&self, arguments: &Map<String, Value>) -> Result<(), Stop> {
+        let mut redactor = self.standing_secrets.clone();
+        for input in self.tool.arguments.iter().filter(|input| input.secret) {
+            let given = input.fixed.as_ref().or_else(|| arguments.get(&input.id));
+            for value in given.into_iter().chain(&input.secret_defaults) {
+                Arc::make_mut(&mut redactor).add_value(value);
+            }
+        }
+        if self.all_secrets.get_or_init(|| redactor).is_overfull() {
+            return Err(bad_arguments(format!(
+                "the secret inputs hold more than {MAX_FROM_ARGUMENTS} separate values or lines"
+            )));
+        }
+        Ok(())
+    }
+
     fn admit(&self) -> Result<SemaphorePermit<'a>, Stop> {
         let name = &self.tool.name;
         if let Some(setting) = self.server.withheld_by(self.tool) {
@@ -124,9 +142,6 @@ impl<'a> Call<'a> {
             return Err(Stop::Refused(format!(
                 "`{name}` did not run: {why}. A person can change that with the setting `{setting}`."
             )));
-        }
-        if self.redactor.is_overfull() {
-            return Err(bad_arguments("the secret inputs hold too many separate values or lines".into()));
         }
         self.server.admitted.try_acquire().map_err(|_| {
             Stop::Refused(format!(
@@ -152,7 +167,7 @@ impl<'a> Call<'a> {
                 result::aborted(&command).into()
             }
             Err(Stop::Refused(reason)) => {
-                let reason = self.redactor.text(&reason).into_owned();
+                let reason = self.redactor().text(&reason).into_owned();
                 trail.set_refusal(&reason);
                 result::refusal(reason).into()
             }

@@ -6,11 +6,11 @@ use rmcp::{Peer, RoleServer};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::approvals::{Redeemed, Subject};
+use super::approvals::{Approvals, Question, Subject};
 use super::call::{self, Asking, Call, Stop};
 use super::question::{self, CONFIRM};
 use super::trail::Trail;
-use super::{Transport, in_process};
+use super::{Caller, Transport, in_process};
 use crate::Review;
 use crate::audit::Confirmation;
 use crate::catalog::Invocation;
@@ -29,14 +29,24 @@ impl Cleared {
 
 /// What a call carries when it is, or claims to be, the retry after a question.
 pub(super) struct Answer {
-    state: Option<String>,
+    /// `None` where it answers nothing that is open.
+    question: Option<Question>,
     reply: Value,
 }
 
 impl Answer {
-    pub(super) fn from_retry(state: Option<String>, responses: Option<InputResponses>) -> Option<Self> {
+    /// Closes the question that it answers.
+    pub(super) fn take(
+        approvals: &Approvals,
+        caller: &Caller,
+        state: Option<String>,
+        responses: Option<InputResponses>,
+    ) -> Option<Self> {
         let reply = responses.and_then(|mut responses| responses.remove(CONFIRM));
-        (state.is_some() || reply.is_some()).then(|| Self { state, reply: reply.unwrap_or_default() })
+        (state.is_some() || reply.is_some()).then(|| Self {
+            question: state.and_then(|state| approvals.close(&caller.name, &state)),
+            reply: reply.unwrap_or_default(),
+        })
     }
 }
 
@@ -66,16 +76,9 @@ pub(super) async fn confirm(
         return Ok(Cleared { invocation, fingerprint: review.fingerprint });
     }
 
-    let message = question::message(call, &invocation, &review, !demanded && answer.is_none());
-    let command = invocation.for_a_terminal(&call.server.catalog.program, &call.redactor);
+    let message = question::message(call, &invocation, &review, !demanded && answer.is_none())?;
+    let command = invocation.for_a_terminal(&call.server.catalog.program, &call.standing_secrets);
     let by_hand = format!("A person can run this in {}:\n{command}", call.server.cwd);
-    if message.len() > question::MAX_BYTES {
-        return Err(Stop::Refused(format!(
-            "Nothing ran: this call needs a person's approval, and the question would be too long to read \
-             (over {} KiB). Split it into smaller calls, or ask a person to run the command in a terminal.",
-            question::MAX_BYTES >> 10
-        )));
-    }
 
     let verdict = match &call.client.asking {
         Asking::Impossible => {
@@ -84,14 +87,11 @@ pub(super) async fn confirm(
         }
         Asking::InResult => {
             let subject = subject(call, &invocation, &review);
-            let redeemed = answer
-                .as_ref()
-                .and_then(|answer| answer.state.as_ref())
-                .map(|state| approvals.redeem(caller, &subject, state));
-            match (redeemed, answer) {
-                (Some(Redeemed::Open), Some(answer)) => judge(&answer.reply),
-                (Some(Redeemed::Cancelled), _) => Verdict::CallCancelled,
-                (_, answer) => {
+            match answer {
+                Some(Answer { question: Some(question), reply }) if question.subject == subject => {
+                    if question.cancelled { Verdict::CallCancelled } else { judge(&reply) }
+                }
+                answer => {
                     trail.set_confirmation(if answer.is_some() {
                         Confirmation::Unsolicited
                     } else {

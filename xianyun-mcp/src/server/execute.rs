@@ -40,7 +40,7 @@ pub(super) async fn execute(call: &Call<'_>, cleared: Cleared) -> Result<Finishe
     let streams = Streams::new(
         settings.max_output_bytes.max(data_limit),
         settings.max_output_bytes,
-        call.redactor.clone(),
+        call.redactor().clone(),
     );
     let streams = call.client.streams.get_or_init(|| Arc::new(streams)).clone();
 

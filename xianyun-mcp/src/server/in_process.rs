@@ -60,7 +60,7 @@ pub(super) async fn review(call: &Call<'_>, invocation: &Invocation) -> Result<R
         return Ok(Review::new());
     }
     let _turn = call.wait_for_turn().await?;
-    let discarded = Arc::new(Streams::new(0, 0, call.redactor.clone()));
+    let discarded = Arc::new(Streams::new(0, 0, call.redactor().clone()));
     let problem =
         match drive(call, call.server.app.reviewer.as_ref(), invocation.matches.clone(), None, &discarded)
             .await?
@@ -71,7 +71,7 @@ pub(super) async fn review(call: &Call<'_>, invocation: &Invocation) -> Result<R
             Outcome::Interrupted(Ending::TimedOut(_)) => "its review timed out".to_owned(),
             Outcome::Interrupted(_) => return Err(call::cancelled()),
         };
-    let problem = call.redactor.text(&problem);
+    let problem = call.redactor().text(&problem);
     Err(Stop::Refused(format!(
         "`{}` did not run: {}",
         call.tool.name,

@@ -13,6 +13,7 @@ mod streams;
 mod tasks;
 mod trail;
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -106,8 +107,11 @@ impl Server {
 
         let mut redactor = Redactor::default();
         let mut withheld_variables = [app.hidden_variables.clone(), vec![app.token_variable()]].concat();
+        let inputs = catalog.tools.iter().flat_map(|tool| &tool.arguments);
         withheld_variables
             .iter()
+            .map(OsStr::new)
+            .chain(inputs.filter_map(|input| input.secret_variable.as_deref()))
             .filter_map(|name| env::var(name).ok())
             .for_each(|value| redactor.add(value.trim()));
         tokens

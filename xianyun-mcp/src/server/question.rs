@@ -5,7 +5,7 @@ use std::fmt::Write;
 use rmcp::model::{ElicitRequest, ElicitRequestParams};
 use serde_json::json;
 
-use super::call::Call;
+use super::call::{Call, Stop};
 use crate::catalog::Invocation;
 use crate::{Review, text};
 
@@ -13,14 +13,24 @@ use crate::{Review, text};
 pub(super) const CONFIRM: &str = "confirm";
 
 /// A longer question is refused, never cut: the person must see all that they approve.
-pub(super) const MAX_BYTES: usize = 32 << 10;
+const MAX_BYTES: usize = 32 << 10;
 
 /// Some clients render this as Markdown, so each outside value stands in a code span that it cannot end.
-pub(super) fn message(call: &Call<'_>, invocation: &Invocation, review: &Review, over_limit: bool) -> String {
+pub(super) fn message(
+    call: &Call<'_>,
+    invocation: &Invocation,
+    review: &Review,
+    over_limit: bool,
+) -> Result<String, Stop> {
+    let mut reviewed = review.reasons.iter().chain(review.details.iter().map(|(_, value)| value));
+    if reviewed.any(|text| call.redactor().text(text) != call.standing_secrets.text(text)) {
+        return Err(cannot_be_shown("would show the value of a secret input. Send another value"));
+    }
+
     let mut message =
         format!("An agent asks to run `{}`.\n\n{}\n\n", call.tool.label, call.tool.consequence());
     for reason in &review.reasons {
-        let _ = write!(message, "{}\n\n", call.redactor.text(reason));
+        let _ = write!(message, "{}\n\n", call.standing_secrets.text(reason));
     }
     if over_limit {
         message.push_str(
@@ -35,11 +45,24 @@ pub(super) fn message(call: &Call<'_>, invocation: &Invocation, review: &Review,
         };
     };
     for (label, value) in &review.details {
-        line(&text::escape(label), &text::escape(&call.redactor.text(value)));
+        line(&text::escape(label), &text::escape(&call.standing_secrets.text(value)));
     }
-    line("Command", &invocation.shown(&call.server.catalog.program, &call.redactor));
+    line("Command", &invocation.shown(&call.server.catalog.program, &call.standing_secrets));
     line("Directory", &text::escape(&call.server.cwd));
-    message
+    if message.len() > MAX_BYTES {
+        return Err(cannot_be_shown(&format!(
+            "would be too long to read (over {} KiB). Split it into smaller calls",
+            MAX_BYTES >> 10
+        )));
+    }
+    Ok(message)
+}
+
+fn cannot_be_shown(why: &str) -> Stop {
+    Stop::Refused(format!(
+        "Nothing ran: this call needs a person's approval, and the question {why}, or ask a person to run the \
+         command in a terminal."
+    ))
 }
 
 /// One required boolean, because some clients accept a form without fields unseen.

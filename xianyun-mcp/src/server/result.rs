@@ -53,7 +53,7 @@ pub(super) fn of_command(call: &Call<'_>, finished: Finished) -> Result<CallTool
         match stdout.within(data_limit) {
             Some(json) => {
                 data = serde_json::from_slice(json).ok().and_then(|mut value| {
-                    call.redactor.value(&mut value);
+                    call.redactor().value(&mut value);
                     values::fit_output(&mut value, schema).then_some(value)
                 });
                 if data.is_none() && exit_code == 0 {
@@ -75,8 +75,8 @@ pub(super) fn of_command(call: &Call<'_>, finished: Finished) -> Result<CallTool
 
     let truncated =
         stderr.within(text_limit).is_none() || (data.is_none() && stdout.within(text_limit).is_none());
-    let stdout = if data.is_some() { String::new() } else { stdout.text(text_limit, &call.redactor) };
-    let mut stderr = stderr.text(text_limit, &call.redactor);
+    let stdout = if data.is_some() { String::new() } else { stdout.text(text_limit, call.redactor()) };
+    let mut stderr = stderr.text(text_limit, call.redactor());
     if let Some(remark) = remark {
         let gap = if stderr.is_empty() || stderr.ends_with('\n') { "" } else { "\n" };
         stderr = format!("{stderr}{gap}[{remark}]\n");

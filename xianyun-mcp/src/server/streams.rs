@@ -160,8 +160,11 @@ fn readable(bytes: &[u8], redactor: &Redactor) -> String {
     let text = String::from_utf8_lossy(bytes);
     let text = redactor.text(&text);
     if text.contains('\x1b') {
+        // Line by line, so that an escape sequence which never ends takes no more than its line.
+        let lines: Vec<_> =
+            text.split('\n').map(|line| anstream::adapter::strip_str(line).to_string()).collect();
         // Again, since a colour code inside a secret would have hidden it.
-        redactor.text(&anstream::adapter::strip_str(&text).to_string()).into_owned()
+        redactor.text(&lines.join("\n")).into_owned()
     } else {
         text.into_owned()
     }
@@ -186,6 +189,14 @@ mod tests {
                 "01\n[… 5 bytes left out …]\n789"
             );
             assert_eq!(capture("闲云野鹤", 8, piece, &Redactor::default()), "闲\n[… 4 bytes left out …]\n鹤");
+        }
+    }
+
+    #[test]
+    fn an_escape_sequence_that_never_ends_takes_only_its_line() {
+        for opening in ["\x1b]0;title", "\x1bP", "\x1b[", "\x1b_", "\x1b"] {
+            let shown = capture(&format!("before{opening}\nerror: it broke\n"), 100, 7, &Redactor::default());
+            assert_eq!(shown, "before\nerror: it broke\n");
         }
     }
 

@@ -53,7 +53,7 @@ impl<'a> Trail<'a> {
     pub(super) fn set_command(&mut self, invocation: &Invocation) {
         let call = self.call;
         self.update(|record| {
-            record.command = Some(invocation.shown(&call.server.catalog.program, &call.redactor))
+            record.command = Some(invocation.shown(&call.server.catalog.program, &call.standing_secrets))
         });
     }
 
@@ -123,6 +123,6 @@ fn without_secrets(call: &Call<'_>, arguments: &Map<String, Value>) -> Value {
         (name.clone(), if is_secret { REDACTED.into() } else { value.clone() })
     };
     let mut arguments = Value::Object(arguments.iter().map(shown).collect());
-    call.redactor.value(&mut arguments);
+    call.standing_secrets.value(&mut arguments);
     arguments
 }
