@@ -121,7 +121,9 @@ def main() -> int:
     finally:
         if (state / "clusters" / "shop").exists():
             config = str(project / "xianyun.yaml")
-            destroy = shlex.join(["env", f"XIANYUN_HOME={state}", str(server), "--config", config, "destroy", "--yes"])
+            destroy = shlex.join(
+                ["env", f"XIANYUN_HOME={state}", str(server), "--config", config, "destroy", "--yes"]
+            )
             say(f"The cluster is still there. To remove it:\n{destroy} && rm -r {shlex.quote(str(folder))}")
         else:
             shutil.rmtree(folder)
