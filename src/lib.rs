@@ -40,7 +40,6 @@ pub fn main(bare: Bare) -> ExitCode {
     };
     match run(cli) {
         Ok(code) => ExitCode::from(code),
-        Err(error) if is_closed_output(&error) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
             ExitCode::FAILURE
@@ -57,10 +56,4 @@ fn run(cli: Cli) -> Result<u8> {
     let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));
     runtime.shutdown_background();
     result
-}
-
-/// As in `xianyun logs web | head`. Only a bare error is from printing: all others have context.
-fn is_closed_output(error: &anyhow::Error) -> bool {
-    error.chain().count() == 1
-        && error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use xianyun_cli_def::config::{Config, FILE_NAME, MAX_BYTES};
 
+use crate::cluster::kubeconfig;
 use crate::files;
 
 /// A checked `xianyun.yaml`, as it was when it was read.
@@ -68,6 +69,14 @@ impl Project {
             path.display(),
             self.root.display()
         );
+        // A project can hold these, as one in the home folder does.
+        for keys in kubeconfig::user_files().into_iter().flatten().chain(files::home()) {
+            ensure!(
+                !keys.canonicalize().is_ok_and(|keys| real.starts_with(keys)),
+                "{} is a kubeconfig or xianyun's own state, which a project may not use",
+                path.display()
+            );
+        }
         Ok(real)
     }
 }

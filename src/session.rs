@@ -103,7 +103,7 @@ impl Session {
             Format::Json => serde_json::to_string(report)?,
             Format::Table => output::printable(report.render().trim_end()),
         };
-        Ok(writeln!(self.stdout(), "{text}")?)
+        self.print(format!("{text}\n").as_bytes())
     }
 
     /// Says what is going on, in one line of standard error. Agents pay for these: be brief.
@@ -115,10 +115,15 @@ impl Session {
         }
     }
 
-    pub fn stdout(&self) -> Box<dyn Write + Send> {
-        match &self.call {
-            Some(call) => Box::new(call.stdout()),
-            None => Box::new(io::stdout()),
+    /// A reader that has left, as in `xianyun verify | head`, changes neither the work nor its verdict.
+    pub fn print(&self, bytes: &[u8]) -> Result<()> {
+        let written = match &self.call {
+            Some(call) => call.stdout().write_all(bytes),
+            None => io::stdout().write_all(bytes),
+        };
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => Ok(other?),
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct Trust {
     pub confirm_deploys: bool,
 }
 
-fn context(cluster: &Cluster) -> Result<String> {
+pub(super) fn context(cluster: &Cluster) -> Result<String> {
     let recorded = cluster.record()?.and_then(|record| record.context);
     recorded.or_else(|| cluster.wanted.context.clone()).context("this project has no external context")
 }

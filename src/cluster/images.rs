@@ -1,6 +1,7 @@
 //! Loading a project's image archives into the node, each only when it has changed.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
@@ -47,6 +48,11 @@ pub async fn load_changed(cluster: &Cluster, project: &Project, session: &Sessio
         }
         let sha256 = files::sha256(&file)?;
         if known.is_none_or(|known| known.sha256 != sha256) {
+            // kind would take a compressed one, but its images could not be told from the last.
+            ensure!(
+                matches!(tar::Archive::new(File::open(&file)?).entries()?.next(), Some(Ok(_))),
+                "{name} must be a docker or OCI image archive; if it is compressed, decompress it"
+            );
             session.progress(format_args!("loading {name}"));
             match cluster.driver()? {
                 Driver::Kind => kind::load_image(cluster, &file).await,

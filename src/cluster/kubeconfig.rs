@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -54,6 +55,9 @@ pub fn select(target: &Path, context: &str, source: Option<&Path>) -> Result<()>
     // A link, as dotfile managers make, stays a link.
     let real = target.canonicalize().unwrap_or_else(|_| target.to_owned());
     ensure!(!real.starts_with(files::home()?), "KUBECONFIG names one of xianyun's own files; unset it first");
+    let owner =
+        real.ancestors().find_map(|path| path.metadata().ok()).context("the kubeconfig has no folder")?;
+    let written: Vec<&Path> = real.ancestors().take_while(|path| *path == real || !path.exists()).collect();
     files::create_private_dir(real.parent().context("the kubeconfig has no folder")?)?;
     let _lock = KubectlLock::take(target)?;
     let mut config = read(&real)?;
@@ -76,7 +80,12 @@ pub fn select(target: &Path, context: &str, source: Option<&Path>) -> Result<()>
         }
     }
     config["current-context"] = context.into();
-    files::write_private(&real, serde_saphyr::to_string(&config)?)
+    files::write_private(&real, serde_saphyr::to_string(&config)?)?;
+    // Under sudo, the file must not become root's.
+    if rustix::process::geteuid().is_root() {
+        written.iter().try_for_each(|path| chown(path, Some(owner.uid()), Some(owner.gid())))?;
+    }
+    Ok(())
 }
 
 fn read(path: &Path) -> Result<Value> {

@@ -12,10 +12,6 @@ use crate::files;
 impl Cluster {
     /// Creates or starts the cluster, and returns once it is usable.
     pub async fn start(&self, operation: &Operation) -> Result<()> {
-        if self.record()?.is_some_and(|old| old.phase == Phase::Destroying) {
-            operation.step("finishing an interrupted destroy");
-            self.delete().await?;
-        }
         if let Some(conflict) = self.conflict()? {
             bail!(conflict);
         }
@@ -52,11 +48,13 @@ impl Cluster {
     /// Deletes the cluster and its folder. Of an external cluster, that is the folder alone.
     pub async fn delete(&self) -> Result<()> {
         if let Some(mut record) = self.record()? {
+            // Stopping takes a while, and a person who interrupts it has lost nothing yet.
+            if record.driver == Driver::Native {
+                self.stop().await?;
+            }
             self.enter(&mut record, Phase::Destroying)?;
-            match record.driver {
-                Driver::Native => native::stop(&self.dir).await?,
-                Driver::Kind => kind::delete(self).await?,
-                Driver::External => {}
+            if record.driver == Driver::Kind {
+                kind::delete(self).await?;
             }
             for entry in fs::read_dir(&self.dir)? {
                 let entry = entry?;

@@ -87,8 +87,10 @@ impl Cluster {
         if driver != Driver::External {
             return Ok(stakes);
         }
-        let trust = external::trust(self)?;
-        Ok(stakes.detail("Context", trust.context).detail("Server", trust.server))
+        // Without trust nothing reaches the cluster, but `destroy` can still let go of it.
+        let server =
+            external::trust(self).map_or_else(|_| "none is trusted".to_owned(), |trust| trust.server);
+        Ok(stakes.detail("Context", external::context(self)?).detail("Server", server))
     }
 
     /// Waits for other changes to end, and records `command` as the last operation.

@@ -78,9 +78,15 @@ impl Cluster {
         files::store(&self.dir.join(FILE), record)
     }
 
-    /// How the file differs from the cluster in a way that only a new cluster can mend.
+    /// Why only a new cluster will do: the file differs from this one, or it is partly deleted.
     pub fn conflict(&self) -> Result<Option<String>> {
         let Some(record) = self.record()? else { return Ok(None) };
+        if record.phase == Phase::Destroying {
+            let name = &self.name;
+            return Ok(Some(format!(
+                "the cluster {name} is partly deleted; `xianyun destroy` finishes that"
+            )));
+        }
         let difference = if record.project != self.project {
             format!("by the project in {}, which is gone", record.project.display())
         } else if record.driver != self.wanted.driver {

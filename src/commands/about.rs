@@ -29,5 +29,5 @@ pub fn completions(session: &Session, shell: Shell) -> Result<()> {
     // Written in one piece, since the generator panics on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut server::builder().command(), "xianyun", &mut script);
-    Ok(session.stdout().write_all(&script)?)
+    session.print(&script)
 }

@@ -20,19 +20,11 @@ pub async fn up(session: &Session) -> Result<()> {
     let project = session.project()?;
     session.check_reviewed(&up_stakes(&project)?)?;
     let cluster = Cluster::as_made(&project)?;
-    run_hooks(session, &project, &cluster, "pre_up").await?;
+    hooks::run_as_part_of("up", session, &project, "pre_up").await?;
     let operation = cluster.lock(session, "up").await?;
     let result = bring_up(&project, &cluster, &operation).await;
     session.report(&operation.finish(result)?)?;
-    run_hooks(session, &project, &cluster, "post_up").await
-}
-
-/// Hooks run without the lock, so that they can call `xianyun deploy`. Their failure is `up`'s.
-async fn run_hooks(session: &Session, project: &Project, cluster: &Cluster, key: &str) -> Result<()> {
-    match hooks::run(session, project, key).await {
-        Ok(()) => Ok(()),
-        failed => cluster.lock(session, "up").await?.finish(failed),
-    }
+    hooks::run_as_part_of("up", session, &project, "post_up").await
 }
 
 async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {

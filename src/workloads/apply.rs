@@ -12,10 +12,12 @@ use super::ledger::{Entry, Progress};
 use super::object::{Id, Object};
 use super::plan::Part;
 use super::render::Lookups;
-use super::render::helm::{self, Release};
+use super::render::helm;
 use super::risks::{self, Risks};
-use super::rollout::{self, FAILURES_SHOWN, Rollout};
-use super::{POLL, Site, stamps};
+use super::rollout::FAILURES_SHOWN;
+use super::stamps::{self, Stamped};
+use super::upgrade::upgrade;
+use super::{POLL, Site};
 
 /// The field manager of what xianyun applies itself.
 pub const MANAGER: &str = "xianyun";
@@ -105,7 +107,7 @@ async fn install(
     if let Some(error) = risks::unapproved(&risks, approved) {
         return Ok(vec![Fault { reason: Reason::NotApproved, object: None, error }]);
     }
-    let live = stamps::stamp(site, &part.name, objects).await?;
+    let Stamped { live, borrowed } = stamps::stamp(site, &part.name, objects).await?;
 
     // Noted first, so that `undeploy` finds whatever an interrupted deploy leaves.
     let is_hook = |object: &Object| release.is_some() && object.is_helm_hook();
@@ -116,6 +118,7 @@ async fn install(
     let dropped = entry.replace(ids(lasting), ids(hooks));
     entry.releases.extend(release.as_ref().map(|_| part.namespace().to_owned()));
     entry.images = stamps::images_used(&site.project, objects);
+    entry.borrowed = borrowed;
     entry.progress = Progress::Applying;
     entry.store(&site.cluster, &part.name)?;
 
@@ -127,17 +130,16 @@ async fn install(
             site.api.delete_and_wait(&object.id, live.uid(), DELETION_TIMEOUT).await?;
         }
     }
-    match &release {
-        None => {
-            applied.orphans = dropped;
-            apply_in_stages(&site.api, part.namespace(), objects).await
-        }
+    let faults = match &release {
+        None => apply_in_stages(&site.api, part.namespace(), objects).await?,
         Some(release) => {
             ensure_namespace(&site.api, part.namespace()).await?;
             applied.failures = upgrade(site, part, release, objects, &live, timeout).await?;
-            Ok(Vec::new())
+            Vec::new()
         }
-    }
+    };
+    applied.orphans = stamps::left_by(site, &part.name, dropped).await?;
+    Ok(faults)
 }
 
 async fn apply_in_stages(api: &Api, namespace: &str, objects: &[Object]) -> Result<Vec<Fault>> {
@@ -196,59 +198,5 @@ pub async fn ensure_namespace(api: &Api, name: &str) -> Result<()> {
         // An account that is confined to a namespace may not look at it.
         Err(error) if status_of(&error) == Some(403) => Ok(()),
         other => other.map(drop),
-    }
-}
-
-/// Runs helm, and watches the hooks that it waits for: helm itself would sit out its timeout on
-/// a missing image, and says nothing of why a hook failed.
-async fn upgrade(
-    site: &Site,
-    part: &Part,
-    release: &Release<'_>,
-    objects: &[Object],
-    before: &[Option<Value>],
-    timeout: Duration,
-) -> Result<Vec<Failure>> {
-    let hooks: Vec<(&Id, &str)> = objects
-        .iter()
-        .zip(before)
-        .filter(|(object, _)| object.is_helm_hook() && object.id.runs_once())
-        .map(|(object, live)| (&object.id, live.as_ref().map_or("", Fields::uid)))
-        .collect();
-    let watch = async {
-        loop {
-            tokio::time::sleep(POLL).await;
-            if let Some(failure) = failing_hook(site, part, &hooks, true).await? {
-                return anyhow::Ok(failure);
-            }
-        }
-    };
-    tokio::select! {
-        failure = watch => Ok(vec![failure?]),
-        result = release.install(part.sources()?, objects, timeout) => match result {
-            Ok(()) => Ok(Vec::new()),
-            Err(error) => Ok(vec![failing_hook(site, part, &hooks, false).await?.ok_or(error)?]),
-        },
-    }
-}
-
-/// Looks at the hooks of this upgrade, which are those with another uid than before.
-async fn failing_hook(
-    site: &Site,
-    part: &Part,
-    hooks: &[(&Id, &str)],
-    only_certain: bool,
-) -> Result<Option<Failure>> {
-    let mut started = Vec::new();
-    for (id, old_uid) in hooks {
-        if site.api.get(id).await?.is_some_and(|live| live.uid() != *old_uid) {
-            started.push((*id).clone());
-        }
-    }
-    let mut lags = Rollout::new(site, &part.name, started)?.look().await?;
-    lags.retain(|lag| lag.finding.reason != Reason::NotDeployed && (lag.finding.certain || !only_certain));
-    match lags.first() {
-        Some(lag) => Ok(Some(rollout::diagnose(&site.api, &part.name, lag).await?)),
-        None => Ok(None),
     }
 }

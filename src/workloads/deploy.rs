@@ -37,7 +37,7 @@ pub async fn command(site: &Site, args: &DeployArgs) -> Result<u8> {
 }
 
 pub async fn run_hooks(site: &Site, key: &str) -> Option<Failure> {
-    let error = hooks::run(&site.session, &site.project, key).await.err()?;
+    let error = hooks::run_as_part_of("deploy", &site.session, &site.project, key).await.err()?;
     Some(Failure::new(key, Reason::HookFailed, format!("{error:#}")))
 }
 
@@ -101,7 +101,8 @@ impl Run<'_> {
         let mut waiting: Vec<&Part> = parts.iter().collect();
         let mut running = FuturesUnordered::new();
         loop {
-            while running.len() < DEPLOYERS_AT_ONCE && report.failures.is_empty() {
+            // A failure is flagged before it is diagnosed, and others may end in between.
+            while running.len() < DEPLOYERS_AT_ONCE && !self.has_failed.load(Ordering::Relaxed) {
                 let is_due = |part: &&Part| part.deployer.needs.iter().all(|need| states.contains_key(need));
                 let Some(index) = waiting.iter().position(is_due) else { break };
                 running.push(self.one(waiting.remove(index)));
@@ -113,7 +114,6 @@ impl Run<'_> {
             report.notes.extend(ending.notes);
             if !report.failures.is_empty() {
                 self.has_failed.store(true, Ordering::Relaxed);
-                waiting.clear();
             }
         }
         for Part { name, .. } in parts {
@@ -149,7 +149,6 @@ impl Run<'_> {
         }
         let mut rollout = Rollout::new(site, name, workloads)?;
         rollout.retry_stuck_pods();
-        rollout.jobs_may_be_gone = true;
         match rollout.wait(timeout, &self.has_failed).await? {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;

@@ -9,7 +9,7 @@ use xianyun_cli_def::workloads::{Action, Change, DiffArgs, DiffReport, Reason};
 
 use super::api::{self, status_of};
 use super::apply::MANAGER;
-use super::json::{self, Fields};
+use super::json;
 use super::ledger::Entry;
 use super::object::{Id, Object};
 use super::plan::{self, Part};
@@ -88,20 +88,26 @@ async fn compare(
     redactor: &Redactor,
     page: &mut Page,
 ) -> Result<Vec<anyhow::Error>> {
-    let live = stamps::stamp(site, &part.name, &mut objects).await?;
+    let live = stamps::stamp(site, &part.name, &mut objects).await?.live;
     let release = part.release(site);
-    let (leaving, fate) = match &release {
-        Some(release) => (risks::pruned(site, &objects, release, |_| true).await?, Action::Delete),
-        None => (orphans(site, part, &objects).await?, Action::Orphan),
-    };
+    let mut pruned = Vec::new();
+    if let Some(release) = &release {
+        pruned.extend(risks::pruned(site, &objects, release, |_| true).await?.into_iter().map(|(id, _)| id));
+    }
     // These come first, since they matter most.
-    for id in &leaving {
-        page.add(part, id, fate, None)?;
+    for id in &pruned {
+        page.add(part, id, Action::Delete, None)?;
+    }
+    for id in orphans(site, part, objects.iter().map(|object| &object.id).chain(&pruned).collect()).await? {
+        page.add(part, &id, Action::Orphan, None)?;
     }
 
     let mut comparisons = Vec::new();
     for (mut object, live) in objects.into_iter().zip(live) {
         if let Some(release) = &release {
+            if object.is_helm_hook() && live.as_ref().is_some_and(|live| !release.made(live)) {
+                page.add(part, &object.id, Action::Replace, None)?;
+            }
             // Hooks run at every upgrade, and helm never changes what it made from `crds`.
             if object.is_helm_hook() || (helm::is_in_crds_folder(&object) && live.is_some()) {
                 continue;
@@ -136,16 +142,13 @@ async fn compare(
     Ok(errors)
 }
 
-/// What earlier deploys made and the files no longer hold.
-async fn orphans(site: &Site, part: &Part, objects: &[Object]) -> Result<Vec<Id>> {
+/// What earlier deploys made, apart from those `accounted_for`.
+async fn orphans(site: &Site, part: &Part, accounted_for: Vec<&Id>) -> Result<Vec<Id>> {
     let Entry { objects: mut ids, others, .. } = Entry::load(&site.cluster, &part.name)?.unwrap_or_default();
-    let staying: HashSet<_> = objects.iter().map(|object| object.id.key()).collect();
+    let accounted_for: HashSet<_> = accounted_for.into_iter().map(Id::key).collect();
     ids.extend(others);
-    ids.retain(|id| !staying.contains(&id.key()));
-    let maker = stamps::maker(&site.project, &part.name);
-    let live = site.api.get_all(&ids).await?;
-    let pairs = ids.into_iter().zip(live);
-    Ok(pairs.filter_map(|(id, live)| (live?.annotation(stamps::MADE_BY) == maker).then_some(id)).collect())
+    ids.retain(|id| !accounted_for.contains(&id.key()));
+    stamps::left_by(site, &part.name, ids).await
 }
 
 async fn dry_run(
@@ -178,7 +181,9 @@ fn unified(mut before: Value, mut after: Value) -> Result<Option<String>> {
     secrets::hide_values(&mut after, Some(&before));
     secrets::hide_values(&mut before, None);
     let stamp = |object: &mut Value| {
-        object.pointer_mut(TEMPLATE_ANNOTATIONS)?.as_object_mut()?.remove(stamps::INPUTS)
+        let annotations = object.pointer_mut(TEMPLATE_ANNOTATIONS)?.as_object_mut()?;
+        annotations.remove(stamps::DIGEST);
+        annotations.remove(stamps::INPUTS)
     };
     let restarts = stamp(&mut before) != stamp(&mut after);
     let (before, after) = (super::text::yaml(&before)?, super::text::yaml(&after)?);

@@ -24,6 +24,15 @@ pub fn describe(mut stakes: Stakes, project: &Project) -> Stakes {
     stakes
 }
 
+/// [`run`], with a failure recorded as that of `command`. Hooks run without the lock, so that they
+/// can call xianyun.
+pub async fn run_as_part_of(command: &str, session: &Session, project: &Project, key: &str) -> Result<()> {
+    match run(session, project, key).await {
+        Ok(()) => Ok(()),
+        failed => Cluster::as_made(project)?.lock(session, command).await?.finish(failed),
+    }
+}
+
 /// Runs the hooks under one key, in order, up to the first that fails.
 pub async fn run(session: &Session, project: &Project, key: &str) -> Result<()> {
     let all = project.config.hooks.all();

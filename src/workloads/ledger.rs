@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use xianyun_cli_def::workloads::Failure;
 
 use super::object::Id;
+use super::stamps::Borrowed;
 use crate::cluster::Cluster;
 use crate::files;
 
@@ -27,6 +28,7 @@ pub struct Entry {
     pub inputs: String,
     /// The ids of the archived images that it uses, by name.
     pub images: BTreeMap<String, String>,
+    pub borrowed: Vec<Borrowed>,
     pub progress: Progress,
 }
 

@@ -6,6 +6,7 @@
 
 mod api;
 mod apply;
+mod archives;
 mod checks;
 mod deploy;
 mod diff;
@@ -26,7 +27,9 @@ mod stamps;
 mod text;
 mod undeploy;
 mod update;
+mod upgrade;
 mod verify;
+mod yaml;
 
 use std::collections::BTreeSet;
 use std::time::Duration;

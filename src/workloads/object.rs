@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::{self, Fields};
+use super::yaml;
 
 /// The most objects in one deployer.
 pub const MAX_OBJECTS: usize = 10_000;
@@ -131,34 +132,25 @@ impl Object {
     }
 }
 
-/// The documents of a YAML or JSON file, read as kubectl reads them. Errors give the line but
-/// never quote it, since it may belong to a Secret.
-pub fn documents(bytes: &[u8]) -> Result<Vec<Value>> {
-    let text = str::from_utf8(bytes).context("it is not UTF-8 text; save it as UTF-8")?;
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_documents: 2 * MAX_OBJECTS,
-            max_depth: 100,
-            max_nodes: 4_000_000,
-            max_events: 8_000_000,
-        },
-    };
-    let documents: Vec<Value> =
-        serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| anyhow!("{error}"))?;
-    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
-}
-
 /// The objects in a manifest, with lists taken apart.
 pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Object>> {
-    let mut pending = documents(bytes).with_context(|| origin.to_owned())?;
+    objects(yaml::documents(bytes).with_context(|| origin.to_owned())?, origin)
+}
+
+/// As [`parse`], for what helm rendered.
+pub fn parse_rendered(bytes: &[u8], origin: &str) -> Result<Vec<Object>> {
+    objects(yaml::rendered_documents(bytes).with_context(|| origin.to_owned())?, origin)
+}
+
+fn objects(mut pending: Vec<Value>, origin: &str) -> Result<Vec<Object>> {
     pending.reverse();
     let mut objects = Vec::new();
     while let Some(mut body) = pending.pop() {
         // helm and kubectl take anything with `items` for a list, whatever its kind.
         match body.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => pending.extend(items.into_iter().rev()),
+            Some(Value::Array(items)) => {
+                pending.extend(items.into_iter().rev().map(|item| with_kind_of(&body, item)));
+            }
             Some(Value::Null) => {}
             Some(_) => bail!("{origin}: `items` must be a list"),
             None => {
@@ -169,6 +161,15 @@ pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Object>> {
         }
     }
     Ok(objects)
+}
+
+/// The items of a `ConfigMapList` need not say what they are.
+fn with_kind_of(list: &Value, mut item: Value) -> Value {
+    if item["kind"].is_null() && item["apiVersion"].is_null() {
+        json::set(&mut item, &["apiVersion"], list["apiVersion"].text());
+        json::set(&mut item, &["kind"], list["kind"].text().trim_end_matches("List"));
+    }
+    item
 }
 
 fn check(body: &mut Value) -> Result<Id> {
@@ -243,6 +244,7 @@ mod tests {
         assert_eq!(body(&clean)["data"]["page"], "one\ntwo\n");
         for saved in [
             format!("\u{feff}{clean}"),
+            format!("\u{feff}# joined\n---\n\u{feff}{clean}"),
             clean.replace('\n', "\r\n"),
             format!("\n---\n# nothing\n---\n{clean}---\n"),
         ] {
@@ -256,6 +258,29 @@ mod tests {
         let body = parse(text.as_bytes(), "a.yaml").unwrap().remove(0).body;
         let expected = serde_json::json!({"mode": 420, "flag": true, "quoted": "0644", "8080": "port"});
         assert_eq!(body["x"], expected);
+    }
+
+    #[test]
+    fn a_commit_that_looks_like_a_huge_number_is_text() {
+        let text =
+            format!("{HEAD}x: {{a: 5e12345, b: '5e12345', c: web:5e12345, d: 5e123456, e: 1E999, f: 1e3}}\n");
+        let expected = serde_json::json!(
+            {"a": "5e12345", "b": "5e12345", "c": "web:5e12345", "d": "5e123456", "e": "1E999", "f": 1000.0}
+        );
+        assert_eq!(parse(text.as_bytes(), "a.yaml").unwrap()[0].body["x"], expected);
+    }
+
+    #[test]
+    fn only_a_chart_may_repeat_a_key() {
+        let text = format!("{HEAD}data: {{a: first, a: last}}\n");
+        assert_eq!(parse_rendered(text.as_bytes(), "a.yaml").unwrap()[0].body["data"]["a"], "last");
+        assert!(error(&text).contains("duplicate") && !error(&text).contains("Options"), "{}", error(&text));
+    }
+
+    #[test]
+    fn a_typed_list_says_what_its_items_are() {
+        let text = "apiVersion: v1\nkind: ConfigMapList\nitems: [{metadata: {name: a}}]";
+        assert_eq!(parse(text.as_bytes(), "a.yaml").unwrap()[0].id, Id::new("v1", "ConfigMap", "", "a"));
     }
 
     #[test]

@@ -86,7 +86,8 @@ pub async fn find(site: &Site, objects: &[Object], release: Option<&helm::Releas
     let mut risks = Risks::new();
     for object in objects {
         let id = &object.id;
-        let live = if id.holds_data() { site.api.get(id).await? } else { None };
+        let is_hook = release.is_some() && object.is_helm_hook();
+        let live = if id.holds_data() || is_hook { site.api.get(id).await? } else { None };
         let mut add = |danger, what: String| risks.insert((danger, format!("{id}: {what}")));
 
         // A volume that exists is not made again. A pod's use of the node is asked about every
@@ -103,25 +104,26 @@ pub async fn find(site: &Site, objects: &[Object], release: Option<&helm::Releas
         if id.holds_data() && !object.body["metadata"]["ownerReferences"].list().is_empty() {
             add(Danger::DeletesData, "ownerReferences delete it along with its owner".to_owned());
         }
-        if release.is_some() && object.is_helm_hook() && live.is_some() {
+        let is_anothers = |live: &Value| release.is_some_and(|release| !release.made(live));
+        if is_hook && live.is_some_and(|live| id.holds_data() || is_anothers(&live)) {
             add(Danger::DeletesData, "as a helm hook it is deleted and made anew".to_owned());
         }
     }
     if let Some(release) = release {
-        for id in pruned(site, objects, release, Id::holds_data).await? {
+        for (id, _) in pruned(site, objects, release, Id::holds_data).await? {
             risks.insert((Danger::DeletesData, format!("{id}: the chart no longer holds it")));
         }
     }
     Ok(risks)
 }
 
-/// The objects, of those that `matters` picks, that upgrading to `objects` deletes.
+/// The live objects, of those that `matters` picks, that helm deletes on upgrading to `objects`.
 pub async fn pruned(
     site: &Site,
     objects: &[Object],
     release: &helm::Release<'_>,
     matters: fn(&Id) -> bool,
-) -> Result<Vec<Id>> {
+) -> Result<Vec<(Id, Value)>> {
     let staying: HashSet<_> = objects
         .iter()
         .filter(|object| !object.is_helm_hook() && !helm::is_in_crds_folder(object))
@@ -131,7 +133,7 @@ pub async fn pruned(
     leaving.retain(|id| matters(id) && !staying.contains(&id.key()));
     let live = site.api.get_all(&leaving).await?;
     let pairs = leaving.into_iter().zip(live);
-    Ok(pairs.filter_map(|(id, live)| (!helm::is_kept(&live?)).then_some(id)).collect())
+    Ok(pairs.filter_map(|(id, live)| Some((id, live.filter(|live| !helm::is_kept(live))?))).collect())
 }
 
 /// How an object reaches into the node. It looks at any depth, so that it also finds the pod

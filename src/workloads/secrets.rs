@@ -16,7 +16,6 @@ pub const HIDDEN: &str = "(hidden)";
 
 /// Shorter values, such as `true` or `admin`, would blot out ordinary words.
 const SHORTEST_VALUE: usize = 6;
-const SHORTEST_LINE: usize = 16;
 /// A longer value is known by its lines, and a longer line by its start.
 const LONGEST: usize = 4096;
 
@@ -30,10 +29,13 @@ impl Secrets {
         if text.trim().len() < SHORTEST_VALUE {
             return;
         }
-        let lines = text.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+        let lines = text.lines().map(str::trim);
+        let assigned = lines.clone().filter_map(assigned_value);
         let encoded = BASE64_STANDARD.encode(value);
-        for form in lines.chain([text.trim(), &encoded]) {
-            self.0.insert(form[..form.floor_char_boundary(LONGEST)].to_owned());
+        for form in lines.chain(assigned).chain([text.trim(), &encoded]) {
+            if form.len() >= SHORTEST_VALUE {
+                self.0.insert(form[..form.floor_char_boundary(LONGEST)].to_owned());
+            }
         }
     }
 
@@ -72,6 +74,13 @@ impl Secrets {
         builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
         Ok(Redactor(builder.build(&self.0)?))
     }
+}
+
+/// The value in a line such as `PASSWORD="hunter2"`.
+fn assigned_value(line: &str) -> Option<&str> {
+    let (key, value) = line.trim_start_matches("export ").split_once('=')?;
+    let is_name = key.trim_end().chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    is_name.then(|| value.trim().trim_matches(['"', '\'']))
 }
 
 /// Blots known values out of free text, such as a log line that prints a password.
@@ -172,5 +181,15 @@ mod tests {
             "on (hidden) (hidden) (hidden)"
         );
         assert!(!redactor.clipped("é hunter2", 8).contains("hunt"));
+    }
+
+    #[test]
+    fn a_file_of_short_lines_is_blotted_out_line_by_line_and_value_by_value() {
+        let mut secrets = Secrets::default();
+        secrets.add_value(b"PW='Canary7391'\r\n55512345\nurl://db?mode=strict\n");
+        let redactor = secrets.redactor().unwrap();
+        let lines =
+            ["PW='Canary7391'", "as Canary7391", "55512345", "strict"].map(|line| redactor.text(line));
+        assert_eq!(lines, ["(hidden)", "as (hidden)", "(hidden)", "strict"]);
     }
 }

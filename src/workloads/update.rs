@@ -115,6 +115,12 @@ impl Git {
             .await
             .ok()
     }
+
+    /// The commit that a tag has now. The checkout's own tag of that name is not moved.
+    async fn remote_tag(&self, url: &str, name: &str) -> Option<String> {
+        self.run(&["fetch", "--", url, &format!("refs/tags/{name}")]).await.ok()?;
+        self.commit("FETCH_HEAD").await
+    }
 }
 
 /// git with no repository, no prompts, no hooks, and no transport that runs a named program.
@@ -180,8 +186,7 @@ async fn fast_forward(checkout: &Path, repository: &Repository) -> Result<(Check
     {
         return left_alone("it has local changes".to_owned());
     }
-    git.run(&["fetch", "--quiet", "--tags", "--", &repository.url, "+refs/heads/*:refs/remotes/origin/*"])
-        .await?;
+    git.run(&["fetch", "--", &repository.url, "+refs/heads/*:refs/remotes/origin/*"]).await?;
 
     let branch = git.run(&["symbolic-ref", "--quiet", "--short", "HEAD"]).await.ok();
     let Some(wanted) = repository.reference.as_ref().or(branch.as_ref()) else {
@@ -189,7 +194,7 @@ async fn fast_forward(checkout: &Path, repository: &Repository) -> Result<(Check
     };
     let (target, expected_branch) = match git.commit(&format!("refs/remotes/origin/{wanted}")).await {
         Some(commit) => (commit, Some(wanted)),
-        None => match git.commit(&format!("refs/tags/{wanted}")).await {
+        None => match git.remote_tag(&repository.url, wanted).await {
             Some(commit) => (commit, None),
             None if repository.reference.is_none() => {
                 return left_alone(format!("it is on the local branch {wanted}"));

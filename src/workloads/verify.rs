@@ -7,10 +7,11 @@ use futures_util::future::try_join_all;
 use xianyun_cli_def::workloads::{Failure, Reason, VerifyArgs, VerifyReport, Wait};
 
 use super::checks::Checks;
+use super::json::Fields;
 use super::ledger::{Entry, Progress};
 use super::plan::{self, Part};
-use super::rollout::{Outcome, Rollout};
-use super::{ROLLOUT_TIMEOUT, Site, stamps, time_limit};
+use super::rollout::{FAILURES_SHOWN, GONE, Outcome, Rollout};
+use super::{ROLLOUT_TIMEOUT, Site, archives, stamps, time_limit};
 
 pub async fn command(site: &Site, args: &VerifyArgs) -> Result<u8> {
     let checks = Checks::survey(site, &args.checks).await?;
@@ -43,7 +44,10 @@ pub async fn verify(
     for name in plan::in_needs_order(config, &[]) {
         match Entry::load(&site.cluster, &name)? {
             Some(entry) => {
-                report.failures.extend(why_not_current(site, &name, &entry));
+                match why_not_current(site, &name, &entry) {
+                    Some(failure) => report.failures.push(failure),
+                    None => report.failures.extend(changes_in_the_cluster(site, &name, &entry).await?),
+                }
                 deployed.push((name, entry));
             }
             None if everything => {
@@ -81,7 +85,7 @@ pub async fn verify(
 
 /// Why the cluster does not hold what the deployer's files say, so that its pods prove nothing.
 fn why_not_current(site: &Site, name: &str, entry: &Entry) -> Option<Failure> {
-    let archived = stamps::archived_images(&site.project);
+    let archived = archives::archived_images(&site.project);
     let changed_image = entry.images.iter().find(|(image, id)| archived.get(*image) != Some(id));
     let outdated = |what: &str| {
         Some(Failure::new(
@@ -99,6 +103,26 @@ fn why_not_current(site: &Site, name: &str, entry: &Entry) -> Option<Failure> {
         (_, Some((image, _))) => outdated(&format!("the image {image} has")),
         _ => None,
     }
+}
+
+/// What its pods rely on and is gone, or has been changed by another deployer.
+async fn changes_in_the_cluster(site: &Site, name: &str, entry: &Entry) -> Result<Vec<Failure>> {
+    let own = entry.objects.iter().filter(|id| !id.is_workload()).map(|id| (id.clone(), None));
+    let borrowed = entry.borrowed.iter().map(|(id, content)| (id.clone(), Some(content)));
+    let (ids, contents): (Vec<_>, Vec<_>) = own.chain(borrowed).unzip();
+    let live = site.api.get_all(&ids).await?;
+    let failures = ids.iter().zip(contents).zip(live).filter_map(|((id, content), live)| {
+        let (reason, message) = match (content, live.filter(|live| !live.is_terminating())) {
+            (None, None) => (Reason::NotDeployed, GONE),
+            (Some(content), live) if live.as_ref().map(stamps::content).as_ref() != Some(content) => (
+                Reason::Outdated,
+                "it has changed since the pods that use it were deployed; `deploy` restarts them",
+            ),
+            _ => return None,
+        };
+        Some(Failure { object: Some(id.to_string()), ..Failure::new(name, reason, message) })
+    });
+    Ok(failures.take(FAILURES_SHOWN).collect())
 }
 
 async fn rollouts(site: &Site, deployed: &[(String, Entry)], timeout: Option<Wait>) -> Result<Vec<Failure>> {

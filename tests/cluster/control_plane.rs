@@ -212,6 +212,16 @@ fn set_kube_context_keeps_other_entries(project: &TestProject) {
     let work = "jsonpath={.users[0].user.token} {.clusters[0].cluster.tls-server-name}";
     assert_eq!(as_user(&["config", "view", "--raw", "-o", work]), "no 0123");
 
+    if rustix::process::geteuid().is_root() {
+        // As under sudo.
+        let home = project.sandbox.path().join("users-home");
+        fs::create_dir(&home).unwrap();
+        std::os::unix::fs::chown(&home, Some(1234), Some(1234)).unwrap();
+        Run::of(project.command(&["set-kube-context", "--yes"]).env("HOME", &home)).ok();
+        let owner = |path| std::os::unix::fs::MetadataExt::uid(&home.join(path).metadata().unwrap());
+        assert_eq!([".kube", ".kube/config"].map(owner), [1234, 1234]);
+    }
+
     let broken = project.sandbox.home().join("broken");
     write(&broken, "users: [{token: canary");
     let error = Run::of(project.command(&["set-kube-context", "--yes"]).env("KUBECONFIG", &broken)).fails();

@@ -65,4 +65,7 @@ fn a_context_works_only_where_and_while_a_person_trusts_it() {
     host.ok(&["down", "--yes"]);
     assert_eq!(guest.state(), "stopped");
     assert_has(&guest.fails(&["up"]), &["xianyun-host does not answer"]);
+    trust(&["--revoke"]).ok();
+    guest.ok(&["destroy", "--yes"]);
+    assert!(!sandbox.cluster_dir("guest").exists(), "letting go of a cluster needs no trust");
 }

@@ -131,8 +131,20 @@ fn a_cluster_outlasts_a_cancelled_call_and_the_death_of_any_process() {
     assert_has(&project.ok(&["status"]), &["kube-scheduler was killed by signal 9", "xianyun up"]);
     eventually("its processes are gone", || sandbox.cluster_processes().is_empty());
 
+    only_destroy_finishes_a_destroy(&project);
     an_ordinary_user_gets_a_control_plane();
     a_failing_api_server_leaves_no_etcd();
+}
+
+fn only_destroy_finishes_a_destroy(project: &TestProject) {
+    // Deleting takes too short a time to be interrupted on purpose.
+    let file = project.sandbox.cluster_dir("shop").join("cluster.json");
+    let mut record: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    record["phase"] = "destroying".into();
+    write(&file, record.to_string());
+    assert_has(&project.fails(&["up"]), &["partly deleted", "xianyun destroy"]);
+    assert!(file.with_file_name("etcd").exists());
+    destroy_twice(project);
 }
 
 // The next two borrow programs from the cache, so they follow a real `up`.

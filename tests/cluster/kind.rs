@@ -38,7 +38,7 @@ fn kind_is_asked_to_create_load_stop_start_and_delete() {
     let port = free_port();
     let config = format!("cluster: {{driver: kind, images: [--web.tar], ports: {{{port}: 30080}}}}");
     let project = sandbox.project("shop", &config);
-    project.write("--web.tar", "an archive");
+    project.write("--web.tar", crate::support::images::tar(&[("manifest.json", b"[]")]));
 
     fs::write(bin.join("clusters"), "xianyun-shop\n").unwrap();
     assert_has(&project.fails(&["up"]), &["that this project did not make"]);

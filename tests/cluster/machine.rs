@@ -111,3 +111,13 @@ fn state_from_a_later_version_is_left_alone() {
     }
     assert!(record.exists());
 }
+
+#[test]
+fn a_reader_that_has_left_does_not_change_the_exit_code() {
+    let project = Sandbox::new().project("shop", "cluster: {driver: kind}");
+    for (command, code) in [("version", 0), ("doctor", 1)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert_eq!(Run::of(project.command(&[command]).stdout(writer)).expect_code(code).stderr, "");
+    }
+}

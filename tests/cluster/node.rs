@@ -6,10 +6,9 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use testbed::{eventually, is_alive, signal};
 
-use crate::support::{Sandbox, TestProject, assert_has, free_port};
+use crate::support::{Sandbox, TestProject, assert_has, free_port, images};
 
 const WEB: &str = r#"
 apiVersion: apps/v1
@@ -33,28 +32,8 @@ metadata: {name: web}
 spec: {type: NodePort, selector: {app: web}, ports: [{port: 80, targetPort: 8080, nodePort: 30080}]}
 "#;
 
-fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
-    let mut tar = tar::Builder::new(Vec::new());
-    for (path, content) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_mode(0o755);
-        header.set_size(content.len() as u64);
-        tar.append_data(&mut header, path, *content).unwrap();
-    }
-    tar.into_inner().unwrap()
-}
-
-/// What `docker save` would make of an image that serves this page.
 fn image(page: &str) -> Vec<u8> {
-    let busybox = fs::read(which::which("busybox").unwrap()).unwrap();
-    let layer = tar(&[("busybox", &busybox), ("index.html", page.as_bytes())]);
-    let layers = [format!("sha256:{}", hex::encode(Sha256::digest(&layer)))];
-    let config =
-        json!({"architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": layers}});
-    let manifest =
-        json!([{"Config": "config.json", "RepoTags": ["localhost/web:1"], "Layers": ["layer.tar"]}]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
-    tar(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])
+    images::archive("localhost/web:1", page)
 }
 
 fn get(port: u16) -> std::io::Result<String> {
@@ -183,7 +162,7 @@ fn images_are_loaded_only_when_they_change(project: &TestProject, port: u16) {
     project.write("web.tar", image("first"));
     assert_eq!(project.json(&["up"])["images_loaded"], json!([]));
     project.write("web.tar", "not an archive");
-    assert_has(&project.fails(&["up"]), &["cannot load web.tar"]);
+    assert_has(&project.fails(&["up"]), &["web.tar must be", "if it is compressed"]);
     assert_eq!(project.state(), "running");
     project.write("web.tar", image("second"));
     assert_eq!(project.json(&["up"])["images_loaded"], json!(["web.tar"]));

@@ -1,6 +1,7 @@
 //! A sandbox for the real executables: its own home, state, hosts file and projects. Only the
 //! cache of fetched programs is shared. Whatever clusters it holds end with it.
 
+pub mod images;
 mod processes;
 mod user;
 

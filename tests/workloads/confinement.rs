@@ -16,6 +16,7 @@ const CANARY: &str = "canary-7f3a91";
 fn files_and_secrets_stay_where_they_are() {
     let mut agent = Agent::without_pods();
     nothing_outside_the_project_is_read(&mut agent);
+    a_project_that_holds_the_home_folder_cannot_use_its_keys(&agent);
     kustomize_runs_and_fetches_nothing(&mut agent);
     helm_runs_and_fetches_nothing(&mut agent);
     no_tool_returns_a_secret(&mut agent);
@@ -81,6 +82,22 @@ fn nothing_outside_the_project_is_read(agent: &mut Agent) {
     agent.configure("deployers: {m: {manifests: [huge.yaml]}}");
     assert_refused(agent, "64 MiB");
     assert!(!agent.exists("configmap/stolen"));
+}
+
+fn a_project_that_holds_the_home_folder_cannot_use_its_keys(agent: &Agent) {
+    let root = agent.project.root();
+    agent.project.write("home/.kube/config", CANARY);
+    agent.project.write("kustomization.yaml", "configMapGenerator: [{name: a, files: [home/.kube/config]}]");
+    agent.configure("deployers: {k: {kustomize: .}}");
+    let run = Run::of(agent.project.command(&["diff"]).env("HOME", root.join("home"))).expect_code(1);
+    assert_has(&(run.stdout + &run.stderr), &["is a kubeconfig"]);
+    assert_has(&agent.project.ok(&["diff"]), &["create ConfigMap"]);
+
+    agent.project.write("state/key.yaml", CANARY);
+    agent.configure("deployers: {m: {manifests: [state/key.yaml]}}");
+    let mut validate = agent.project.command(&["config", "validate"]);
+    let run = Run::of(validate.env("XIANYUN_HOME", root.join("state")));
+    assert_has(&(run.stdout + &run.stderr), &["xianyun's own state"]);
 }
 
 /// A server of the test's own, which nothing may call.

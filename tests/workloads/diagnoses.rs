@@ -18,6 +18,8 @@ fn one_result_names_the_cause() {
     running_out_of_memory(&mut agent);
     causes_that_keep_a_pod_from_starting(&mut agent);
     a_failed_job(&mut agent);
+    a_job_is_judged_by_its_last_try(&mut agent);
+    no_deployer_starts_after_a_failure(&mut agent);
     a_failed_helm_hook(&mut agent);
     failed_checks(&mut agent);
 }
@@ -122,6 +124,43 @@ fn a_failed_job(agent: &mut Agent) {
     let uid = agent.kubectl("get -n job job/migrate -o jsonpath={.metadata.uid}");
     agent.deploy();
     assert_eq!(agent.kubectl("get -n job job/migrate -o jsonpath={.metadata.uid}"), uid);
+}
+
+fn a_job_is_judged_by_its_last_try(agent: &mut Agent) {
+    let mut vanishing = job("vanishing", "echo no such table; exit 2");
+    vanishing["spec"]["ttlSecondsAfterFinished"] = 0.into();
+    assert_failure(&early_failure(agent, "tries", &[vanishing]), "job_failed", &["no such table"]);
+
+    let retried = |name, script, tries: u32| {
+        let mut job = with_pod(job(name, script), "restartPolicy", json!("OnFailure"));
+        job["spec"]["backoffLimit"] = tries.into();
+        let job = with_pod(job, "volumes", json!([{"name": "v", "emptyDir": {}}]));
+        with_container(job, "volumeMounts", json!([{"name": "v", "mountPath": "/v"}]))
+    };
+    let hopeless = retried("hopeless", "echo still no table; exit 2", 2);
+    assert_failure(&early_failure(agent, "tries", &[hopeless]), "job_failed", &["still no table"]);
+    agent.manifests("tries", &yaml(&[retried("lucky", "echo >>/v/tries; [ $(wc -l </v/tries) = 3 ]", 4)]));
+    agent.deploy();
+}
+
+fn no_deployer_starts_after_a_failure(agent: &mut Agent) {
+    let broken = with_container(deployment("web", "true"), "image", json!("localhost/absent:1"));
+    agent.project.write("broken.yaml", yaml(&[with_container(broken, "imagePullPolicy", json!("Never"))]));
+    let mut config = "deployers:\n  broken: {manifests: [broken.yaml], namespace: order}".to_owned();
+    for n in 1..=3 {
+        let never = json!({"exec": {"command": ["false"]}});
+        let db = with_container(deployment(&format!("db{n}"), "exec sleep 1000"), "readinessProbe", never);
+        agent.project.write(format!("db{n}.yaml"), yaml(&[db]));
+        agent.project.write(format!("app{n}.yaml"), yaml(&[config_map(&format!("app{n}"), "1")]));
+        config += &format!(
+            "\n  db{n}: {{manifests: [db{n}.yaml], namespace: order}}\
+             \n  app{n}: {{manifests: [app{n}.yaml], namespace: order, needs: [db{n}]}}"
+        );
+    }
+    agent.configure(&config);
+    assert_failure(&agent.failure("deploy", patiently()), "missing_image", &[]);
+    assert!(!agent.exists("-n order configmap/app1 configmap/app2 configmap/app3"));
+    agent.project.ok(&["undeploy", "--yes", "broken", "db1", "db2", "db3"]);
 }
 
 fn a_failed_helm_hook(agent: &mut Agent) {

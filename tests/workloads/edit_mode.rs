@@ -10,7 +10,7 @@ use super::*;
 
 const CONFIG: &str = r#"
 deployers: {app: {manifests: [app.yaml]}}
-hooks: {pre_deploy: [echo built >>sources/builds]}
+hooks: {pre_deploy: [echo built >>builds; sh build.sh]}
 processes:
   stubborn: "trap '' TERM; sleep 300 & echo $$ $! >pids; echo hello; wait"
   flaky: "echo start >>starts""#;
@@ -55,6 +55,7 @@ fn run_follows_edits_and_leaves_no_process() {
     let project = &agent.project;
     agent.configure(CONFIG);
     project.write("sources/page", "1");
+    project.write("build.sh", "");
     project.write("app.yaml", yaml(&[config_map("app", "1")]));
     let (mut run, pids) = Running::start(&agent);
     wait_for(&agent, "watching", 1);
@@ -75,7 +76,7 @@ fn run_follows_edits_and_leaves_no_process() {
     agent.configure(&CONFIG.replace("echo built", "touch ran; echo built"));
     wait_for(&agent, "restart `xianyun run`", 1);
     assert!(!project.root().join("ran").exists() && !agent.exists("deploy/web"));
-    assert_eq!(read(&agent, "sources/builds").lines().count(), 5, "a hook's own writes start no round");
+    assert_eq!(read(&agent, "builds").lines().count(), 5);
 
     run.signal(Signal::INT);
     wait_for(&agent, "stopping", 1);
@@ -89,6 +90,29 @@ fn run_follows_edits_and_leaves_no_process() {
     assert!(pids.iter().copied().all(is_alive));
     run.signal(Signal::KILL);
     eventually("the processes to end", || !pids.iter().copied().any(is_alive));
+}
+
+#[test]
+fn a_source_saved_during_the_build_is_built_again() {
+    let agent = Agent::without_pods();
+    let project = &agent.project;
+    agent.configure(CONFIG);
+    project.write("app.yaml", "");
+    project.write("sources/app.yaml", yaml(&[config_map("app", "1")]));
+    project.write("build.sh", "cp sources/app.yaml .; touch copied; until [ -e go ]; do sleep 0.1; done");
+    let (_run, _) = Running::start(&agent);
+    eventually("the build to begin", || project.root().join("copied").exists());
+    project.write("sources/app.yaml", yaml(&[config_map("app", "22")]));
+    project.write("go", "");
+    wait_for(&agent, "watching", 1);
+    assert_eq!(agent.kubectl("get configmap/app -o jsonpath={.data.value}"), "22");
+    assert_eq!(read(&agent, "builds").lines().count(), 2, "writing a deployer's file starts no round");
+
+    project.write("build.sh", "echo >>sources/output");
+    project.write("sources/page", "");
+    wait_for(&agent, "watching", 2);
+    assert_has(&read(&agent, "log"), &["keep what they write out of --watch"]);
+    assert_eq!(read(&agent, "builds").lines().count(), 5);
 }
 
 #[test]

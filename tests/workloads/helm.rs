@@ -10,6 +10,9 @@ fn helm_releases_are_upgraded_with_care() {
     a_chart_may_bring_definitions_and_be_packed(&mut agent);
     an_interrupted_deploy_can_be_run_again(&mut agent);
     anothers_release_is_left_alone(&mut agent);
+    a_hook_asks_before_it_replaces_anothers_object(&mut agent);
+    an_object_that_moved_to_another_deployer_is_not_pruned(&mut agent);
+    what_stays_in_the_old_namespace_is_named(&mut agent);
 }
 
 fn deleting_data_asks(agent: &mut Agent) {
@@ -135,4 +138,43 @@ fn anothers_release_is_left_alone(agent: &mut Agent) {
     assert_failure(&agent.failure("deploy", json!({})), "apply_failed", &["did not make"]);
     agent.project.ok(&["undeploy", "--yes", "theirs"]);
     assert_eq!(agent.kubectl("get -n theirs configmap/a -o jsonpath={.data.value}"), "theirs");
+}
+
+fn a_hook_asks_before_it_replaces_anothers_object(agent: &mut Agent) {
+    agent.kubectl("create namespace swap");
+    agent.kubectl("create -n swap configmap keys --from-literal=value=theirs");
+    let hook = annotated(config_map("keys", "ours"), "helm.sh/hook", "pre-install,pre-upgrade");
+    agent.chart("swap", &yaml(&[hook, config_map("a", "1")]));
+    assert_eq!(agent.ok("diff", json!({}))["changes"][0]["action"], "replace");
+    let words = ["ConfigMap swap/keys", "helm hook"];
+    agent.answer("deploy", json!({}), &words, false);
+    assert_eq!(agent.kubectl("get -n swap configmap/keys -o jsonpath={.data.value}"), "theirs");
+    agent.answer("deploy", json!({}), &words, true);
+    // It is now the release's own.
+    agent.deploy();
+}
+
+fn an_object_that_moved_to_another_deployer_is_not_pruned(agent: &mut Agent) {
+    agent.chart("from", &yaml(&[config_map("a", "1"), config_map("moved", "1")]));
+    agent.deploy();
+    agent.chart("from", &yaml(&[config_map("a", "1")]));
+    agent.project.write("to.yaml", yaml(&[config_map("moved", "2")]));
+    agent.configure(
+        "deployers:
+  to: {manifests: [to.yaml], namespace: from}
+  from: {helm: {chart: from}, namespace: from, needs: [to]}",
+    );
+    agent.deploy();
+    assert_eq!(agent.kubectl("get -n from configmap/moved -o jsonpath={.data.value}"), "2");
+    agent.project.ok(&["undeploy", "--yes", "to"]);
+    assert!(!agent.exists("-n from configmap/moved"));
+}
+
+fn what_stays_in_the_old_namespace_is_named(agent: &mut Agent) {
+    agent.chart("old", &yaml(&[config_map("a", "1")]));
+    agent.deploy();
+    agent.configure("deployers: {old: {helm: {chart: old}, namespace: new}}");
+    let orphan = json!({"deployer": "old", "object": "ConfigMap old/a", "action": "orphan"});
+    assert_eq!(agent.ok("diff", json!({}))["changes"][0], orphan);
+    assert_has(&agent.deploy()["notes"].to_string(), &["ConfigMap old/a"]);
 }

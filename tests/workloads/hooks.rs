@@ -81,6 +81,7 @@ fn a_failed_hook_stops_the_deploy(agent: &mut Agent) {
     assert_failure(&report(&reply, 1)["failures"][0], "hook_failed", &["exit 7", "pre_deploy"]);
     assert_eq!(agent.kubectl("get configmap/app -o jsonpath={.data.value}"), "1");
     assert!(!agent.project.root().join("ran").exists());
+    assert_has(&agent.ok("status", json!({}))["last_operation"].to_string(), &["deploy", "failed", "exit 7"]);
 }
 
 fn cancelling_ends_a_hook_and_its_children(agent: &mut Agent) {

@@ -1,6 +1,7 @@
 //! The loop on real pods: deploy, verify, break it, read why, mend it.
 
 use super::*;
+use crate::support::images;
 
 const CRASH: &str = "echo cannot read the settings; exit 1";
 
@@ -74,6 +75,8 @@ fn only_the_pods_of_the_latest_change_are_judged() {
     let Some(mut agent) = Agent::with_pods() else { return };
     a_changed_config_map_restarts_its_pods(&mut agent);
     a_stuck_stateful_set_is_mended(&mut agent);
+    pods_that_kubernetes_never_replaces_do_not_pass(&mut agent);
+    another_deployers_config_map_counts(&mut agent);
     a_rebuilt_image_restarts_its_pods_alone(&mut agent);
     a_huge_log_is_read_by_the_page(&mut agent);
 }
@@ -106,42 +109,56 @@ fn a_stuck_stateful_set_is_mended(agent: &mut Agent) {
     assert_eq!(agent.deploy()["deployers"][0]["state"], "ready");
 }
 
-/// An archive of busybox that says which version it is.
-fn image(version: &str) -> Vec<u8> {
-    use sha2::{Digest, Sha256};
-    let tar = |files: &[(&str, &[u8])]| {
-        let mut archive = tar::Builder::new(Vec::new());
-        for (path, bytes) in files {
-            let mut header = tar::Header::new_gnu();
-            header.set_size(bytes.len() as u64);
-            header.set_mode(0o755);
-            archive.append_data(&mut header, path, *bytes).unwrap();
+fn pods_that_kubernetes_never_replaces_do_not_pass(agent: &mut Agent) {
+    let workload = |kind: &str, script| {
+        let mut workload = deployment("web", script);
+        workload["kind"] = kind.into();
+        if kind == "DaemonSet" {
+            workload["spec"]["updateStrategy"] = json!({"type": "OnDelete"});
         }
-        archive.into_inner().unwrap()
+        yaml(&[workload])
     };
-    let busybox = std::fs::read(which::which_global("busybox").unwrap()).unwrap();
-    let layer = tar(&[("sh", &busybox), ("sleep", &busybox)]);
-    let config = json!({
-        "os": "linux",
-        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
-        "config": {"Env": ["PATH=/", format!("VERSION={version}")]},
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(Sha256::digest(&layer)))]},
-    });
-    let manifest = json!([{"Config": "config.json", "RepoTags": ["shop-web:dev"], "Layers": ["layer.tar"]}]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
-    tar(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])
+    for (kind, reason, words) in
+        [("ReplicaSet", "crash_loop", "settings"), ("DaemonSet", "outdated", "OnDelete")]
+    {
+        let name = kind.to_lowercase();
+        agent.manifests(&name, &workload(kind, "exec sleep 1000"));
+        agent.deploy();
+        agent.manifests(&name, &workload(kind, CRASH));
+        assert_failure(&agent.failure("deploy", json!({})), reason, &[words]);
+        assert_failure(&agent.failure("verify", json!({})), reason, &[words]);
+    }
+}
+
+fn another_deployers_config_map_counts(agent: &mut Agent) {
+    let app = deployment("web", "echo mode is $value; [ $value = good ] && exec sleep 1000");
+    let app = with_container(app, "envFrom", json!([{"configMapRef": {"name": "mode"}}]));
+    agent.project.write("app.yaml", yaml(&[app, service("web")]));
+    agent.project.write("mode.yaml", yaml(&[config_map("mode", "good")]));
+    agent.configure(
+        "deployers: {mode: {manifests: [mode.yaml]}, app: {manifests: [app.yaml], needs: [mode]}}",
+    );
+    agent.deploy();
+    agent.project.write("mode.yaml", yaml(&[config_map("mode", "bad")]));
+    agent.ok("deploy", json!({"deployers": ["mode"]}));
+    assert_failure(&agent.failure("verify", json!({})), "outdated", &["ConfigMap default/mode"]);
+    agent.kubectl("delete service/web");
+    assert_failure(&agent.failure("verify", json!({})), "not_deployed", &["Service default/web", "gone"]);
 }
 
 fn a_rebuilt_image_restarts_its_pods_alone(agent: &mut Agent) {
-    let web =
-        with_container(deployment("web", "echo $VERSION; exec sleep 1000"), "image", json!("shop-web:dev"));
-    agent.project.write("web.tar", image("one"));
+    let web = with_container(
+        deployment("web", "busybox cat /index.html; exec busybox sleep 1000"),
+        "image",
+        json!("shop-web:dev"),
+    );
+    agent.project.write("web.tar", images::archive("shop-web:dev", "one\n"));
     agent.cluster = "cluster: {images: [web.tar]}";
     agent.manifests("image", &yaml(&[web, deployment("db", "exec sleep 1000")]));
     agent.deploy();
     let db = agent.kubectl("get -n image pods -l app=db -o name");
 
-    agent.project.write("web.tar", image("two"));
+    agent.project.write("web.tar", images::archive("shop-web:dev", "two\n"));
     assert_failure(&agent.failure("verify", json!({})), "outdated", &["shop-web:dev"]);
     agent.deploy();
     assert_eq!(agent.ok("logs", json!({"workload": "deploy/web", "namespace": "image"}))["text"], "two\n");

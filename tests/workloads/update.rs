@@ -84,6 +84,14 @@ fn it_follows_a_tag() {
     repos.configure("ref: v2");
     assert_has(&repos.update(), &["updated"]);
     assert_eq!((&*repos.file(), &*repos.local("status --short")), ("two", ""));
+
+    // Some projects move a tag, such as `nightly`.
+    repos.publish("three");
+    git(&repos.remote, "tag --force v1");
+    assert_has(&repos.update(), &["current"]);
+    repos.configure("ref: v1");
+    assert_has(&repos.update(), &["updated"]);
+    assert_eq!(repos.file(), "three");
 }
 
 #[test]

@@ -112,8 +112,6 @@ async fn read_job(site: &Site, file: &Path, namespace: &str) -> Result<Object> {
     if job.body["spec"]["backoffLimit"].is_null() {
         json::set(&mut job.body, &["spec", "backoffLimit"], 0);
     }
-    // A Job that deleted itself would take its verdict along.
-    json::remove(&mut job.body, "/spec", |key| key == "ttlSecondsAfterFinished");
     Ok(job)
 }
 

@@ -25,6 +25,9 @@ use crate::project::Project;
 use crate::session::Session;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A file that is saved while the hooks run makes them run again. When that happens this often in
+/// a row, they are taken to write it themselves.
+const MOST_HOOK_RUNS: usize = 3;
 
 pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
     let site = Site::open(session).await?;
@@ -58,11 +61,22 @@ struct Editor<'a> {
     watched: &'a [PathBuf],
 }
 
+/// Hashes of everything that is watched. Looking, unlike listening, needs no watch for each
+/// folder, and follows a kustomization to its bases.
+#[derive(Clone, Copy, PartialEq)]
+struct State {
+    /// xianyun.yaml and the `--watch` paths, which hooks read.
+    sources: u64,
+    /// What is deployed, which hooks may write.
+    deployed: u64,
+}
+
 impl Editor<'_> {
     async fn keep_going(&self) {
+        let mut hook_runs = 0;
         loop {
             let mut seen = self.state();
-            if let Err(error) = self.round(&mut seen).await {
+            if let Err(error) = self.round(&mut seen, &mut hook_runs).await {
                 self.session.progress(format_args!("error: {error:#}"));
             }
             if self.state() == seen {
@@ -73,7 +87,7 @@ impl Editor<'_> {
     }
 
     /// One deploy and verify, which ends early if files change.
-    async fn round(&self, seen: &mut u64) -> Result<()> {
+    async fn round(&self, seen: &mut State, hook_runs: &mut usize) -> Result<()> {
         let project = Project::load(Some(&self.first.file))?;
         let (now, first) = (&project.config, &self.first.config);
         ensure!(
@@ -90,8 +104,18 @@ impl Editor<'_> {
         let site = Site::of(self.session, &project).await?;
         let hook_failure = deploy::run_hooks(&site, "pre_deploy").await;
         if !now.hooks.pre_deploy.is_empty() {
-            // What a hook writes must not start another round.
-            *seen = self.state();
+            let after = self.state();
+            *hook_runs += 1;
+            if after.sources != seen.sources {
+                if *hook_runs < MOST_HOOK_RUNS {
+                    return Ok(());
+                }
+                self.session.progress(
+                    "watched files changed during each run of the hooks, so they are not run again; \
+                     keep what they write out of --watch",
+                );
+            }
+            (*seen, *hook_runs) = (after, 0);
         }
         let plan = Plan { parts: plan::parts(&project, &[])?, risks: self.approved.clone() };
         if let Some(failure) = hook_failure {
@@ -117,7 +141,7 @@ impl Editor<'_> {
     }
 
     /// Waits for a change, and then until the files are at rest, as after a save of several.
-    async fn changed_from(&self, seen: u64) {
+    async fn changed_from(&self, seen: State) {
         let mut last = seen;
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -129,13 +153,12 @@ impl Editor<'_> {
         }
     }
 
-    /// A hash of everything that is watched. Looking, unlike listening, needs no watch for each
-    /// folder, and follows a kustomization to its bases.
-    fn state(&self) -> u64 {
+    fn state(&self) -> State {
         let mut hasher = DefaultHasher::new();
         for path in self.watched.iter().chain([&self.first.file]) {
             hash_times(path, &mut hasher);
         }
+        let sources = std::mem::take(&mut hasher).finish();
         if let Ok(project) = Project::load(Some(&self.first.file)) {
             let config = &project.config;
             for name in config.deployers.keys() {
@@ -145,7 +168,7 @@ impl Editor<'_> {
                 hash_times(&project.root.join(path), &mut hasher);
             }
         }
-        hasher.finish()
+        State { sources, deployed: hasher.finish() }
     }
 }
 

@@ -17,12 +17,14 @@ use tokio::process::Command;
 use super::sources::{self, Sources, write_below};
 use super::{Lookups, run_tool, scratch};
 use crate::programs;
-use crate::workloads::Site;
 use crate::workloads::json::{self, Fields};
 use crate::workloads::object::{self, Id, Object};
+use crate::workloads::{Site, stamps, yaml};
 
 /// The label on a release's records that says which project made it.
 const PROJECT_LABEL: &str = "xianyun-project";
+
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 pub struct Release<'a> {
     site: &'a Site,
@@ -129,7 +131,7 @@ impl<'a> Release<'a> {
     async fn listed_in(&self, record: Option<&Value>, wanted: fn(&Value) -> bool) -> Result<Vec<Id>> {
         let Some(record) = record else { return Ok(Vec::new()) };
         let manifest = manifest_of(record).context("cannot read helm's record of the release")?;
-        let mut objects = object::parse(manifest.as_bytes(), "the installed release")?;
+        let mut objects = object::parse_rendered(manifest.as_bytes(), "the installed release")?;
         objects.retain(|object| wanted(&object.body));
         let mut ids = Vec::new();
         for Object { mut id, .. } in objects {
@@ -165,7 +167,7 @@ impl<'a> Release<'a> {
     pub async fn install(&self, sources: &Sources, objects: &[Object], timeout: Duration) -> Result<()> {
         let mut show = self.helm(&["show", "chart"]).await?;
         show.arg("--").arg(Path::new(".").join(&sources.entries[0]));
-        let original = object::documents(&run_tool(show, sources.write()?.path()).await?)?;
+        let original = yaml::documents(&run_tool(show, sources.write()?.path()).await?)?;
         let original = original.first().context("the chart has no Chart.yaml")?;
         let about = json!({
             "apiVersion": "v2",
@@ -205,6 +207,11 @@ impl<'a> Release<'a> {
         super::output(command, scratch()?.path()).await.map(drop)
     }
 
+    /// Whether this release's deployer made a live object.
+    pub fn made(&self, live: &Value) -> bool {
+        live.annotation(stamps::MADE_BY) == stamps::maker(&self.site.project, self.name)
+    }
+
     /// Adds what helm adds to each object of a release.
     pub fn mark(&self, object: &mut Object) {
         json::set(&mut object.body, &["metadata", "labels", "app.kubernetes.io/managed-by"], "Helm");
@@ -221,7 +228,7 @@ pub fn is_in_crds_folder(object: &Object) -> bool {
 
 /// Whether helm leaves this object when its release no longer holds it.
 pub fn is_kept(body: &Value) -> bool {
-    body.annotation("helm.sh/resource-policy") == "keep"
+    body.annotation(RESOURCE_POLICY) == "keep"
 }
 
 fn is_unfinished(record: &Value) -> bool {
@@ -241,7 +248,7 @@ fn split(output: &str) -> Result<Vec<Object>> {
     for part in format!("\n{output}").split("\n---\n# Source: ").skip(1) {
         let (origin, text) = part.split_once('\n').unwrap_or((part, ""));
         // The separator took the last line break, which is a part of a block of text.
-        objects.extend(object::parse(format!("{text}\n").as_bytes(), origin)?);
+        objects.extend(object::parse_rendered(format!("{text}\n").as_bytes(), origin)?);
     }
     Ok(objects)
 }

@@ -15,6 +15,7 @@ use crate::project::Project;
 use crate::workloads::Site;
 use crate::workloads::json::{self, Fields};
 use crate::workloads::object::{self, Object};
+use crate::workloads::yaml;
 
 const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
@@ -94,7 +95,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn kustomization(&mut self, file: &Path) -> Result<()> {
-        let mut documents = object::documents(self.sources.add_file(self.project, file)?)?;
+        let mut documents = yaml::documents(self.sources.add_file(self.project, file)?)?;
         let [Value::Object(fields)] = documents.as_mut_slice() else {
             bail!("it must hold one YAML map");
         };
@@ -160,7 +161,7 @@ impl Reader<'_> {
         let path = self.locate(item.text())?;
         if !self.project.resolve(&path)?.is_dir() {
             // kustomize's errors quote whole objects. It also words syntax errors itself.
-            for document in object::documents(&self.file(item.text())?).unwrap_or_default() {
+            for document in yaml::documents(&self.file(item.text())?).unwrap_or_default() {
                 if document["kind"] == "Secret" {
                     self.sources.secrets.add_secret(&document);
                 }
@@ -202,7 +203,7 @@ impl Reader<'_> {
         let text = item.text();
         let bytes = if is_inline(text) { text.as_bytes().to_vec() } else { self.file(text)? };
         let mut checked = String::new();
-        for settings in object::documents(&bytes)? {
+        for settings in yaml::documents(&bytes)? {
             refuse_lookalikes(&settings, &["apiVersion", "kind"])?;
             let kind = settings["kind"].text();
             let is_function = settings["metadata"].get("annotations").is_some();

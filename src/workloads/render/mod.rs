@@ -72,6 +72,10 @@ pub async fn place(site: &Site, mut objects: Vec<Object>, default: &str) -> Resu
             object.set_namespace(default);
         }
         json::remove(&mut object.body, "/metadata/annotations", |key| key.starts_with("xianyun/"));
+        if object.id.group_kind() == ("batch", "Job") && !object.is_helm_hook() {
+            // A Job that deleted itself would take its verdict along.
+            json::remove(&mut object.body, "/spec", |key| key == "ttlSecondsAfterFinished");
+        }
         // helm would delete whatever such a record lists.
         ensure!(
             !(object.id.is_secret() && object.id.name.starts_with("sh.helm.release.")

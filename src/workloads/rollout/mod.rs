@@ -28,6 +28,7 @@ const LINE_BYTES: usize = 300;
 const MESSAGE_BYTES: usize = 1000;
 /// The most failures that one deployer reports: more tend to share a cause.
 pub const FAILURES_SHOWN: usize = 5;
+pub const GONE: &str = "it is gone; `deploy` makes it again";
 
 /// The workloads of one deployer or check, as they roll out.
 pub struct Rollout<'a> {
@@ -37,7 +38,7 @@ pub struct Rollout<'a> {
     /// Those whose stuck pods are yet to be given a fresh start.
     to_retry: Vec<Id>,
     rules: Rules,
-    /// Whether a Job that is gone is taken to have cleaned up after itself.
+    /// Whether its Jobs are known to have succeeded, so that someone may have cleared them away.
     pub jobs_may_be_gone: bool,
 }
 
@@ -77,7 +78,8 @@ impl<'a> Rollout<'a> {
     }
 
     /// For a deploy: pods that were stuck before it are replaced, and not held against it. Their
-    /// next try could be minutes away, and a StatefulSet never replaces a pod that is not ready.
+    /// next try could be minutes away, a StatefulSet never replaces a pod that is not ready, and a
+    /// ReplicaSet never replaces any.
     pub fn retry_stuck_pods(&mut self) {
         self.to_retry.clone_from(&self.pending);
         self.to_retry.retain(|id| id.kind != "Pod");
@@ -94,7 +96,7 @@ impl<'a> Rollout<'a> {
         for (id, look) in pending.into_iter().zip(looks) {
             let finding = match look {
                 None if id.kind == "Job" && self.jobs_may_be_gone => continue,
-                None => Finding::new(Reason::NotDeployed, "it is gone; `deploy` makes it again", true),
+                None => Finding::new(Reason::NotDeployed, GONE, true),
                 Some(look) if look.is_complete(self.rules) => continue,
                 Some(look) => {
                     if !warnings.contains_key(&id.namespace) {
@@ -126,9 +128,10 @@ impl<'a> Rollout<'a> {
             let finding = pods::examine(pod, &workload::about(events, pod), self.rules);
             stuck.extend(finding.filter(|finding| finding.certain).map(|_| pod));
         }
-        if id.kind == "StatefulSet" {
-            stuck.extend(look.old_pods.iter().filter(|pod| pod.condition("Ready", "True").is_none()));
-        }
+        stuck.extend(look.old_pods.iter().filter(|pod| match id.kind.as_str() {
+            "StatefulSet" => pod.condition("Ready", "True").is_none(),
+            kind => kind == "ReplicaSet",
+        }));
         for pod in &stuck {
             self.site.api.delete(&Id::new("v1", "Pod", &id.namespace, pod.name()), pod.uid()).await?;
         }

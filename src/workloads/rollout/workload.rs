@@ -8,6 +8,7 @@ use super::pods::{self, Finding, GRACE, Rules};
 use crate::workloads::api::Api;
 use crate::workloads::json::Fields;
 use crate::workloads::object::Id;
+use crate::workloads::stamps::DIGEST;
 
 pub struct Look {
     pub body: Value,
@@ -90,7 +91,7 @@ impl Look {
     fn is_latest(&self, pod: &Value) -> bool {
         let strategy = &self.body["spec"]["updateStrategy"];
         match self.kind() {
-            _ if strategy["type"] == "OnDelete" => true,
+            "ReplicaSet" => pod.annotation(DIGEST) == self.body["spec"]["template"].annotation(DIGEST),
             "StatefulSet" => {
                 let ordinal = pod.name().rsplit('-').next().and_then(|end| end.parse().ok());
                 ordinal.is_some_and(|ordinal: i64| ordinal < strategy["rollingUpdate"]["partition"].count())
@@ -149,7 +150,21 @@ impl Look {
         if !self.is_observed() {
             return None;
         }
+        if let Some(pod) = self.old_pods.first()
+            && self.body["spec"]["updateStrategy"]["type"] == "OnDelete"
+        {
+            let message = format!(
+                "the pod {} runs an earlier template, and updateStrategy is OnDelete; use RollingUpdate, or have \
+                 a person delete the old pods",
+                pod.name()
+            );
+            return Some(Finding::new(Reason::Outdated, message, true));
+        }
         rules.room_may_come |= self.pod_is_leaving;
+        if self.kind() == "Job" {
+            // Under `restartPolicy: OnFailure` each restart is a try, and after the last the log is deleted.
+            rules.crashes = self.body["spec"]["backoffLimit"].count();
+        }
         let mut newest_first: Vec<&Value> = self.pods.iter().filter(|pod| !pods::is_up(pod, rules)).collect();
         newest_first.sort_by_key(|pod| std::cmp::Reverse(pod["metadata"]["creationTimestamp"].text()));
         let mut finding = pods::weightiest(
@@ -166,12 +181,13 @@ impl Look {
             }
             return Some(Finding { certain: true, ..finding });
         }
-        if let Some(finding) = &mut finding
-            && finding.pod.as_ref().is_some_and(|pod| pod["status"]["phase"] == "Failed")
-        {
-            // The Job has tries left.
-            finding.reason = Reason::JobFailed;
-            finding.certain = false;
+        if let Some(finding) = &mut finding {
+            if finding.pod.as_ref().is_some_and(|pod| pod["status"]["phase"] == "Failed") {
+                // The Job has tries left.
+                (finding.reason, finding.certain) = (Reason::JobFailed, false);
+            } else if self.kind() == "Job" && finding.reason == Reason::CrashLoop {
+                finding.reason = Reason::JobFailed;
+            }
         }
         finding.or_else(|| self.refusal(events, rules))
     }
