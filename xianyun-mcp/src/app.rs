@@ -1,11 +1,14 @@
 //! Everything that a [`Builder`](crate::Builder) was told, with the CLI's type erased.
 
 use std::error::Error;
+use std::io;
 use std::ops::RangeInclusive;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use clap::ArgMatches;
 use serde_json::Value;
+use tokio::runtime::Runtime;
 
 use crate::catalog::{Catalog, Definition};
 use crate::{Context, Review, text};
@@ -13,8 +16,15 @@ use crate::{Context, Review, text};
 /// Any error, as a handler or reviewer returns it.
 pub type BoxError = Box<dyn Error + Send + Sync>;
 
-pub(crate) type Work<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
-pub(crate) type Callback<T> = std::sync::Arc<dyn Fn(ArgMatches, Context) -> Work<T> + Send + Sync>;
+type Work<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
+
+/// A reviewer or a handler.
+pub(crate) struct Callback<T> {
+    pub(crate) begin: Arc<dyn Fn(ArgMatches, Context) -> Work<T> + Send + Sync>,
+    /// Reached only from here, so that a CLI without callbacks does not link Tokio's threaded
+    /// scheduler. That one needs libm, and loading it slows every run of the CLI.
+    pub(crate) start_runtime: fn() -> io::Result<Runtime>,
+}
 
 pub(crate) struct App {
     pub(crate) definition: Definition,

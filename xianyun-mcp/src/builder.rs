@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::app::{App, Callback, IntegerSetting};
 use crate::catalog::{Catalog, Definition};
-use crate::{BoxError, Context, Mcp, Review, commands};
+use crate::{BoxError, Context, Mcp, Review, commands, server};
 
 /// Parses the command line as [`Parser::parse`] does, unless its first argument is `mcp`.
 ///
@@ -182,8 +182,11 @@ where
     C: Parser,
     Fut: Future<Output = Result<T, BoxError>> + Send + 'static,
 {
-    Arc::new(move |mut matches, context| match C::from_arg_matches_mut(&mut matches) {
-        Ok(cli) => Box::pin(callback(cli, context)),
-        Err(error) => Box::pin(async { Err(error.into()) }),
-    })
+    Callback {
+        begin: Arc::new(move |mut matches, context| match C::from_arg_matches_mut(&mut matches) {
+            Ok(cli) => Box::pin(callback(cli, context)),
+            Err(error) => Box::pin(async { Err(error.into()) }),
+        }),
+        start_runtime: server::start_workers,
+    }
 }

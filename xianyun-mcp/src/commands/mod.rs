@@ -80,8 +80,9 @@ fn dispatch(app: App, cli: Command, matches: &ArgMatches) -> Result<(), String> 
 
 /// One thread serves the protocol. Commands run in other processes, or on the handlers' runtime.
 fn block_on(serving: impl Future<Output = Result<(), String>>) -> Result<(), String> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().max_blocking_threads(FILE_THREADS).enable_all().build();
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    // `build` would link the threaded scheduler too; see `Callback::start_runtime`.
+    let runtime = builder.max_blocking_threads(FILE_THREADS).enable_all().build_local(Default::default());
     let runtime = runtime.map_err(|error| format!("cannot start the server: {error}"))?;
     let outcome = runtime.block_on(serving);
     // Dropping it would wait for a read of standard input that may never return.

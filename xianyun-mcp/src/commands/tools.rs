@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use diffy::DiffOptions;
 use serde_json::{Map, Value, json};
-use similar::TextDiff;
 
 use super::print;
 use crate::catalog::{Catalog, Tool};
@@ -133,11 +133,14 @@ fn check(catalog: &Catalog, file: &Path) -> Result<(), String> {
     for command in before.keys().chain(after.keys().filter(|command| !before.contains_key(*command))) {
         let [old, new] =
             [&before, &after].map(|side| side.get(command).cloned().map(pretty).unwrap_or_default());
-        let label = format!("{} {command}", catalog.program);
-        report += &TextDiff::from_lines(&old, &new)
-            .unified_diff()
-            .header(&format!("{label} (reviewed)"), &format!("{label} (now)"))
-            .to_string();
+        if old != new {
+            let label = format!("{} {command}", catalog.program);
+            let mut options = DiffOptions::new();
+            options
+                .set_original_filename(format!("{label} (reviewed)"))
+                .set_modified_filename(format!("{label} (now)"));
+            report += &options.create_patch(&old, &new).to_string();
+        }
     }
     Err(format!("{report}If the change is meant, have it reviewed: {remake}"))
 }

@@ -20,15 +20,16 @@ const THREADS: usize = 4;
 #[derive(Default)]
 pub(super) struct Workers(OnceLock<io::Result<Runtime>>);
 
+pub(crate) fn start_workers() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(THREADS)
+        .thread_name("mcp-handler")
+        .enable_all()
+        .build()
+}
+
 impl Workers {
-    fn runtime(&self) -> Result<&Runtime, Stop> {
-        let start = || {
-            tokio::runtime::Builder::new_multi_thread()
-                .worker_threads(THREADS)
-                .thread_name("mcp-handler")
-                .enable_all()
-                .build()
-        };
+    fn runtime(&self, start: fn() -> io::Result<Runtime>) -> Result<&Runtime, Stop> {
         let runtime = self.0.get_or_init(start).as_ref();
         runtime.map_err(|error| {
             Stop::Refused(format!(
@@ -116,8 +117,8 @@ async fn drive<T: Send + 'static>(
     fingerprint: Option<String>,
     streams: &Arc<Streams>,
 ) -> Result<Outcome<T>, Stop> {
-    let callback =
-        callback.expect("the server does not start without the callbacks that its tools need").clone();
+    let callback = callback.expect("the server does not start without the callbacks that its tools need");
+    let (runtime, begin) = (call.server.workers.runtime(callback.start_runtime)?, callback.begin.clone());
     let cancel = call.client.cancel.child_token();
     let context = Context {
         caller: call.client.caller.clone(),
@@ -126,7 +127,7 @@ async fn drive<T: Send + 'static>(
         cancel: cancel.clone(),
         fingerprint,
     };
-    let mut work = call.server.workers.runtime()?.spawn(async move { callback(matches, context).await });
+    let mut work = runtime.spawn(async move { begin(matches, context).await });
     let _ended = cancel.drop_guard_ref();
     tokio::select! {
         biased;

@@ -24,6 +24,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::in_process::start_workers;
 pub(crate) use self::protocol::{Protocol, drop_null_parameters};
 pub(crate) use self::streams::{Stream, Streams};
 use crate::app::App;

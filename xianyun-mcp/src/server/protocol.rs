@@ -93,9 +93,10 @@ impl ServerHandler for Protocol {
         };
         let call = async {
             if capabilities.supports_tasks() && !has_sessions {
-                self.call_or_task(params, client).await
+                Box::pin(self.call_or_task(params, client)).await
             } else {
-                self.0.call(params, &client).await
+                // Boxed, since rmcp and Tokio copy this method's whole future several times.
+                Box::pin(self.0.call(params, &client)).await
             }
         };
         tokio::select! {
