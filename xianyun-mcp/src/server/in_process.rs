@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
 use tokio::runtime::Runtime;
@@ -14,6 +15,8 @@ use crate::catalog::Invocation;
 use crate::{BoxError, Context, Review, text};
 
 const THREADS: usize = 4;
+/// A quick handler is done sooner than the protocol's thread could go to sleep and be woken.
+const STAY_AWAKE: Duration = Duration::from_micros(50);
 
 /// A runtime apart from the protocol's, so that code which blocks cannot hold up a timeout, a
 /// cancellation or a stop. It starts with the first call that needs it.
@@ -129,6 +132,10 @@ async fn drive<T: Send + 'static>(
     };
     let mut work = runtime.spawn(async move { begin(matches, context).await });
     let _ended = cancel.drop_guard_ref();
+    let started = Instant::now();
+    while !work.is_finished() && started.elapsed() < STAY_AWAKE {
+        std::thread::yield_now();
+    }
     tokio::select! {
         biased;
         joined = &mut work => Ok(match joined {
