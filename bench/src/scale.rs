@@ -14,13 +14,20 @@ use crate::client::{Client, isolated};
 use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 
-/// A check takes seconds and varies little, so it is repeated less often than a start.
-const MOST_CHECKS: u16 = 5;
+/// What a generated enum derives. clap's derive takes ten times as long as ours, and would drown it
+/// in noise, so it is left out of what is timed.
+#[derive(Clone, Copy, Debug)]
+enum Derives {
+    Nothing,
+    Mcp,
+    Both,
+}
 
 struct Generated {
     commands: usize,
     plain: PathBuf,
     derived: PathBuf,
+    program: PathBuf,
     plain_check: Samples,
     derived_check: Samples,
     start: Samples,
@@ -31,7 +38,7 @@ pub fn run(options: &Options) -> Result<()> {
     let folder = tempfile::tempdir()?;
     let mut sizes = [Generated::new(50, folder.path())?, Generated::new(500, folder.path())?];
 
-    for _ in 0..options.rounds.min(MOST_CHECKS) {
+    for _ in 0..options.rounds {
         for size in &mut sizes {
             for (source, samples) in
                 [(&size.plain, &mut size.plain_check), (&size.derived, &mut size.derived_check)]
@@ -45,11 +52,11 @@ pub fn run(options: &Options) -> Result<()> {
     }
     for size in &sizes {
         eprintln!("Building the CLI of {} commands", size.commands);
-        output(rustc(&libraries, &size.derived)?.args(["-Copt-level=3", "-Cstrip=debuginfo"]))?;
+        output(rustc(&libraries, &size.program)?.args(["-Copt-level=3", "-Cstrip=debuginfo"]))?;
     }
     for _ in 0..options.rounds {
         for size in &mut sizes {
-            let mut server = isolated(&size.derived.with_extension(""), folder.path());
+            let mut server = isolated(&size.program.with_extension(""), folder.path());
             let started = Client::start(server.args(["mcp", "start"]), options.protocol)?;
             ensure!(
                 started.tools == size.commands,
@@ -62,7 +69,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
 
     report::table(
-        ["commands", "check, clap alone", "check, with Mcp", "derive time", "start to tools/list"],
+        ["commands", "check, no derive", "check, with Mcp", "derive time", "start to tools/list"],
         sizes.iter().map(|size| {
             let [plain, derived, added] =
                 [size.plain_check.least(), size.derived_check.least(), size.derive_time()]
@@ -81,11 +88,15 @@ pub fn run(options: &Options) -> Result<()> {
 
 impl Generated {
     fn new(commands: usize, folder: &Path) -> Result<Self> {
-        let [plain, derived] = ["plain", "derived"].map(|name| folder.join(format!("{name}{commands}.rs")));
-        fs::write(&plain, source(commands, false)?)?;
-        fs::write(&derived, source(commands, true)?)?;
+        let write = |derives| -> Result<PathBuf> {
+            let path = folder.join(format!("{derives:?}{commands}.rs"));
+            fs::write(&path, source(commands, derives)?)?;
+            Ok(path)
+        };
+        let (plain, derived, program) =
+            (write(Derives::Nothing)?, write(Derives::Mcp)?, write(Derives::Both)?);
         let [plain_check, derived_check, start] = Default::default();
-        Ok(Self { commands, plain, derived, plain_check, derived_check, start })
+        Ok(Self { commands, plain, derived, program, plain_check, derived_check, start })
     }
 
     fn derive_time(&self) -> f64 {
@@ -94,12 +105,18 @@ impl Generated {
 }
 
 /// One flat enum, the shape in which anything quadratic would show most.
-fn source(commands: usize, with_mcp: bool) -> Result<String> {
-    let (derive, class, parse) = match with_mcp {
-        true => ("#[derive(xianyun_mcp::Mcp)]", "#[mcp(expose)]", "xianyun_mcp::parse_or_serve()"),
-        false => ("", "", "clap::Parser::parse()"),
+fn source(commands: usize, derives: Derives) -> Result<String> {
+    let (derive, class, long, main) = match derives {
+        Derives::Nothing => ("", "", "", ""),
+        Derives::Mcp => ("#[derive(xianyun_mcp::Mcp)]", "#[mcp(expose)]", "", ""),
+        Derives::Both => (
+            "#[derive(clap::Parser, xianyun_mcp::Mcp)] #[command(name = \"large\")]",
+            "#[mcp(expose)]",
+            "#[arg(long)]",
+            "let _: Cli = xianyun_mcp::parse_or_serve();",
+        ),
     };
-    let mut source = format!("#[derive(clap::Parser)] {derive} #[command(name = \"large\")] enum Cli {{\n");
+    let mut source = format!("{derive} enum Cli {{\n");
     for index in 0..commands {
         writeln!(
             source,
@@ -108,13 +125,13 @@ fn source(commands: usize, with_mcp: bool) -> Result<String> {
                 /// What to act on
                 target: String,
                 /// How often
-                #[arg(long)] times: Option<u32>,
+                {long} times: Option<u32>,
                 /// Say more
-                #[arg(long)] verbose: bool,
+                {long} verbose: bool,
             }},"
         )?;
     }
-    writeln!(source, "}} fn main() {{ let _: Cli = {parse}; }}")?;
+    writeln!(source, "}} fn main() {{ {main} }}")?;
     Ok(source)
 }
 
