@@ -80,6 +80,12 @@ fn a_signal_stops_the_server_and_its_commands() {
             let id = client.start("hang", json!({"stubborn": true}));
             let pids = workshop.pids(2);
             testbed::signal(client.pid(), name);
+            if name == "HUP" && client.http.is_some() {
+                // It has no terminal, as under `nohup`.
+                assert_eq!(client.call("status", json!({})).exit_code(), 0);
+                assert!(pids.iter().copied().all(testbed::is_alive));
+                testbed::signal(client.pid(), "TERM");
+            }
             assert_has(client.finish(id).stderr(), &["outcome is uncertain"]);
             let status = match &mut client.http {
                 Some(server) => server.stop(name),

@@ -3,11 +3,7 @@
 //! Reads go as POST with JSON, like writes: in a query string `verbose=false` counts as true, and
 //! xyOps lets shared caches keep the reply to a search, whichever key made it.
 
-use std::sync::LazyLock;
-use std::time::Duration;
-
-use reqwest::header::{CONTENT_TYPE, HeaderValue, LOCATION};
-use reqwest::{Client, Response};
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use xianyun_mcp::Context;
@@ -15,32 +11,11 @@ use xianyun_mcp::Context;
 use crate::cli::Paging;
 use crate::config::Config;
 use crate::error::{Error, Result, require};
+use crate::http::{self, read_reply, root_cause};
 use crate::input::RESERVED_NAMES;
 
-const MAX_REPLY_MIB: usize = 32;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_DESCRIPTION_CHARS: usize = 1000;
 const REDACTED: &str = "[redacted API key]";
-
-/// Shared by all callers, so it holds connections and never a key.
-static POOL: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
-    // An error only means that the provider is installed already.
-    #[expect(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but is the workspace's one provider"
-    )]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder()
-        .user_agent(concat!("xyops-mcp/", env!("CARGO_PKG_VERSION")))
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(REPLY_TIMEOUT)
-        // xyOps closes a connection that is idle for 30 s, and a write must not race with that.
-        .pool_idle_timeout(Duration::from_secs(20))
-        .build()
-});
 
 /// Every call that this program can make.
 #[derive(Clone, Copy)]
@@ -177,9 +152,7 @@ impl Api {
     }
 
     fn request(&self, name: &str, body: &Value) -> Result<reqwest::RequestBuilder> {
-        let pool = POOL
-            .as_ref()
-            .map_err(|error| Error::Config(format!("cannot set up HTTP: {}", root_cause(error))))?;
+        let pool = http::pool(&self.base_url).map_err(Error::Config)?;
         let mut key = HeaderValue::from_str(&self.key)
             .map_err(|_| Error::Config("the API key holds a control character".into()))?;
         key.set_sensitive(true);
@@ -245,28 +218,4 @@ fn check_request(value: &Value) -> Result<()> {
         ))),
         _ => Ok(()),
     }
-}
-
-async fn read_reply(mut response: Response) -> std::result::Result<Value, String> {
-    let status = response.status();
-    if status.is_redirection() {
-        let location = response.headers().get(LOCATION);
-        let location = location.and_then(|to| to.to_str().ok()).unwrap_or("nowhere");
-        return Err(format!(
-            "redirected to {location}, which is not followed; if that is your xyOps, change base_url"
-        ));
-    }
-    let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
-        if bytes.len() + chunk.len() > MAX_REPLY_MIB << 20 {
-            return Err(format!("the reply is over {MAX_REPLY_MIB} MiB; ask for less"));
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    serde_json::from_slice(&bytes)
-        .map_err(|error| format!("HTTP {status} with a body that is not JSON ({error})"))
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -54,7 +54,7 @@ pub enum Command {
     ///
     /// An event needs plugin, targets and algo; a workflow needs type "workflow" and workflow. It can
     /// be run on demand only if triggers holds {"type":"manual","enabled":true}.
-    #[mcp(expose, in_process, name = "create_event", output = report::SavedEvent)]
+    #[mcp(expose, in_process, name = "create_event", output = report::EventDetail)]
     CreateEvent {
         /// The definition, a JSON object
         event: Json<NewEvent>,
@@ -63,7 +63,7 @@ pub enum Command {
     /// Change an event, unless it has changed since you read it
     ///
     /// Omitted fields stay as they are. A given list or object replaces the saved one.
-    #[mcp(expose, in_process, name = "update_event", output = report::SavedEvent)]
+    #[mcp(expose, in_process, name = "update_event", output = report::EventDetail)]
     UpdateEvent {
         /// The event's ID
         id: Id,

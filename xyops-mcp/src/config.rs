@@ -26,8 +26,12 @@ impl Config {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => return Err(Error::Config(format!("cannot read {name}: {error}"))),
             };
+            let text = text.trim_start_matches('\u{feff}');
+            if text.trim().is_empty() {
+                continue;
+            }
             // Read as any value first, since serde quotes a value of the wrong type, and it may be a key.
-            match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
+            match serde_json::from_str(text) {
                 Ok(Value::Object(settings)) => files.push((name, settings)),
                 Ok(_) => return Err(Error::Config(format!("{name} must hold a JSON object"))),
                 Err(error) => return Err(Error::Config(format!("{name} is not JSON: {error}"))),

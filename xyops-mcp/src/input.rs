@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Object;
 
 /// Names that every JavaScript object answers to, which makes them unsafe as keys and IDs in xyOps.
-pub const RESERVED_NAMES: [&str; 3] = ["__proto__", "prototype", "constructor"];
+pub const RESERVED_NAMES: [&str; 4] = ["__proto__", "prototype", "constructor", "toString"];
 
 #[derive(Clone, Serialize)]
 pub struct Id(pub String);

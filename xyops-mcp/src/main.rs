@@ -5,6 +5,7 @@ mod cli;
 mod commands;
 mod config;
 mod error;
+mod http;
 mod input;
 mod report;
 mod terminal;

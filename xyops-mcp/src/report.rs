@@ -40,29 +40,24 @@ pub struct EventSummary {
     pub category: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<String>,
-    #[serde(default = "first_revision")]
+    #[serde(default = "first_revision", deserialize_with = "revision")]
     pub revision: u32,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct EventDetail {
     pub event: Event,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     pub id: String,
-    #[serde(default = "first_revision")]
+    #[serde(default = "first_revision", deserialize_with = "revision")]
     pub revision: u32,
     #[serde(flatten)]
     pub rest: Object,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub struct SavedEvent {
-    pub event: Event,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -111,6 +106,8 @@ pub struct Launch {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JobDetail {
     pub job: Job,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// A job sets its own `code`, `description` and `data`, to values of any type, so they are in `rest`.
@@ -242,6 +239,11 @@ fn event_type<'de, D: Deserializer<'de>>(input: D) -> Result<EventType, D::Error
 /// An imported event can lack a revision, and xyOps then accepts any.
 fn first_revision() -> u32 {
     1
+}
+
+/// Updating such an event leaves it with the text `+1`.
+fn revision<'de, D: Deserializer<'de>>(input: D) -> Result<u32, D::Error> {
+    Ok(u32::deserialize(Value::deserialize(input)?).unwrap_or(0).max(first_revision()))
 }
 
 fn always() -> bool {

@@ -101,7 +101,7 @@ fn prototype_keys_are_refused_at_any_depth() {
     let site = Site::new();
     site.add_event("backup", json!({}));
     let mut client = site.client(ADMIN);
-    for name in ["__proto__", "prototype", "constructor"] {
+    for name in ["__proto__", "prototype", "constructor", "toString"] {
         let deep = json!({"a": [{"b": {name: {"admin": true}}}]});
         for (tool, arguments) in [
             ("run_event", json!({"id": "backup", "params": {name: 1}})),
@@ -114,4 +114,26 @@ fn prototype_keys_are_refused_at_any_depth() {
         }
     }
     assert!(site.xyops.calls().iter().all(|api| api == "get_event"));
+}
+
+#[test]
+fn text_that_was_cut_inside_a_character_is_read() {
+    let site = Site::new();
+    let body = r#"{"code":0,"job":{"id":"j","output":"\ude00 \ud83d\ude00 \\ud83d \ud83d\n\uD83D"}}"#;
+    site.xyops.fail_next("get_job", Fault::Reply("200 OK".into(), body.into()));
+    let job = data(site.client(READER).call("get_job", json!({"id": "j"})));
+    assert_eq!(job["job"]["output"], "\u{fffd} \u{1f600} \\ud83d \u{fffd}\n\u{fffd}");
+}
+
+#[test]
+fn a_local_xyops_needs_no_proxy_certificates_or_settings() {
+    let (site, proxy) = (Site::new(), StandIn::start());
+    let folder = site.home.path().join(".config/xyops");
+    std::fs::create_dir_all(&folder).unwrap();
+    std::fs::write(folder.join("cli.json"), "\u{feff}\r\n").unwrap();
+    let mut command = site.command(READER, &["mcp", "stdio"]);
+    command.env_remove("NO_PROXY").env_remove("no_proxy").env("HTTP_PROXY", &proxy.url);
+    command.env("SSL_CERT_FILE", folder.join("absent")).env("SSL_CERT_DIR", folder.join("absent"));
+    data(Client::stdio(command, Era::Modern).call("list_events", json!({})));
+    assert_eq!((proxy.state().connections, site.xyops.calls().len()), (0, 1));
 }

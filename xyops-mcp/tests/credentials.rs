@@ -142,3 +142,18 @@ fn simultaneous_http_callers_never_cross() {
     }
     assert!(!site.audit_log().contains(WRITER));
 }
+
+#[test]
+fn tokens_of_the_servers_own_are_refused_since_they_would_guard_nothing() {
+    let site = Site::new();
+    for (variable, cause) in
+        [("XYOPS_MCP_TOKEN", "`XYOPS_MCP_TOKEN`"), ("XYOPS_MCP_TOKEN_FILE", "`token_file`")]
+    {
+        let mut server = site.command(ADMIN, &["mcp", "serve", "--port", "0"]);
+        let output = server.env(variable, site.home.path()).output().unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(&format!("{cause} is refused")),
+            "{output:?}"
+        );
+    }
+}

@@ -44,9 +44,13 @@ fn a_workflow_node_always_carries_params() {
             "workflow": {"nodes": [node], "connections": []},
         }})
     };
-    let node = json!({"id": "n1", "type": "job", "data": {"plugin": "shellplug"}});
-    let created = data(client.call("create_event", workflow(node)));
-    assert_eq!(created["event"]["workflow"]["nodes"][0]["data"]["params"], json!({}));
+    for node in [
+        json!({"id": "n1", "type": "job", "data": {"plugin": "shellplug"}}),
+        json!({"id": "n1", "type": "action", "data": {"type": "plugin", "plugin_id": "notify"}}),
+    ] {
+        let created = data(client.call("create_event", workflow(node)));
+        assert_eq!(created["event"]["workflow"]["nodes"][0]["data"]["params"], json!({}));
+    }
     for node in
         [json!({"id": "n1", "type": "event"}), json!({"id": "n1", "type": "job", "data": {"params": null}})]
     {
@@ -145,12 +149,24 @@ fn fields_with_side_effects_are_refused() {
     let update = |changes| json!({"id": "e", "revision": 1, "changes": changes});
     let mut with_username = event("e");
     with_username["username"] = "someone".into();
+    let field = json!({"id": "_xy_override_algo", "type": "text"});
+    let toolset = json!({"id": "kit", "type": "toolset", "data": {"tools": [{"fields": [field]}]}});
+    let action = json!({"id": "n", "type": "action", "data": {"params": {"_xy_override_algo": "x"}}});
     for (tool, arguments, cause) in [
         ("run_event", json!({"id": "e", "test": true}), "test"),
         ("run_event", json!({"id": "e", "input": {"files": []}}), "files"),
         ("run_event", json!({"id": "e", "params": {"_xy_override_algo": "x"}}), "_xy_override_"),
         ("create_event", json!({"event": with_username}), "username"),
         ("update_event", update(json!({"params": {"_xy_override_algo": "x"}})), "_xy_override_"),
+        ("update_event", update(json!({"fields": [field]})), "_xy_override_"),
+        ("update_event", update(json!({"fields": [toolset]})), "_xy_override_"),
+        (
+            "update_event",
+            update(json!({"workflow": {"nodes": [action], "connections": []}})),
+            "_xy_override_",
+        ),
+        ("update_ticket", json!({"id": "t", "changes": {"status": ""}}), "status is blank"),
+        ("create_ticket", json!({"ticket": {"subject": "S", "type": " "}}), "type is blank"),
         ("update_event", update(json!({"title": "T", "revision": 0})), "revision"),
         ("update_event", update(json!({"title": "T", "id": "other"})), "id"),
         ("create_ticket", json!({"ticket": {"subject": "S", "id": "t0001"}}), "id"),
@@ -194,7 +210,11 @@ fn values_of_the_wrong_type_are_not_sent() {
         ("triggers", json!([null])),
         ("triggers", json!([{"type": 5}])),
         ("triggers", json!([{"type": "schedule", "params": "x"}])),
+        ("triggers", json!([{"type": "magic", "body": 5}])),
+        ("limits", json!([{"type": "file", "accept": [".png"]}])),
         ("fields", json!([{"type": "text"}])),
+        ("fields", json!([{"id": "kit", "type": "toolset", "data": {"tools": "saw"}}])),
+        ("fields", json!([{"id": "kit", "type": "toolset", "data": {"tools": [{"fields": [null]}]}}])),
     ] {
         let mut definition = event("e");
         definition[field] = value;
@@ -219,4 +239,19 @@ fn simultaneous_updates_of_one_revision_send_one_write() {
         }
     });
     assert_eq!(site.xyops.calls().iter().filter(|api| *api == "update_event").count(), 1);
+}
+
+#[test]
+fn an_imported_event_without_a_revision_can_be_listed_and_updated() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    site.xyops.state().world.events.get_mut("backup").unwrap()["revision"] = json!(null);
+    let mut client = site.client(WRITER);
+    for title in ["First", "Second"] {
+        assert_eq!(data(client.call("list_events", json!({})))["rows"][0]["revision"], 1);
+        data(
+            client.call("update_event", json!({"id": "backup", "revision": 1, "changes": {"title": title}})),
+        );
+        assert_eq!(site.saved_event("backup")["title"], title);
+    }
 }

@@ -166,6 +166,8 @@ fn get_event_gives_the_definition_or_chosen_fields() {
     assert_eq!(whole["event"], site.saved_event("backup"));
     let part = data(client.call("get_event", json!({"id": "backup", "fields": ["algo", "nope"]})));
     assert_eq!(part["event"], json!({"id": "backup", "revision": 1, "algo": "random"}));
+    assert!(part["warnings"][0].as_str().unwrap().starts_with(r#"there is no field ["nope"]"#), "{part}");
+    assert_fails(client.call("get_event", json!({"id": "backup", "fields": [""]})), "blank");
     assert_fails(client.call("get_event", json!({"id": "nope"})), "notfound");
     assert_fails(client.call("get_event", json!({"id": "Nightly backup"})), "a-z, 0-9 and _");
 }

@@ -49,15 +49,16 @@ impl Auth {
         let variable = app.token_variable();
         let from_variable = std::env::var_os(&variable).filter(|token| !token.is_empty());
         if app.pass_bearer_through {
-            return match (no_auth, &settings.token_file) {
+            let own_tokens =
+                settings.token_file.as_ref().map(|_| "token_file").or(from_variable.map(|_| &*variable));
+            return match (no_auth, own_tokens) {
                 (true, _) => Err(
                     "--no-auth is refused: each caller's bearer token is its own key to the upstream service"
                         .into(),
                 ),
-                (_, Some(_)) => {
-                    Err("`token_file` is refused: the upstream service checks each caller's bearer token"
-                        .into())
-                }
+                (_, Some(source)) => Err(format!(
+                    "`{source}` is refused: the upstream service checks each caller's bearer token"
+                )),
                 _ => Ok(Self::PassThrough),
             };
         }

@@ -7,7 +7,7 @@ mod stall;
 mod tls;
 
 use std::convert::Infallible;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,7 +91,9 @@ impl Listener {
     pub(crate) async fn serve(self) -> Result<(), String> {
         let Self { socket, tls, auth, server } = self;
         let failed = |error: io::Error| format!("cannot start listening: {error}");
-        let mut signal = std::pin::pin!(server::stop_signal().map_err(failed)?);
+        // Under `nohup` it must outlive the terminal.
+        let is_at_a_terminal = cfg!(windows) || io::stdout().is_terminal() || io::stderr().is_terminal();
+        let mut signal = std::pin::pin!(server::stop_signal(is_at_a_terminal).map_err(failed)?);
         socket.set_nonblocking(true).map_err(failed)?;
         let listener = TcpListener::from_std(socket).map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;

@@ -174,7 +174,7 @@ impl Server {
 }
 
 /// Starts listening for Ctrl-C and its kin at once, and resolves on the first.
-pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+pub(crate) fn stop_signal(heed_hang_up: bool) -> io::Result<impl Future<Output = ()>> {
     #[cfg(unix)]
     let (mut interrupt, mut terminate, mut hang_up) = {
         use tokio::signal::unix::{SignalKind, signal};
@@ -189,7 +189,7 @@ pub(crate) fn stop_signal() -> io::Result<impl Future<Output = ()>> {
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
-            _ = hang_up.recv() => {}
+            _ = hang_up.recv(), if heed_hang_up => {}
         }
     })
 }

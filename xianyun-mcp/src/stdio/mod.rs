@@ -30,7 +30,7 @@ const LAST_REPLIES: Duration = Duration::from_millis(200);
 const MAX_UNSENT: usize = 1024;
 
 pub(crate) async fn serve(server: Arc<Server>, handles: Handles) -> Result<(), String> {
-    let signal = server::stop_signal().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let signal = server::stop_signal(true).map_err(|error| format!("cannot listen for signals: {error}"))?;
     let (input, output) =
         handles.into_async().map_err(|error| format!("cannot use standard input and output: {error}"))?;
     let closed = CancellationToken::new();

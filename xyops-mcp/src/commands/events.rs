@@ -2,13 +2,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{all, contains, definition, keep_only};
+use super::{all, contains, definition, select};
 use crate::Object;
 use crate::api::{Api, Call};
 use crate::cli::{EventFilter, Paging};
 use crate::error::{Error, Result, require};
 use crate::input::{EventChanges, EventType, Id, NewEvent, given};
-use crate::report::{Choice, EventDetail, EventOptions, EventSummary, Page, Plugin, SavedEvent};
+use crate::report::{Choice, Event, EventDetail, EventOptions, EventSummary, Page, Plugin};
 use crate::warnings::not_kept;
 
 /// xyOps lets two simultaneous updates of one revision both succeed, so ours take turns by event.
@@ -29,7 +29,7 @@ pub async fn list(api: &Api, filter: EventFilter) -> Result<Page<EventSummary>> 
 pub async fn get(api: &Api, id: &Id, fields: &[String]) -> Result<EventDetail> {
     let mut detail: EventDetail = api.call(Call::GetEvent, &json!({"id": id})).await?;
     if !fields.is_empty() {
-        keep_only(&mut detail.event.rest, fields);
+        detail.warnings = select(&mut detail.event.rest, fields, &["id", "revision"])?;
     }
     Ok(detail)
 }
@@ -60,7 +60,7 @@ pub async fn options(api: &Api, plugin_id: Option<Id>, page: Paging) -> Result<E
     Ok(EventOptions { categories, groups, plugins, plugin })
 }
 
-pub async fn create(api: &Api, mut event: NewEvent) -> Result<SavedEvent> {
+pub async fn create(api: &Api, mut event: NewEvent) -> Result<EventDetail> {
     if let Some(Err(problem)) = event.id.as_deref().map(str::parse::<Id>) {
         return Err(Error::Input(format!("`id`: {problem}")));
     }
@@ -81,13 +81,15 @@ pub async fn create(api: &Api, mut event: NewEvent) -> Result<SavedEvent> {
     save(api, Call::CreateEvent, &request, sent).await
 }
 
-pub async fn update(api: &Api, id: Id, revision: u32, mut changes: EventChanges) -> Result<SavedEvent> {
+pub async fn update(api: &Api, id: Id, revision: u32, mut changes: EventChanges) -> Result<EventDetail> {
     definition::prepare(&mut changes.rest)?;
     let sent = given(&changes);
     require(!sent.is_empty(), "`changes` names no field")?;
 
     let _turn = TURNS[id.0.bytes().map(usize::from).sum::<usize>() % TURNS.len()].lock().await;
-    let current = get(api, &id, &[]).await?.event;
+    let saved: Value = api.call(Call::GetEvent, &json!({"id": id})).await?;
+    let current = Event::deserialize(&saved["event"])
+        .map_err(|error| Error::NoAnswer(format!("get_event: unexpected reply: {error}")))?;
     require(
         current.revision == revision,
         format!(
@@ -100,13 +102,14 @@ pub async fn update(api: &Api, id: Id, revision: u32, mut changes: EventChanges)
     let mut request = json!(sent);
     request["params"] = json!(changes.rest.params.or(saved_params).unwrap_or_default());
     request["id"] = json!(id);
-    request["revision"] = json!(revision);
+    // As it is saved, which need not be a number.
+    request["revision"] = saved["event"].get("revision").cloned().unwrap_or(json!(revision));
     save(api, Call::UpdateEvent, &request, sent).await
 }
 
-async fn save(api: &Api, call: Call, request: &Value, mut sent: Object) -> Result<SavedEvent> {
-    let EventDetail { event } = api.call(call, request).await?;
+async fn save(api: &Api, call: Call, request: &Value, mut sent: Object) -> Result<EventDetail> {
+    let EventDetail { event, .. } = api.call(call, request).await?;
     sent.remove("id");
     let warnings = not_kept(&sent, &event.rest);
-    Ok(SavedEvent { event, warnings })
+    Ok(EventDetail { event, warnings })
 }

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{definition, keep_only, search};
+use super::{definition, keep_only, search, select};
 use crate::Object;
 use crate::api::{Api, Call};
 use crate::cli::{JobOrder, Search};
@@ -67,7 +67,7 @@ pub async fn get(api: &Api, id: Id, fields: &[String]) -> Result<JobDetail> {
     if fields.is_empty() {
         keep_only(&mut detail.job.rest, DETAIL_FIELDS);
     } else {
-        keep_only(&mut detail.job.rest, fields);
+        detail.warnings = select(&mut detail.job.rest, fields, &["id", "state", "final"])?;
     }
     Ok(detail)
 }

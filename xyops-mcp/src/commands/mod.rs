@@ -104,6 +104,24 @@ async fn search<T: DeserializeOwned>(
     Ok(Page { rows, total: list.length, offset, limit })
 }
 
+/// Keeps the `fields` that a caller chose, and warns of those that are neither there nor `always` given.
+fn select(record: &mut Object, fields: &[String], always: &[&str]) -> Result<Vec<String>> {
+    require(fields.iter().all(|field| !field.trim().is_empty()), "`fields` holds a blank name")?;
+    let absent: Vec<_> = fields
+        .iter()
+        .filter(|field| !record.contains_key(*field) && !always.contains(&field.as_str()))
+        .collect();
+    let warning = (!absent.is_empty()).then(|| {
+        format!(
+            "there is no field {}; the others are {}",
+            json!(absent),
+            json!(record.keys().collect::<Vec<_>>())
+        )
+    });
+    keep_only(record, fields);
+    Ok(warning.into_iter().collect())
+}
+
 fn keep_only(record: &mut Object, fields: &[impl AsRef<str>]) {
     let mut whole = std::mem::take(record);
     record.extend(fields.iter().filter_map(|field| whole.remove_entry(field.as_ref())));

@@ -53,8 +53,12 @@ pub async fn comment(api: &Api, id: Id, body: String) -> Result<Commented> {
 }
 
 fn checked(fields: &TicketChanges) -> Result<Object> {
-    let subject = fields.subject.as_deref();
-    require(subject.is_none_or(|text| !text.trim().is_empty()), "the subject is blank")?;
+    // xyOps would store a blank one, and the ticket would be neither open nor closed.
+    for (name, text) in
+        [("subject", &fields.subject), ("type", &fields.rest.kind), ("status", &fields.rest.status)]
+    {
+        require(text.as_ref().is_none_or(|text| !text.trim().is_empty()), format!("the {name} is blank"))?;
+    }
     require(
         fields.rest.due.is_none_or(|due| due == 0 || due >= EARLIEST_DUE),
         "`due` must be Unix seconds from 1980 on, or 0 for none",

@@ -180,7 +180,7 @@ impl World {
             event["params"]["script"] = saved["params"]["script"].clone();
         }
         strip_tags(&mut event, "notes");
-        event["revision"] = (saved["revision"].as_u64().unwrap() + 1).into();
+        event["revision"] = saved["revision"].as_u64().map_or(json!("+1"), |revision| json!(revision + 1));
         *saved = event;
         Ok(json!({"event": saved}))
     }
@@ -252,7 +252,8 @@ fn check_event(event: &Value, admin: bool) -> Outcome<()> {
     let has_script = event["plugin"] != "shellplug" || event["params"]["script"].is_string();
     ensure(has_script, 400, "api", "the parameter script is required")?;
     let mut nodes = event["workflow"]["nodes"].as_array().into_iter().flatten();
-    if !admin && nodes.any(|node| node["type"] == "job" && !node["data"]["params"].is_object()) {
+    let needs_params = |node: &Value| (!admin && node["type"] == "job") || node["data"]["type"] == "plugin";
+    if nodes.any(|node| needs_params(node) && !node["data"]["params"].is_object()) {
         return Err(Failure::Crash);
     }
     Ok(())
