@@ -1,5 +1,6 @@
 //! `verify`: the verdict on what was last deployed.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Result, ensure};
@@ -41,10 +42,11 @@ pub async fn verify(
 
     let mut report = VerifyReport::default();
     let mut deployed = Vec::new();
+    let archived = archives::archived_images(&site.project);
     for name in plan::in_needs_order(config, &[]) {
         match Entry::load(&site.cluster, &name)? {
             Some(entry) => {
-                match why_not_current(site, &name, &entry) {
+                match why_not_current(site, &name, &entry, &archived) {
                     Some(failure) => report.failures.push(failure),
                     None => report.failures.extend(changes_in_the_cluster(site, &name, &entry).await?),
                 }
@@ -84,8 +86,12 @@ pub async fn verify(
 }
 
 /// Why the cluster does not hold what the deployer's files say, so that its pods prove nothing.
-fn why_not_current(site: &Site, name: &str, entry: &Entry) -> Option<Failure> {
-    let archived = archives::archived_images(&site.project);
+fn why_not_current(
+    site: &Site,
+    name: &str,
+    entry: &Entry,
+    archived: &BTreeMap<String, String>,
+) -> Option<Failure> {
     let changed_image = entry.images.iter().find(|(image, id)| archived.get(*image) != Some(id));
     let outdated = |what: &str| {
         Some(Failure::new(

@@ -163,6 +163,8 @@ fn images_are_loaded_only_when_they_change(project: &TestProject, port: u16) {
     assert_eq!(project.json(&["up"])["images_loaded"], json!([]));
     project.write("web.tar", "not an archive");
     assert_has(&project.fails(&["up"]), &["web.tar must be", "if it is compressed"]);
+    project.write("web.tar", images::tar(&[("notes", b"no image")]));
+    assert_has(&project.fails(&["up"]), &["cannot load web.tar"]);
     assert_eq!(project.state(), "running");
     project.write("web.tar", image("second"));
     assert_eq!(project.json(&["up"])["images_loaded"], json!(["web.tar"]));

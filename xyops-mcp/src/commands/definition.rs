@@ -32,16 +32,16 @@ pub fn prepare(event: &mut EventFields) -> Result<()> {
     for (index, node) in workflow.nodes.iter_mut().enumerate() {
         let runs_a_plugin =
             node["type"] == "action" && node.get("data").is_some_and(|data| data["type"] == "plugin");
-        if node["type"] == "event" || node["type"] == "job" || runs_a_plugin {
-            let path = format!("workflow.nodes[{index}].data");
-            let Some(Value::Object(data)) = node.get_mut("data") else {
-                return Err(Error::Input(format!("`{path}` must be an object")));
-            };
+        let needs_params = node["type"] == "event" || node["type"] == "job" || runs_a_plugin;
+        let path = format!("workflow.nodes[{index}].data");
+        let Some(Value::Object(data)) = node.get_mut("data") else {
+            require(!needs_params, format!("`{path}` must be an object"))?;
+            continue;
+        };
+        if needs_params {
             data.entry("params").or_insert(json!({}));
-            check_params(&path, data)?;
-        } else if let Some(Value::Object(data)) = node.get("data") {
-            check_params(&format!("workflow.nodes[{index}].data"), data)?;
         }
+        check_params(&path, data)?;
     }
     Ok(())
 }
