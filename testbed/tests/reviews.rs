@@ -78,3 +78,61 @@ fn a_server_without_its_reviewer_does_not_start() {
     let said = failure(Workshop::new().server(STDIO, &[]).env("WORKSHOP_WITHOUT_REVIEWER", "1"));
     assert_has(&said, &["`apply`", "no reviewer"]);
 }
+
+#[test]
+fn an_unchanging_call_is_audited_but_not_counted() {
+    let workshop = Workshop::new();
+    workshop.write("plan", "dry");
+    let mut session = workshop.connect(STDIO, &["--max-unconfirmed-changes", "1"]);
+    for (tool, arguments) in [("apply", json!({})), ("mark", json!({"text": "a"})), ("apply", json!({}))] {
+        assert_eq!(session.call(tool, arguments).exit_code(), 0);
+    }
+    assert_eq!(workshop.confirmations().len(), 3);
+    ask(&mut session, "mark", json!({"text": "b"}));
+}
+
+#[test]
+fn an_unchanging_call_still_asks_when_its_review_demands_it() {
+    let workshop = Workshop::new();
+    workshop.write("plan", "dry, but risky");
+    ask(&mut workshop.connect(STDIO, &[]), "apply", json!({}));
+}
+
+#[test]
+fn an_app_sets_its_own_default_for_the_limit_and_help_shows_it() {
+    let workshop = Workshop::new();
+    let mut server = workshop.server(STDIO, &[]);
+    server.env("WORKSHOP_CHANGE_LIMIT", "0");
+    ask(&mut Session::start(server, STDIO), "mark", json!({"text": "a"}));
+    let help = success(workshop.command(&["mcp", "start", "--help"]).env("WORKSHOP_CHANGE_LIMIT", "100"));
+    assert_has(&help, &["before a person is asked [default: 100]"]);
+}
+
+/// Runs `workshop ask` on a pseudo-terminal, and gives what the person saw.
+#[cfg(target_os = "linux")]
+fn ask_at_a_terminal(workshop: &Workshop, answer: &str) -> String {
+    workshop.write("answer", answer);
+    let mut script = workshop.program("script", &["-qc", r#""$WORKSHOP" ask"#, "/dev/null"]);
+    script.env("WORKSHOP", env!("CARGO_BIN_EXE_workshop")).env("SHELL", "/bin/sh");
+    let output = script.stdin(std::fs::File::open(workshop.path("answer")).unwrap()).output().unwrap();
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn at_a_terminal_only_a_yes_goes_ahead() {
+    for (answer, runs) in [("y\n", 1), (" YES\n", 1), ("\n", 0), ("yep\n", 0)] {
+        let workshop = Workshop::new();
+        workshop.write("plan", "risky\n\x1b[2J`x`");
+        let seen = ask_at_a_terminal(&workshop, answer);
+        assert_has(&seen, &["Applies the plan.", "The plan is risky.", r"Plan: risky\n\x1b[2J`x`", "[y/N]"]);
+        assert_eq!(workshop.marks().len(), runs, "{answer:?}");
+    }
+}
+
+#[test]
+fn without_a_terminal_nobody_is_asked() {
+    let workshop = Workshop::new();
+    workshop.write("plan", "risky");
+    assert_eq!(failure(&mut workshop.command(&["ask"])), "Error: NoTerminal\n");
+}

@@ -28,6 +28,9 @@ pub enum Command {
     /// Stands for a command that agents must not reach
     #[mcp(exclude)]
     Shell,
+    /// Put the plan's review to the person at the terminal
+    #[mcp(exclude)]
+    Ask,
     /// The grandchild that `hang` and `detach` start
     #[mcp(exclude)]
     Linger {

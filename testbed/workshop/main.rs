@@ -39,6 +39,9 @@ async fn main() -> Result<ExitCode, BoxError> {
     if env::var_os("WORKSHOP_WITHOUT_REVIEWER").is_none() {
         builder = builder.reviewer(|_, _| async { review() });
     }
+    if let Ok(limit) = env::var("WORKSHOP_CHANGE_LIMIT") {
+        builder = builder.default_setting("max_unconfirmed_changes", limit.parse::<u32>()?);
+    }
     if env::var_os("WORKSHOP_PASSES_BEARER").is_some() {
         builder = builder.pass_bearer_through();
     }
@@ -47,6 +50,10 @@ async fn main() -> Result<ExitCode, BoxError> {
         Command::Child(job) | Command::Inner(job) => {
             let fingerprint = renamed::reviewed_fingerprint();
             return Ok(run(job, fingerprint.as_deref(), io::stdout(), io::stderr()).await?.into());
+        }
+        Command::Ask => {
+            review()?.ask_at_terminal("Applies the plan.")?;
+            append("marks", "asked")?;
         }
         Command::Shell => append("marks", "shell")?,
         Command::Linger { noisy: true } => io::stdout().write_all(NOISE)?,
@@ -66,6 +73,7 @@ fn review() -> Result<Review, BoxError> {
     // Lets a test change the file in the moment between a review and its command.
     let _ = fs::rename("next-plan", "plan");
     let review = Review::new().detail("Plan", &plan).fingerprint(&plan);
+    let review = if plan.contains("dry") { review.unchanging() } else { review };
     Ok(if plan.contains("risky") { review.require_confirmation("The plan is risky.") } else { review })
 }
 

@@ -31,7 +31,7 @@ pub use crate::builder::{Builder, assert_valid, parse_or_serve};
 pub use crate::context::{Context, Output};
 pub use crate::files::config_files;
 pub use crate::json::Json;
-pub use crate::review::{FINGERPRINT_VARIABLE, Review, reviewed_fingerprint};
+pub use crate::review::{FINGERPRINT_VARIABLE, NotConfirmed, Review, reviewed_fingerprint};
 pub use crate::shape::Mcp;
 
 /// For the derive's code alone, which is released in step with this crate.

@@ -1,4 +1,8 @@
-//! What a reviewer says about a call.
+//! What a reviewer says about a call, and how a person at a terminal is asked about it.
+
+use std::io::{self, IsTerminal, Write};
+
+use crate::text;
 
 /// The variable in which a child process gets its review's fingerprint.
 ///
@@ -22,6 +26,7 @@ pub struct Review {
     pub(crate) reasons: Vec<String>,
     pub(crate) details: Vec<(String, String)>,
     pub(crate) fingerprint: Option<String>,
+    pub(crate) unchanging: bool,
 }
 
 impl Review {
@@ -51,4 +56,83 @@ impl Review {
         self.fingerprint = Some(fingerprint.into());
         self
     }
+
+    /// Says that this call changes nothing, so it does not count toward `max_unconfirmed_changes`.
+    ///
+    /// The call is still audited, and still confirmed if its tool is gated or the review demands it.
+    pub fn unchanging(mut self) -> Self {
+        self.unchanging = true;
+        self
+    }
+
+    /// The reasons given to [`require_confirmation`](Self::require_confirmation), in order.
+    pub fn get_reasons(&self) -> &[String] {
+        &self.reasons
+    }
+
+    /// Each [`detail`](Self::detail), as a label and an unescaped value, in order.
+    pub fn get_details(&self) -> &[(String, String)] {
+        &self.details
+    }
+
+    /// The [`fingerprint`](Self::fingerprint), if there is one.
+    pub fn get_fingerprint(&self) -> Option<&str> {
+        self.fingerprint.as_deref()
+    }
+
+    /// Whether the review demands a person's confirmation.
+    pub fn is_confirmation_required(&self) -> bool {
+        !self.reasons.is_empty()
+    }
+
+    /// Whether the call was said to be [`unchanging`](Self::unchanging).
+    pub fn is_unchanging(&self) -> bool {
+        self.unchanging
+    }
+
+    /// Asks the person at the terminal, so that a CLI's own prompt says what an agent's user is told.
+    ///
+    /// It prints `consequence`, the reasons and the details to standard error, then `Go ahead? [y/N]`, and
+    /// reads one line from standard input. It always asks, whether or not there are reasons.
+    ///
+    /// # Errors
+    ///
+    /// Unless the answer is `y` or `yes`. If standard input or standard error is not a terminal, nothing is
+    /// printed or read.
+    pub fn ask_at_terminal(&self, consequence: &str) -> Result<(), NotConfirmed> {
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            return Err(NotConfirmed::NoTerminal);
+        }
+        let mut stderr = io::stderr().lock();
+        for sentence in std::iter::once(consequence).chain(self.reasons.iter().map(String::as_str)) {
+            writeln!(stderr, "{sentence}")?;
+        }
+        for (label, value) in &self.details {
+            writeln!(stderr, "  {}: {}", text::escape_for_terminal(label), text::escape_for_terminal(value))?;
+        }
+        write!(stderr, "Go ahead? [y/N] ")?;
+        drop(stderr);
+
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        match answer.trim().to_lowercase().as_str() {
+            "y" | "yes" => Ok(()),
+            _ => Err(NotConfirmed::Declined),
+        }
+    }
+}
+
+/// Why [`Review::ask_at_terminal`] got no yes.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum NotConfirmed {
+    /// Nobody could be asked. A CLI should name its own way to go ahead, such as `--yes`.
+    #[error("there is no terminal to ask at")]
+    NoTerminal,
+    /// The person did not answer yes.
+    #[error("aborted at the user's request")]
+    Declined,
+    /// The terminal could not be written or read.
+    #[error("cannot ask at the terminal")]
+    Io(#[from] io::Error),
 }

@@ -34,6 +34,11 @@ pub(crate) fn escape(text: &str) -> String {
     escaped
 }
 
+/// As [`escape`], but a terminal has no code spans, so backticks stay.
+pub(crate) fn escape_for_terminal(text: &str) -> String {
+    text.split('`').map(escape).collect::<Vec<_>>().join("`")
+}
+
 fn is_deceptive(c: char) -> bool {
     // Hangul fillers and the empty Braille cell count as printable, and draw nothing.
     const BLANK: [char; 5] = ['\u{115f}', '\u{1160}', '\u{2800}', '\u{3164}', '\u{ffa0}'];

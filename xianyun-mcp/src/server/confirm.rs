@@ -71,7 +71,7 @@ pub(super) async fn confirm(
     // would ask now, and a used approval must not run a second time.
     if !demanded
         && answer.is_none()
-        && (call.tool.marks.read_only || approvals.allow_unconfirmed_change(caller))
+        && (call.tool.marks.read_only || review.unchanging || approvals.allow_unconfirmed_change(caller))
     {
         return Ok(Cleared { invocation, fingerprint: review.fingerprint });
     }

@@ -21,6 +21,13 @@ pub(crate) fn flags(app: &App, http: bool) -> impl Iterator<Item = Arg> {
         KEYS.iter().filter(move |key| http || !key.http_only).map(|key| (key.name, key.value_name, key.help));
     let added = app.integer_settings.iter().map(|setting| (setting.key, "N", setting.help));
     stock.chain(added).map(|(key, value_name, help)| {
+        let help = match app.defaults.iter().rfind(|(changed, _)| changed == key) {
+            Some((_, default)) => {
+                let default = default.as_str().map_or_else(|| default.to_string(), str::to_owned);
+                format!("{} [default: {default}]", help.split(" [default: ").next().unwrap_or(help))
+            }
+            None => help.to_owned(),
+        };
         let flag = Arg::new(key).long(key.replace('_', "-")).help(help);
         match value_name {
             "" => flag.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
