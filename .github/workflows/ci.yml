@@ -44,4 +44,4 @@ jobs:
         with:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: cargo test --locked -p xianyun-mcp -p xianyun-mcp-macros -p testbed
+      - run: cargo test --locked -p xianyun-mcp -p xianyun-mcp-macros -p xianyun-mcp-tests

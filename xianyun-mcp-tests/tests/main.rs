@@ -1,4 +1,4 @@
-//! The library's tests, through the real executables `workshop` and `shapes`.
+//! The library's tests, through the real executables in `fixtures/`.
 
 mod arguments;
 mod audit;
@@ -11,6 +11,7 @@ mod install;
 mod load;
 mod long_calls;
 mod processes;
+mod released;
 mod results;
 mod reviews;
 mod round_trip;
