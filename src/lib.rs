@@ -2,16 +2,14 @@
 
 mod cluster;
 mod commands;
-mod files;
-mod output;
+mod deploy;
+mod images;
+mod k8s;
 mod programs;
 mod project;
-mod server;
 mod session;
-mod spawn;
-mod stakes;
-mod tls;
-mod workloads;
+mod sys;
+mod verdict;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -20,11 +18,12 @@ use anyhow::Result;
 use clap::Parser;
 use xianyun_cli_def::{Cli, Command};
 
-use crate::session::Session;
+use crate::commands::server;
+use crate::session::{Session, output};
 
 /// What an executable does when it is given no arguments.
 #[derive(Clone, Copy, Debug)]
-pub enum Bare {
+pub enum WithoutArguments {
     /// Prints its help.
     ShowsHelp,
     /// Serves MCP on stdio.
@@ -32,11 +31,11 @@ pub enum Bare {
 }
 
 /// Runs the command on this process's command line, or serves MCP.
-pub fn main(bare: Bare) -> ExitCode {
-    let cli = match (commands::pass_through::protect(std::env::args_os()), bare) {
+pub fn main(without_arguments: WithoutArguments) -> ExitCode {
+    let cli = match (commands::pass_through::protect(std::env::args_os()), without_arguments) {
         (Some(arguments), _) => Cli::parse_from(arguments),
-        (None, Bare::ShowsHelp) => server::builder().parse_or_serve(),
-        (None, Bare::Serves) => server::builder().serve_without_arguments().parse_or_serve(),
+        (None, WithoutArguments::ShowsHelp) => server::builder().parse_or_serve(),
+        (None, WithoutArguments::Serves) => server::builder().serve_without_arguments().parse_or_serve(),
     };
     match run(cli) {
         Ok(code) => ExitCode::from(code),
@@ -48,9 +47,12 @@ pub fn main(bare: Bare) -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<u8> {
+    if cli.verbose {
+        session::trace_to_stderr();
+    }
     // The node enters its namespaces first, which only a process of one thread can do.
     if let Command::ClusterSupervisor { dir, node } = &cli.command {
-        return cluster::native::supervise(dir, *node);
+        return cluster::driver::native::supervise(dir, *node);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));

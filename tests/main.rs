@@ -4,6 +4,7 @@
 mod clients;
 // Clusters, and the commands that make, stop and describe them.
 mod cluster;
+mod layers;
 mod support;
 // Deploying, verifying and reading workloads; hooks, `update`, edit mode and the demo.
 mod workloads;

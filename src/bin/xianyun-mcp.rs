@@ -1,5 +1,5 @@
 //! The `xianyun-mcp` executable: the whole CLI, which serves MCP when given no arguments.
 
 fn main() -> std::process::ExitCode {
-    xianyun::main(xianyun::Bare::Serves)
+    xianyun::main(xianyun::WithoutArguments::Serves)
 }

@@ -1,5 +1,5 @@
 //! The `xianyun` executable.
 
 fn main() -> std::process::ExitCode {
-    xianyun::main(xianyun::Bare::ShowsHelp)
+    xianyun::main(xianyun::WithoutArguments::ShowsHelp)
 }

@@ -9,18 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
-use crate::files;
-
-/// The files that kubectl would read, strongest first. There is at least one.
-pub fn user_files() -> Result<Vec<PathBuf>> {
-    let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-    let mut paths: Vec<PathBuf> =
-        std::env::split_paths(&listed).filter_map(|path| std::path::absolute(path).ok()).collect();
-    if paths.is_empty() {
-        paths.push(etcetera::home_dir()?.join(".kube").join("config"));
-    }
-    Ok(paths)
-}
+use crate::sys::{files, paths};
 
 fn unreadable(path: &Path) -> anyhow::Error {
     anyhow!("{} is not a readable kubeconfig; `kubectl config view` shows why", path.display())
@@ -54,7 +43,7 @@ pub fn server(kubeconfig: &Kubeconfig) -> Result<String> {
 pub fn select(target: &Path, context: &str, source: Option<&Path>) -> Result<()> {
     // A link, as dotfile managers make, stays a link.
     let real = target.canonicalize().unwrap_or_else(|_| target.to_owned());
-    ensure!(!real.starts_with(files::home()?), "KUBECONFIG names one of xianyun's own files; unset it first");
+    ensure!(!real.starts_with(paths::home()?), "KUBECONFIG names one of xianyun's own files; unset it first");
     let owner =
         real.ancestors().find_map(|path| path.metadata().ok()).context("the kubeconfig has no folder")?;
     let written: Vec<&Path> = real.ancestors().take_while(|path| *path == real || !path.exists()).collect();

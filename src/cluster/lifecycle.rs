@@ -6,8 +6,9 @@ use anyhow::{Result, bail, ensure};
 use xianyun_cli_def::config::Driver;
 
 use super::record::{self, Phase};
-use super::{Cluster, Operation, connection, external, kind, native};
-use crate::files;
+use super::{Cluster, Operation, driver};
+use crate::k8s::client;
+use crate::sys::files;
 
 impl Cluster {
     /// Creates or starts the cluster, and returns once it is usable.
@@ -16,11 +17,7 @@ impl Cluster {
             bail!(conflict);
         }
         let mut record = self.record()?.unwrap_or_else(|| self.new_record());
-        match record.driver {
-            Driver::Native => native::start(self, &mut record, operation).await?,
-            Driver::Kind => kind::start(self, &mut record, operation).await?,
-            Driver::External => external::start(self).await?,
-        }
+        driver::of(record.driver).start(self, &mut record, operation).await?;
         self.enter(&mut record, Phase::Ready)
     }
 
@@ -39,10 +36,7 @@ impl Cluster {
         if record.phase != Phase::Destroying {
             self.enter(&mut record, Phase::Stopped)?;
         }
-        match record.driver {
-            Driver::Kind => kind::stop(self).await,
-            _ => native::stop(&self.dir).await,
-        }
+        driver::of(record.driver).stop(self).await
     }
 
     /// Deletes the cluster and its folder. Of an external cluster, that is the folder alone.
@@ -53,9 +47,7 @@ impl Cluster {
                 self.stop().await?;
             }
             self.enter(&mut record, Phase::Destroying)?;
-            if record.driver == Driver::Kind {
-                kind::delete(self).await?;
-            }
+            driver::of(record.driver).delete(self).await?;
             for entry in fs::read_dir(&self.dir)? {
                 let entry = entry?;
                 if entry.file_name() != record::FILE {
@@ -68,6 +60,6 @@ impl Cluster {
 
     /// Asks the running cluster for its version.
     pub async fn kubernetes_version(&self) -> Result<String> {
-        connection::version(&self.client().await?).await
+        client::version(&self.client().await?).await
     }
 }

@@ -1,12 +1,8 @@
 //! A project's cluster, whichever driver provides it.
 
-mod connection;
-pub mod external;
-mod images;
-pub mod kind;
+pub mod driver;
 pub mod kubeconfig;
 mod lifecycle;
-pub mod native;
 mod operation;
 pub mod ports;
 mod record;
@@ -19,11 +15,12 @@ use tokio::process::Command;
 use xianyun_cli_def::config::{ClusterConfig, Driver};
 use xianyun_cli_def::reports::{LastOperation, State};
 
+use self::driver::external;
 pub use self::operation::Operation;
+use crate::k8s::client;
 use crate::project::Project;
-use crate::session::Session;
-use crate::stakes::Stakes;
-use crate::{files, spawn};
+use crate::session::{Impact, Session};
+use crate::sys::{paths, spawn};
 
 /// A handle on a cluster that may or may not exist. It keeps no state of the cluster: each
 /// method looks afresh, so it stays right after waiting for the lock.
@@ -40,7 +37,7 @@ impl Cluster {
     /// Fails if another folder made the cluster of this name, or if the file now describes
     /// another kind of cluster than the one that exists.
     pub fn of(project: &Project) -> Result<Self> {
-        let cluster = Self::as_made(project)?;
+        let cluster = Self::ignoring_conflicts(project)?;
         if let Some(conflict) = cluster.conflict()? {
             bail!(conflict);
         }
@@ -48,8 +45,8 @@ impl Cluster {
     }
 
     /// For commands that look at or end the cluster as it was made, whatever the file says now.
-    pub fn as_made(project: &Project) -> Result<Self> {
-        let home = files::home()?;
+    pub fn ignoring_conflicts(project: &Project) -> Result<Self> {
+        let home = paths::home()?;
         let cluster = Self {
             name: project.config.name.clone(),
             project: project.root.clone(),
@@ -76,21 +73,21 @@ impl Cluster {
     }
 
     /// Adds the lines that name this very cluster to a question.
-    pub fn describe(&self, stakes: Stakes) -> Result<Stakes> {
+    pub fn describe(&self, impact: Impact) -> Result<Impact> {
         let record = self.record()?;
         let driver = self.driver()?;
         let made_by = record.as_ref().map_or(&self.project, |record| &record.project);
-        let stakes = stakes
+        let impact = impact
             .detail("Cluster", format!("{} ({driver})", self.name))
             .detail("Project", made_by.display().to_string())
             .pin(record.map(|record| record.id).unwrap_or_default());
         if driver != Driver::External {
-            return Ok(stakes);
+            return Ok(impact);
         }
         // Without trust nothing reaches the cluster, but `destroy` can still let go of it.
         let server =
             external::trust(self).map_or_else(|_| "none is trusted".to_owned(), |trust| trust.server);
-        Ok(stakes.detail("Context", external::context(self)?).detail("Server", server))
+        Ok(impact.detail("Context", external::context(self)?).detail("Server", server))
     }
 
     /// Waits for other changes to end, and records `command` as the last operation.
@@ -111,7 +108,7 @@ impl Cluster {
     /// A client for the running cluster, kept warm between calls in one process. Without a
     /// running cluster, the error says what to do.
     pub async fn client(&self) -> Result<kube::Client> {
-        connection::client(&self.kubeconfig()?).await
+        client::from_file(&self.kubeconfig()?).await
     }
 
     /// xianyun's own kubeconfig for the running cluster. Without a running cluster, the error
@@ -146,15 +143,13 @@ impl Cluster {
     pub fn why_no_pods(&self) -> Result<Option<String>> {
         Ok(match self.record()? {
             Some(record) => record.why_no_pods,
-            None if self.wanted.driver == Driver::Native => native::why_no_pods(self.wanted.pods),
-            None => None,
+            None => driver::of(self.wanted.driver).why_no_pods(&self.wanted),
         })
     }
 
-    /// Loads the archives in `cluster.images` that have changed, and gives their paths. Call it
-    /// with the lock held.
-    pub async fn load_images(&self, project: &Project, session: &Session) -> Result<Vec<String>> {
-        images::load_changed(self, project, session).await
+    /// Puts the images of an archive on the node.
+    pub async fn load_image(&self, archive: &Path) -> Result<()> {
+        driver::of(self.driver()?).load_image(self, archive).await
     }
 
     /// Whether `trust` said that deploys to this external context need a person's yes.

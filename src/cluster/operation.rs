@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use xianyun_cli_def::reports::{LastOperation, Outcome};
 
 use super::Cluster;
-use crate::files;
 use crate::session::Session;
+use crate::sys::files;
 
 /// `status` repeats the error on every call.
 const MAX_ERROR_CHARS: usize = 1000;

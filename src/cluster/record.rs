@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::reports::{Outcome, State};
 
-use super::{Cluster, native};
-use crate::files;
+use super::Cluster;
+use super::driver::{self, Processes};
+use crate::sys::files;
 
 pub const FILE: &str = "cluster.json";
 
@@ -115,13 +116,15 @@ impl Cluster {
         let Some(record) = self.record()? else {
             return self.starting_or(if self.dir.exists() { State::Incomplete } else { State::Absent });
         };
-        let is_native = record.driver == Driver::Native;
         match record.phase {
             Phase::Starting => self.starting_or(State::Incomplete),
             Phase::Destroying => Ok(State::Incomplete),
-            Phase::Ready if !is_native || native::is_supervised(&self.dir) => Ok(State::Running),
-            Phase::Ready if native::has_processes(&self.dir) => self.starting_or(State::Incomplete),
-            Phase::Ready | Phase::Stopped => self.starting_or(State::Stopped),
+            Phase::Ready => match driver::of(record.driver).processes(self) {
+                Processes::Running => Ok(State::Running),
+                Processes::Unsupervised => self.starting_or(State::Incomplete),
+                Processes::Gone => self.starting_or(State::Stopped),
+            },
+            Phase::Stopped => self.starting_or(State::Stopped),
         }
     }
 

@@ -7,11 +7,13 @@ use rustix::fs::{Access, access};
 use xianyun_cli_def::config::{ClusterConfig, Driver, Pods};
 use xianyun_cli_def::reports::{DoctorReport, Finding, Level, State};
 
-use crate::cluster::{Cluster, external, kind, native, ports};
-use crate::output::{self, Report};
+use crate::cluster::driver::{external, kind, native};
+use crate::cluster::{Cluster, ports};
+use crate::programs;
 use crate::project::Project;
 use crate::session::Session;
-use crate::{files, programs, spawn};
+use crate::session::output::{self, Report};
+use crate::sys::{paths, spawn};
 
 #[derive(Default)]
 struct Findings(Vec<Finding>);
@@ -31,7 +33,7 @@ impl Findings {
     }
 }
 
-pub async fn doctor(session: &Session) -> Result<u8> {
+pub async fn command(session: &Session) -> Result<u8> {
     let mut findings = Findings::default();
     let project = session.project();
     match &project {
@@ -40,7 +42,7 @@ pub async fn doctor(session: &Session) -> Result<u8> {
     }
     findings.check(
         "state folder",
-        files::home().and_then(|home| writable(&home)),
+        paths::home().and_then(|home| writable(&home)),
         Level::Error,
         "set XIANYUN_HOME",
     );
@@ -93,7 +95,7 @@ fn check_programs(findings: &mut Findings, wanted: &ClusterConfig) -> Result<()>
     if absent.is_empty() {
         findings.add("programs", Level::Ok, "at hand", None);
     } else if programs::can_fetch() {
-        let cache = writable(&files::cache()?).map(|cache| format!("{names} will be fetched into {cache}"));
+        let cache = writable(&paths::cache()?).map(|cache| format!("{names} will be fetched into {cache}"));
         findings.check("programs", cache, Level::Error, "set XIANYUN_CACHE");
     } else {
         let level = if is_native { Level::Error } else { Level::Warning };
@@ -111,9 +113,14 @@ fn check_node(findings: &mut Findings, pods: Pods) {
     };
     match native::needs::find() {
         Ok(_) => findings.add("node", Level::Ok, "pods can run", None),
-        Err(lacks) => {
-            for lack in lacks {
-                findings.add("node", level, format!("pods need {}", lack.what), Some(&lack.fix));
+        Err(missing) => {
+            for requirement in missing {
+                findings.add(
+                    "node",
+                    level,
+                    format!("pods need {}", requirement.what),
+                    Some(&requirement.fix),
+                );
             }
         }
     }

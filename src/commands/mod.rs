@@ -1,36 +1,66 @@
-//! From a parsed command to the code that reviews it and the code that runs it.
+//! One file for each command, with its review, its run and its table, and the way to them.
 
-mod about;
+mod completions;
 mod config;
+mod deploy;
+mod destroy;
+mod diff;
 mod doctor;
-mod hosts;
-mod kube_context;
-mod lifecycle;
+mod down;
+mod events;
+mod failures;
+mod get;
+mod init;
+mod logs;
 pub mod pass_through;
+mod run;
+mod scope;
+pub mod server;
+mod set_kube_context;
 mod status;
+mod trust;
+mod undeploy;
+mod up;
+mod update;
+mod update_etc_hosts;
+mod verify;
+mod version;
 
 use anyhow::{Result, bail};
+use xianyun_cli_def::workloads::WorkloadCommand as Workload;
 use xianyun_cli_def::{Command, ConfigCommand};
 
 use crate::cluster::Cluster;
+use crate::deploy::Target;
 use crate::programs;
-use crate::session::Session;
-use crate::stakes::Stakes;
-use crate::workloads;
+use crate::session::{Impact, Session};
 
 /// Runs a command, and gives its exit code.
 pub async fn run(session: &Session, command: Command) -> Result<u8> {
+    let target = || Target::open(session);
     match command {
-        Command::Init { name } => config::init(session, name).await?,
-        Command::Up => lifecycle::up(session).await?,
-        Command::Status => status::status(session).await?,
-        Command::Down(flag) => lifecycle::down(session, flag.yes).await?,
-        Command::Destroy(flag) => lifecycle::destroy(session, flag.yes).await?,
-        Command::UpdateEtcHosts { remove, yes } => hosts::update(session, remove, yes.yes)?,
-        Command::SetKubeContext(flag) => kube_context::set(session, flag.yes)?,
-        Command::Trust { revoke: true, .. } => kube_context::revoke(session)?,
+        Command::Init { name } => init::command(session, name).await?,
+        Command::Up => up::command(session).await?,
+        Command::Status => status::command(session).await?,
+        Command::Workload(Workload::Deploy(args)) => return deploy::command(&target().await?, &args).await,
+        Command::Workload(Workload::Verify(args)) => return verify::command(&target().await?, &args).await,
+        Command::Workload(Workload::Diff(args)) => return diff::command(&target().await?, &args).await,
+        Command::Workload(Workload::Get(args)) => return get::command(&target().await?, &args).await,
+        Command::Workload(Workload::Events(args)) => return events::command(&target().await?, &args).await,
+        Command::Workload(Workload::Logs(args)) => return logs::command(&target().await?, &args).await,
+        Command::Workload(Workload::Undeploy(args)) => {
+            return undeploy::command(&target().await?, &args).await;
+        }
+        Command::Workload(Workload::Update) => return update::command(session).await,
+        Command::Workload(Workload::Run(args)) => return run::command(session, &args).await,
+        Command::Workload(Workload::EditModeProcessSupervisor(args)) => return run::supervise(&args).await,
+        Command::Down(flag) => down::command(session, flag.yes).await?,
+        Command::Destroy(flag) => destroy::command(session, flag.yes).await?,
+        Command::UpdateEtcHosts { remove, yes } => update_etc_hosts::command(session, remove, yes.yes)?,
+        Command::SetKubeContext(flag) => set_kube_context::command(session, flag.yes)?,
+        Command::Trust { revoke: true, .. } => trust::revoke(session)?,
         Command::Trust { unattended_deploys, yes, .. } => {
-            kube_context::trust(session, unattended_deploys, yes.yes)?
+            trust::command(session, unattended_deploys, yes.yes)?
         }
         Command::Kubectl(rest) => pass_through::exec(session, programs::KUBECTL.name, rest).await?,
         Command::K9s(rest) => pass_through::exec(session, programs::K9S.name, rest).await?,
@@ -38,27 +68,49 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
         Command::Tool { program, rest } => pass_through::exec(session, &program, rest).await?,
         Command::Config(ConfigCommand::Validate) => config::validate(session)?,
         Command::Config(ConfigCommand::Schema) => config::schema(session)?,
-        Command::Workload(command) => return workloads::run(session, command).await,
-        Command::Doctor => return doctor::doctor(session).await,
-        Command::Version => about::version(session)?,
-        Command::Completions { shell } => about::completions(session, shell)?,
+        Command::Doctor => return doctor::command(session).await,
+        Command::Version => version::command(session)?,
+        Command::Completions { shell } => completions::command(session, shell)?,
         Command::ClusterSupervisor { .. } => bail!("the supervisor needs a process of its own"),
     }
     Ok(0)
 }
 
 /// What a command marked `review` would touch. The command works the same out again when it runs.
-pub async fn review(session: &Session, command: &Command) -> Result<Stakes> {
+pub async fn review(session: &Session, command: &Command) -> Result<Impact> {
     let project = session.project()?;
+    let target = || Target::of(session, &project);
     match command {
-        Command::Up => lifecycle::up_stakes(&project),
-        Command::Down(_) => lifecycle::down_stakes(&project, &Cluster::as_made(&project)?),
+        Command::Up => up::review(&project),
+        Command::Workload(Workload::Deploy(args)) => deploy::review(&target().await?, args).await,
+        Command::Workload(Workload::Verify(args)) => verify::review(&target().await?, args).await,
+        Command::Workload(Workload::Undeploy(args)) => undeploy::review(&target().await?, args).await,
+        Command::Workload(Workload::Update) => Ok(update::review(&project)),
+        Command::Down(_) => down::review(&project, &Cluster::ignoring_conflicts(&project)?),
         Command::Destroy(_) => {
-            Ok(lifecycle::destroy_stakes(session, &project, &Cluster::as_made(&project)?).await?.0)
+            Ok(destroy::review(session, &project, &Cluster::ignoring_conflicts(&project)?).await?.0)
         }
-        Command::Workload(command) => workloads::review(session, command).await,
-        Command::UpdateEtcHosts { remove, .. } => hosts::stakes(&project, *remove),
-        Command::SetKubeContext(_) => kube_context::stakes(&project),
-        _ => bail!("this command has no review"),
+        Command::UpdateEtcHosts { remove, .. } => update_etc_hosts::review(&project, *remove),
+        Command::SetKubeContext(_) => set_kube_context::review(&project),
+        Command::Workload(
+            Workload::Diff(_)
+            | Workload::Get(_)
+            | Workload::Events(_)
+            | Workload::Logs(_)
+            | Workload::Run(_)
+            | Workload::EditModeProcessSupervisor(_),
+        )
+        | Command::Init { .. }
+        | Command::Status
+        | Command::Trust { .. }
+        | Command::Kubectl(_)
+        | Command::K9s(_)
+        | Command::Stern(_)
+        | Command::Tool { .. }
+        | Command::Config(_)
+        | Command::Doctor
+        | Command::Version
+        | Command::Completions { .. }
+        | Command::ClusterSupervisor { .. } => bail!("this command has no review"),
     }
 }

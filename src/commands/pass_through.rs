@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use xianyun_cli_def::PassThrough;
 
 use crate::cluster::Cluster;
+use crate::programs;
 use crate::session::Session;
-use crate::{programs, spawn};
+use crate::sys::spawn;
 
 /// If these arguments run another program, gives them with `--` before that program's own, so
 /// that `stern --output raw` and `kubectl --help` are not taken for xianyun's flags.

@@ -3,22 +3,24 @@
 use anyhow::Result;
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::reports::{LastOperation, Outcome, State, StatusReport};
+use xianyun_cli_def::workloads::DeployerHealth;
 
-use crate::cluster::{Cluster, external, native};
-use crate::output::{self, Report};
+use crate::cluster::Cluster;
+use crate::cluster::driver::{external, native};
 use crate::session::Session;
-use crate::workloads;
+use crate::session::output::{self, Report};
+use crate::verdict::health::health as deployer_health;
 
-pub async fn status(session: &Session) -> Result<()> {
+pub async fn command(session: &Session) -> Result<()> {
     let project = session.project()?;
-    let cluster = Cluster::as_made(&project)?;
+    let cluster = Cluster::ignoring_conflicts(&project)?;
     let driver = cluster.driver()?;
     let mut state = cluster.recorded_state()?;
     let mut detail = advice(&cluster, state)?;
     let mut kubernetes = None;
     let mut deployers = Vec::new();
     if state == State::Running {
-        let health = async { Ok(workloads::health(session, &project, true).await) };
+        let health = async { Ok(deployer_health(session, &project, true).await) };
         match tokio::try_join!(cluster.kubernetes_version(), health) {
             Ok((version, health)) => (kubernetes, deployers) = (Some(version), health),
             Err(error) => {
@@ -29,7 +31,7 @@ pub async fn status(session: &Session) -> Result<()> {
         }
     }
     if state != State::Running {
-        deployers = workloads::health(session, &project, false).await;
+        deployers = deployer_health(session, &project, false).await;
     }
     let why_no_pods = cluster.why_no_pods()?;
     session.report(&StatusReport {
@@ -75,7 +77,7 @@ impl Report for StatusReport {
         let mut text =
             output::table(rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])));
         if !self.deployers.is_empty() {
-            text += &format!("\n{}", workloads::health_table(&self.deployers));
+            text += &format!("\n{}", health_table(&self.deployers));
         }
         let error = self.last_operation.as_ref().and_then(|last| last.error.as_ref());
         for paragraph in error.into_iter().chain(&self.detail) {
@@ -90,4 +92,11 @@ fn summarize(LastOperation { command, started, outcome, step, .. }: &LastOperati
         Some(step) if *outcome != Outcome::Succeeded => format!("{command} at {started}: {outcome} ({step})"),
         _ => format!("{command} at {started}: {outcome}"),
     }
+}
+
+fn health_table(deployers: &[DeployerHealth]) -> String {
+    let row = |each: &DeployerHealth| {
+        [each.name.clone(), output::word(&each.health), each.detail.clone().unwrap_or_default()]
+    };
+    output::table(deployers.iter().map(row))
 }

@@ -10,12 +10,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use rattler_conda_types::{Channel, ChannelConfig};
 
 use super::{Package, Program};
-use crate::files;
 use crate::session::Session;
+use crate::sys::{files, paths};
 
 pub async fn install(program: &Program, platform: &str, session: &Session) -> Result<()> {
     let package = program.package;
-    let archives = files::cache()?.join("archives");
+    let archives = paths::cache()?.join("archives");
     create_dir(&archives)?;
     let archive = archives.join(package.archive_name());
 
@@ -45,7 +45,7 @@ pub async fn install(program: &Program, platform: &str, session: &Session) -> Re
 async fn download(package: &Package, platform: &str, to: &Path, session: &Session) -> Result<()> {
     let channel = Channel::from_name("conda-forge", &ChannelConfig::default_with_root_dir("/".into()));
     let url = channel.platform_url(platform.parse()?).join(&package.archive_name())?;
-    crate::tls::install_provider();
+    crate::sys::tls::install_provider();
     let client = reqwest::Client::builder()
         .user_agent(concat!("xianyun/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(Duration::from_secs(20))

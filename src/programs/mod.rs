@@ -1,13 +1,14 @@
 //! The programs that xianyun runs, each pinned by version and SHA-256.
 
 mod fetch;
+pub mod git;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 use crate::session::Session;
-use crate::{files, spawn};
+use crate::sys::{paths, spawn};
 
 /// The conda platform that the pins are for; `None` where xianyun has no pins.
 const PLATFORM: Option<&str> =
@@ -142,7 +143,7 @@ impl Package {
 
     /// Where it is unpacked. The folder appears in one step, so if it is there it is whole.
     fn folder(&self) -> Result<PathBuf> {
-        Ok(files::cache()?.join("programs").join(format!("{}-{}", self.name, self.version)))
+        Ok(paths::cache()?.join("programs").join(format!("{}-{}", self.name, self.version)))
     }
 }
 

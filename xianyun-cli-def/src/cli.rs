@@ -25,6 +25,11 @@ pub struct Cli {
     #[mcp(fixed = "json")]
     pub output: Format,
 
+    /// Show each request and program on standard error
+    #[arg(long, global = true)]
+    #[mcp(exclude)]
+    pub verbose: bool,
+
     /// What to do.
     #[command(subcommand)]
     pub command: Command,

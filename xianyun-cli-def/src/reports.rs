@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Driver;
+use crate::config::{Driver, HookKey};
 
 /// Displays a unit-only enum as it is spelled in JSON.
 macro_rules! display_as_json {
@@ -17,7 +17,7 @@ macro_rules! display_as_json {
         }
     )*};
 }
-display_as_json!(Driver, State, Outcome, Level);
+display_as_json!(Driver, HookKey, State, Outcome, Level);
 
 /// Where a cluster is in its life.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]

@@ -238,15 +238,27 @@ pub struct Hooks {
     pub post_update: Vec<String>,
 }
 
+/// When a hook runs: a key of [`Hooks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the fields of `Hooks` describe them")]
+pub enum HookKey {
+    PreUp,
+    PostUp,
+    PreDeploy,
+    PostDeploy,
+    PostUpdate,
+}
+
 impl Hooks {
     /// Each key, with its commands.
-    pub fn all(&self) -> [(&'static str, &[String]); 5] {
+    pub fn all(&self) -> [(HookKey, &[String]); 5] {
         [
-            ("pre_up", &self.pre_up),
-            ("post_up", &self.post_up),
-            ("pre_deploy", &self.pre_deploy),
-            ("post_deploy", &self.post_deploy),
-            ("post_update", &self.post_update),
+            (HookKey::PreUp, &self.pre_up),
+            (HookKey::PostUp, &self.post_up),
+            (HookKey::PreDeploy, &self.pre_deploy),
+            (HookKey::PostDeploy, &self.post_deploy),
+            (HookKey::PostUpdate, &self.post_update),
         ]
     }
 

@@ -59,7 +59,7 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
         check_check(&mut faults, name, check);
     }
     for (key, commands) in config.hooks.all() {
-        faults.check_each(&["hooks", key], commands, |command| check_shell_command(command));
+        faults.check_each(&["hooks", &key.to_string()], commands, |command| check_shell_command(command));
     }
     for (name, command) in &config.processes {
         faults.check(&["processes", name], check_name(name).and(check_shell_command(command)));

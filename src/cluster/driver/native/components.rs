@@ -1,0 +1,255 @@
+//! The command line and configuration of each part of Kubernetes.
+//!
+//! All of them run in the cluster's `run/` folder, and name their configuration and etcd's socket
+//! relative to it: a socket's path may have only about 100 bytes.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+use tokio::process::Command;
+
+use super::launch::{LaunchConfig, RunFile};
+use super::needs::NodeTools;
+use super::pki::{self, Identity};
+use crate::programs::{self, Program};
+use crate::sys::{files, spawn};
+
+// Every node has these same addresses, each in a network of its own.
+pub const NODE_NAME: &str = "node";
+pub const NODE_IP: &str = "10.244.0.1";
+pub const POD_NETWORK: &str = "10.244.0.0/24";
+pub const SERVICE_NETWORK: &str = "10.96.0.0/16";
+pub const API_SERVICE_IP: &str = "10.96.0.1";
+pub const BRIDGE: &str = "cni0";
+pub const PROXY_HEALTH_PORT: u16 = 10256;
+pub const PAUSE_IMAGE: &str = "localhost/pause:1";
+pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+/// etcd wants a host and a port even here, and makes a socket of that name.
+pub const ETCD_SOCKET: &str = "etcd.sock:0";
+
+pub struct Component {
+    pub name: &'static str,
+    pub command: Command,
+}
+
+impl Component {
+    fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(args);
+        self
+    }
+
+    fn flag(self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut flag = OsString::from(format!("--{name}="));
+        flag.push(value);
+        self.args([flag])
+    }
+}
+
+pub struct Components<'a> {
+    pub dir: &'a Path,
+    pub config: &'a LaunchConfig,
+}
+
+impl Components<'_> {
+    fn component(&self, program: &Program) -> Result<Component> {
+        Ok(Component { name: program.name, command: spawn::command(self.config.program(program)?) })
+    }
+
+    fn write(&self, file: &str, content: impl ToString) -> Result<String> {
+        files::write_private(&RunFile::folder(self.dir).join(file), content.to_string())?;
+        Ok(file.to_owned())
+    }
+
+    fn kubeconfig(&self, identity: Identity) -> Result<String> {
+        let text = pki::kubeconfig(self.dir, identity, self.config.api_port)?;
+        self.write(&format!("{}.kubeconfig", identity.stem), text)
+    }
+
+    pub fn etcd(&self) -> Result<Component> {
+        let (clients, peers) = (format!("unix://{ETCD_SOCKET}"), "unix://peer.sock:0");
+        Ok(self
+            .component(&programs::ETCD)?
+            .flag("data-dir", self.dir.join("etcd"))
+            .flag("listen-client-urls", &clients)
+            .flag("advertise-client-urls", &clients)
+            .flag("listen-peer-urls", peers)
+            .flag("initial-advertise-peer-urls", peers)
+            .flag("initial-cluster", format!("default={peers}"))
+            .args(["--logger=zap", "--enable-grpc-gateway=false"]))
+    }
+
+    pub fn api_server(&self) -> Result<Component> {
+        let dir = self.dir;
+        // No namespace is exempt, or a manifest could simply name that one.
+        let admission = json!({
+            "apiVersion": "apiserver.config.k8s.io/v1",
+            "kind": "AdmissionConfiguration",
+            "plugins": [{"name": "PodSecurity", "configuration": {
+                "apiVersion": "pod-security.admission.config.k8s.io/v1",
+                "kind": "PodSecurityConfiguration",
+                "defaults": {"enforce": "baseline", "warn": "baseline"},
+            }}],
+        });
+        let server = self
+            .component(&programs::API_SERVER)?
+            .flag("etcd-servers", format!("unix://{ETCD_SOCKET}"))
+            .flag("secure-port", self.config.api_port.to_string())
+            .flag("tls-cert-file", pki::API_SERVING.certificate(dir))
+            .flag("tls-private-key-file", pki::API_SERVING.key(dir))
+            .flag("client-ca-file", pki::path(dir, pki::AUTHORITY))
+            .flag("service-account-issuer", "https://kubernetes.default.svc.cluster.local")
+            .flag("service-account-key-file", pki::path(dir, pki::TOKEN_PUBLIC_KEY))
+            .flag("service-account-signing-key-file", pki::path(dir, pki::TOKEN_KEY))
+            .flag("service-cluster-ip-range", SERVICE_NETWORK)
+            .flag("admission-control-config-file", self.write("admission.json", admission)?)
+            .flag("kubelet-client-certificate", pki::KUBELET_CLIENT.certificate(dir))
+            .flag("kubelet-client-key", pki::KUBELET_CLIENT.key(dir))
+            .flag("kubelet-certificate-authority", pki::path(dir, pki::AUTHORITY))
+            .args([
+                "--kubelet-preferred-address-types=InternalIP",
+                "--authorization-mode=Node,RBAC",
+                "--enable-admission-plugins=NodeRestriction",
+                "--anonymous-auth=false",
+                "--allow-privileged",
+                // Without it, one open watch holds up a shutdown for a minute.
+                "--shutdown-watch-termination-grace-period=2s",
+            ]);
+        Ok(match self.config.node {
+            Some(_) => server.flag("bind-address", "0.0.0.0").flag("advertise-address", NODE_IP),
+            None => server.args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+            ]),
+        })
+    }
+
+    pub fn controller_manager(&self) -> Result<Component> {
+        Ok(self
+            .component(&programs::CONTROLLER_MANAGER)?
+            .flag("kubeconfig", self.kubeconfig(pki::CONTROLLER_MANAGER)?)
+            .flag("service-account-private-key-file", pki::path(self.dir, pki::TOKEN_KEY))
+            .flag("root-ca-file", pki::path(self.dir, pki::AUTHORITY))
+            .flag("flex-volume-plugin-dir", RunFile::folder(self.dir).join("volume-plugins"))
+            .args(["--secure-port=0", "--leader-elect=false", "--use-service-account-credentials"])
+            // The default rate makes a start some seconds longer.
+            .args(["--kube-api-qps=200", "--kube-api-burst=400"]))
+    }
+
+    pub fn scheduler(&self) -> Result<Component> {
+        Ok(self
+            .component(&programs::SCHEDULER)?
+            .flag("kubeconfig", self.kubeconfig(pki::SCHEDULER)?)
+            .args(["--secure-port=0", "--leader-elect=false"]))
+    }
+
+    pub fn containerd(&self, tools: &NodeTools) -> Result<Component> {
+        let network = json!({"cniVersion": "0.4.0", "name": "xianyun", "plugins": [
+            {"type": "bridge", "bridge": BRIDGE, "isDefaultGateway": true, "hairpinMode": true,
+             "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "ranges": [[{"subnet": POD_NETWORK}]]}},
+            {"type": "portmap", "capabilities": {"portMappings": true}},
+        ]});
+        self.write("cni/10-xianyun.conflist", network)?;
+        // A JSON string is a TOML string too.
+        let (cni_programs, cni_config) = (json!(tools.cni), json!(RunFile::folder(self.dir).join("cni")));
+        let snapshotter = &tools.snapshotter;
+        let config = format!(
+            r#"version = 2
+# This one would create /opt/containerd.
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{PAUSE_IMAGE}"
+# Root may lack CAP_SYS_RESOURCE, as it does in many containers.
+restrict_oom_score_adj = true
+# A profile would be loaded for the whole machine.
+disable_apparmor = true
+containerd.snapshotter = "{snapshotter}"
+cni.bin_dir = {cni_programs}
+cni.conf_dir = {cni_config}
+"#
+        );
+        let component = Component { name: "containerd", command: spawn::command(&tools.containerd) };
+        Ok(component.flag("config", self.write("containerd.toml", config)?))
+    }
+
+    pub fn kubelet(&self) -> Result<Component> {
+        let config = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
+            "cgroupDriver": "cgroupfs",
+            "failCgroupV1": false,
+            "failSwapOn": false,
+            "address": NODE_IP,
+            "healthzPort": 0,
+            "tlsCertFile": pki::KUBELET_SERVING.certificate(self.dir),
+            "tlsPrivateKeyFile": pki::KUBELET_SERVING.key(self.dir),
+            "authentication": {
+                "anonymous": {"enabled": false},
+                "x509": {"clientCAFile": pki::path(self.dir, pki::AUTHORITY)},
+            },
+            "resolvConf": "",
+            "clusterDNS": [NODE_IP],
+            "clusterDomain": "cluster.local",
+            "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+            "oomScoreAdj": 0,
+            "seccompDefault": true,
+            // An image that was loaded cannot be pulled again, and a full disk is the host's affair.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": {"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%"},
+        });
+        Ok(self
+            .component(&programs::KUBELET)?
+            .flag("config", self.write("kubelet.json", config)?)
+            .flag("kubeconfig", self.kubeconfig(pki::KUBELET)?)
+            .flag("node-ip", NODE_IP))
+    }
+
+    pub fn proxy(&self) -> Result<Component> {
+        let config = json!({
+            "apiVersion": "kubeproxy.config.k8s.io/v1alpha1",
+            "kind": "KubeProxyConfiguration",
+            "clientConnection": {"kubeconfig": self.kubeconfig(pki::PROXY)?},
+            "mode": "iptables",
+            "clusterCIDR": POD_NETWORK,
+            "healthzBindAddress": format!("127.0.0.1:{PROXY_HEALTH_PORT}"),
+            "oomScoreAdj": 0,
+            // Without the br_netfilter module, a reply would cross the bridge untranslated.
+            "iptables": {"masqueradeAll": !Path::new("/proc/sys/net/bridge").exists()},
+            // These limits are the whole machine's.
+            "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
+        });
+        Ok(self.component(&programs::PROXY)?.flag("config", self.write("proxy.json", config)?))
+    }
+
+    pub fn dns(&self) -> Result<Component> {
+        let kubeconfig = self.kubeconfig(pki::DNS)?;
+        let config = format!(
+            "cluster.local:53 {{
+    bind {NODE_IP}
+    errors
+    kubernetes cluster.local {{
+        kubeconfig {kubeconfig} xianyun
+    }}
+}}
+.:53 {{
+    bind {NODE_IP}
+    template ANY ANY {{
+        rcode NXDOMAIN
+    }}
+}}
+"
+        );
+        Ok(self.component(&programs::COREDNS)?.flag("conf", self.write("Corefile", config)?))
+    }
+}
+
+/// Imports the archive on its standard input for the kubelet's use.
+pub fn import_image(tools: &NodeTools, socket: &str) -> Command {
+    let mut command = spawn::command(&tools.ctr);
+    command.args(["--address", socket, "--namespace=k8s.io", "images", "import"]);
+    command.args(["--snapshotter", &tools.snapshotter, "-"]);
+    command
+}

@@ -1,0 +1,91 @@
+//! The files through which the commands and the supervisor talk.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::needs::NodeTools;
+use crate::programs::Program;
+use crate::sys::files;
+
+/// All that the supervisor needs to know. It never reads the project's file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LaunchConfig {
+    pub programs: BTreeMap<String, PathBuf>,
+    pub api_port: u16,
+    pub ports: BTreeMap<u16, u16>,
+    pub node: Option<NodeTools>,
+}
+
+impl LaunchConfig {
+    pub fn load(dir: &Path) -> Result<Self> {
+        files::load(&dir.join("plan.json"))?.with_context(|| format!("{} has no plan.json", dir.display()))
+    }
+
+    pub fn store(&self, dir: &Path) -> Result<()> {
+        files::store(&dir.join("plan.json"), self)
+    }
+
+    pub fn program(&self, program: &Program) -> Result<&Path> {
+        let path = self.programs.get(program.name);
+        path.map(PathBuf::as_path).with_context(|| format!("the plan lacks {}", program.name))
+    }
+}
+
+/// A file in `run/`, which is emptied at each start.
+#[derive(Clone, Copy)]
+pub enum RunFile {
+    ProcessesLock,
+    SupervisorLock,
+    /// Also the id of the process group that all components are in.
+    SupervisorPid,
+    /// The node's first process, as the host numbers it.
+    NodePid,
+    /// What is being started.
+    Stage,
+    Ready,
+    Failure,
+    /// The answer to SIGHUP: empty, or why a port could not be opened.
+    PortsOpen,
+}
+
+impl RunFile {
+    pub fn folder(dir: &Path) -> PathBuf {
+        dir.join("run")
+    }
+
+    pub fn path(self, dir: &Path) -> PathBuf {
+        Self::folder(dir).join(match self {
+            Self::ProcessesLock => "processes.lock",
+            Self::SupervisorLock => "supervisor.lock",
+            Self::SupervisorPid => "supervisor.pid",
+            Self::NodePid => "node.pid",
+            Self::Stage => "stage",
+            Self::Ready => "ready",
+            Self::Failure => "failure",
+            Self::PortsOpen => "ports-open",
+        })
+    }
+
+    pub fn read(self, dir: &Path) -> Option<String> {
+        fs::read_to_string(self.path(dir)).ok()
+    }
+
+    pub fn write(self, dir: &Path, text: impl ToString) -> Result<()> {
+        files::write_private(&self.path(dir), text.to_string())
+    }
+}
+
+pub fn log_path(dir: &Path, name: &str) -> PathBuf {
+    dir.join("log").join(format!("{name}.log"))
+}
+
+/// An emptied log, open for appending so that it can be emptied again while in use.
+pub fn open_log(dir: &Path, name: &str) -> Result<File> {
+    let path = log_path(dir, name);
+    files::write_private(&path, "")?;
+    File::options().append(true).open(&path).with_context(|| format!("cannot open {}", path.display()))
+}

@@ -1,0 +1,117 @@
+//! What the node's first process does before it starts anything.
+
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
+};
+
+use super::{cgroups, namespaces};
+use crate::cluster::driver::native::components::{BRIDGE, NODE_IP, NODE_NAME, SERVICE_NETWORK};
+use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
+use crate::sys::spawn;
+
+/// The kubelet sets these, and no namespace covers them. It gets copies to write to.
+const MACHINE_WIDE_SYSCTLS: [&str; 6] = [
+    "vm/overcommit_memory",
+    "vm/panic_on_oom",
+    "kernel/panic",
+    "kernel/panic_on_oops",
+    "kernel/keys/root_maxkeys",
+    "kernel/keys/root_maxbytes",
+];
+
+/// Folders that the node writes to, each of which is replaced by one of its own.
+const COVERED: [&str; 3] = ["/run", "/var/lib", "/var/log"];
+
+pub fn seal(dir: &Path, config: &LaunchConfig) -> Result<()> {
+    // Run by hand, the rest would rewire the host's own network.
+    ensure!(std::process::id() == 1, "only the supervisor can start a node");
+    let tools = config.node.as_ref().context("the plan has no node")?;
+    let hierarchies = cgroups::join(dir)?;
+    namespaces::enter_the_rest()?;
+    // Private cuts every tie to the host's mounts; the kubelet then wants them shared.
+    for propagation in [MountPropagationFlags::PRIVATE, MountPropagationFlags::SHARED] {
+        mount_change("/", propagation | MountPropagationFlags::REC)?;
+    }
+    rustix::system::sethostname(NODE_NAME.as_bytes())?;
+    mount_new("proc", "/proc", "")?;
+    unmount("/sys", UnmountFlags::DETACH)?;
+    mount_new("sysfs", "/sys", "")?;
+    cgroups::mount_all(&hierarchies)?;
+    cover_folders(dir, config)?;
+    copy_sysctls(dir)?;
+    make_network(&tools.ip)
+}
+
+pub fn mount_new(kind: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
+    let (target, options) = (target.as_ref(), std::ffi::CString::new(options)?);
+    mount(kind, target, kind, MountFlags::empty(), options.as_c_str())
+        .with_context(|| format!("cannot mount {kind} on {}", target.display()))
+}
+
+fn bind(source: &Path, target: &Path) -> Result<()> {
+    mount_bind(source, target).with_context(|| format!("cannot mount over {}", target.display()))
+}
+
+fn cover_folders(dir: &Path, config: &LaunchConfig) -> Result<()> {
+    // The state or the cache may itself lie in a covered folder. An open file still reaches it.
+    let reach = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+    let state = File::open(dir)?;
+    let mut hidden = Vec::new();
+    for folder in config.programs.values().filter_map(|program| program.parent()).chain([dir]) {
+        let real = folder.canonicalize()?;
+        if COVERED.iter().any(|covered| real.starts_with(covered)) {
+            hidden.push((File::open(&real)?, real));
+        }
+    }
+
+    mount_new("tmpfs", "/run", "mode=755")?;
+    for (covered, own) in [("/var/lib", "node/var-lib"), ("/var/log", "node/var-log")] {
+        let own = reach(&state).join(own);
+        fs::create_dir_all(&own)?;
+        bind(&own, Path::new(covered))?;
+    }
+    for (file, place) in hidden {
+        fs::create_dir_all(&place)?;
+        bind(&reach(&file), &place)?;
+    }
+    Ok(std::env::set_current_dir(RunFile::folder(dir))?)
+}
+
+fn copy_sysctls(dir: &Path) -> Result<()> {
+    for name in MACHINE_WIDE_SYSCTLS {
+        let real = Path::new("/proc/sys").join(name);
+        if let Ok(value) = fs::read(&real) {
+            let copy = RunFile::folder(dir).join(name.replace('/', "."));
+            fs::write(&copy, value)?;
+            bind(&copy, &real)?;
+        }
+    }
+    Ok(())
+}
+
+/// A bridge for the pods, and no route out.
+fn make_network(ip: &Path) -> Result<()> {
+    let steps = [
+        "link set lo up".to_owned(),
+        // Otherwise the bridge takes a pod's address, and changes it as pods come and go.
+        format!("link add {BRIDGE} address 02:00:0a:f4:00:01 type bridge"),
+        format!("address add {NODE_IP}/24 dev {BRIDGE}"),
+        format!("link set {BRIDGE} up"),
+        format!("route add {SERVICE_NETWORK} dev {BRIDGE}"),
+    ];
+    for step in steps {
+        let output = spawn::command(ip).into_std().args(step.split(' ')).output()?;
+        ensure!(output.status.success(), "`ip {step}` failed: {}", String::from_utf8_lossy(&output.stderr));
+    }
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
+    let filter_bridge = Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables");
+    if filter_bridge.exists() {
+        fs::write(filter_bridge, "1")?;
+    }
+    Ok(())
+}

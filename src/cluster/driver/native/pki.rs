@@ -1,0 +1,136 @@
+//! A cluster's keys. Each component has an identity of its own, and the authority's key is
+//! thrown away once it has signed them.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use base64::Engine;
+use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use serde_json::json;
+
+use super::components::{API_SERVICE_IP, NODE_IP};
+use crate::sys::files;
+
+/// A certificate's subject, and the stem of its files.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub stem: &'static str,
+    pub user: &'static str,
+    group: Option<&'static str>,
+}
+
+const fn identity(stem: &'static str, user: &'static str, group: Option<&'static str>) -> Identity {
+    Identity { stem, user, group }
+}
+
+pub const ADMIN: Identity = identity("admin", "xianyun-admin", Some("system:masters"));
+pub const CONTROLLER_MANAGER: Identity =
+    identity("controller-manager", "system:kube-controller-manager", None);
+pub const SCHEDULER: Identity = identity("scheduler", "system:kube-scheduler", None);
+pub const KUBELET: Identity = identity("kubelet", "system:node:node", Some("system:nodes"));
+pub const PROXY: Identity = identity("proxy", "system:kube-proxy", None);
+pub const DNS: Identity = identity("dns", "xianyun:dns", None);
+/// The API server, when it asks the kubelet for logs.
+pub const KUBELET_CLIENT: Identity = identity("kubelet-client", "xianyun:kubelet-client", None);
+pub const API_SERVING: Identity = identity("api-serving", "kube-apiserver", None);
+pub const KUBELET_SERVING: Identity = identity("kubelet-serving", "kubelet", None);
+
+pub const AUTHORITY: &str = "ca.crt";
+pub const TOKEN_KEY: &str = "service-accounts.key";
+pub const TOKEN_PUBLIC_KEY: &str = "service-accounts.pub";
+
+pub fn path(dir: &Path, file: &str) -> PathBuf {
+    dir.join("pki").join(file)
+}
+
+impl Identity {
+    pub fn certificate(self, dir: &Path) -> PathBuf {
+        path(dir, self.stem).with_extension("crt")
+    }
+
+    pub fn key(self, dir: &Path) -> PathBuf {
+        path(dir, self.stem).with_extension("key")
+    }
+
+    fn params(self, addresses: &[&str]) -> Result<CertificateParams> {
+        let mut params =
+            CertificateParams::new(addresses.iter().map(|&name| name.to_owned()).collect::<Vec<_>>())?;
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::CommonName, self.user);
+        if let Some(group) = self.group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
+        Ok(params)
+    }
+}
+
+/// Makes all the keys, unless they are there. The folder appears in one step.
+pub fn ensure(dir: &Path) -> Result<()> {
+    let folder = dir.join("pki");
+    if folder.exists() {
+        return Ok(());
+    }
+    let partial = folder.with_extension("partial");
+    let write = |file: &str, pem: String| files::write_private(&partial.join(file), pem);
+
+    let mut params = identity("ca", "xianyun", None).params(&[])?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
+    let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
+    write(AUTHORITY, authority.pem())?;
+
+    let api_addresses = [
+        "127.0.0.1",
+        API_SERVICE_IP,
+        NODE_IP,
+        "localhost",
+        "kubernetes",
+        "kubernetes.default",
+        "kubernetes.default.svc",
+        "kubernetes.default.svc.cluster.local",
+    ];
+    let servers = [(API_SERVING, &api_addresses[..]), (KUBELET_SERVING, &[NODE_IP][..])];
+    let clients = [ADMIN, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY, DNS, KUBELET_CLIENT];
+    for (identity, addresses) in servers.into_iter().chain(clients.map(|client| (client, &[][..]))) {
+        let mut params = identity.params(addresses)?;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![if addresses.is_empty() { ClientAuth } else { ServerAuth }];
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        write(&format!("{}.crt", identity.stem), params.signed_by(&key, &authority)?.pem())?;
+        write(&format!("{}.key", identity.stem), key.serialize_pem())?;
+    }
+
+    let token_key = KeyPair::generate()?;
+    write(TOKEN_KEY, token_key.serialize_pem())?;
+    write(TOKEN_PUBLIC_KEY, token_key.public_key_pem())?;
+    fs::rename(&partial, &folder).with_context(|| format!("cannot create {}", folder.display()))
+}
+
+/// A kubeconfig that holds its keys itself, with the one context `xianyun`.
+pub fn kubeconfig(dir: &Path, identity: Identity, api_port: u16) -> Result<String> {
+    let embed = |path: PathBuf| {
+        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        anyhow::Ok(base64::engine::general_purpose::STANDARD.encode(bytes))
+    };
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "xianyun",
+        "contexts": [{"name": "xianyun", "context": {"cluster": "xianyun", "user": "xianyun"}}],
+        "clusters": [{"name": "xianyun", "cluster": {
+            "server": format!("https://127.0.0.1:{api_port}"),
+            "certificate-authority-data": embed(path(dir, AUTHORITY))?,
+        }}],
+        "users": [{"name": "xianyun", "user": {
+            "client-certificate-data": embed(identity.certificate(dir))?,
+            "client-key-data": embed(identity.key(dir))?,
+        }}],
+    });
+    Ok(format!("{config:#}\n"))
+}

@@ -1,0 +1,48 @@
+//! The detached process that a native cluster lives under.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use tokio::runtime::{Builder, Runtime};
+
+use super::keeper;
+use super::launch::{LaunchConfig, RunFile};
+use crate::sys::files;
+
+/// Runs the cluster in `dir`: as its supervisor, or as the first process of its sealed node.
+pub fn supervise(dir: &Path, is_inside_node: bool) -> Result<u8> {
+    let config = LaunchConfig::load(dir)?;
+    let result = if is_inside_node { run_inside_node(dir, &config) } else { run(dir, &config) };
+    // The first failure is the cause, and later ones its effects.
+    if let Err(error) = &result
+        && !RunFile::Failure.path(dir).exists()
+    {
+        RunFile::Failure.write(dir, format!("{error:#}"))?;
+    }
+    result.map(|()| 0)
+}
+
+fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
+    // Neither a closed terminal nor a cancelled call reaches a session of its own.
+    rustix::process::setsid().context("cannot leave the caller's session")?;
+    runtime()?.block_on(async {
+        // Held to the process's end, past the note of any failure.
+        std::mem::forget(files::lock(&RunFile::SupervisorLock.path(dir)).await?);
+        RunFile::SupervisorPid.write(dir, std::process::id())?;
+        #[cfg(target_os = "linux")]
+        if config.node.is_some() {
+            return super::node::host(dir, config).await;
+        }
+        keeper::keep(dir, config).await
+    })
+}
+
+fn run_inside_node(dir: &Path, config: &LaunchConfig) -> Result<()> {
+    #[cfg(target_os = "linux")]
+    super::node::seal(dir, config).context("cannot set up the node")?;
+    runtime()?.block_on(keeper::keep(dir, config))
+}
+
+pub(super) fn runtime() -> std::io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}

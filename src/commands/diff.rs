@@ -1,0 +1,30 @@
+//! `diff`.
+
+use std::fmt::Write;
+
+use anyhow::Result;
+use xianyun_cli_def::workloads::{DiffArgs, DiffReport};
+
+use super::failures::with_more;
+use crate::deploy::{Target, changes};
+use crate::session::output::{Report, word};
+
+pub async fn command(target: &Target, args: &DiffArgs) -> Result<u8> {
+    let report = changes::report(target, args).await?;
+    target.session.report(&report)?;
+    Ok(u8::from(!report.errors.is_empty()))
+}
+
+impl Report for DiffReport {
+    fn render(&self) -> String {
+        let mut text = String::new();
+        for change in &self.changes {
+            let _ = writeln!(text, "{}: {} {}", change.deployer, word(&change.action), change.object);
+            text += change.diff.as_deref().unwrap_or_default();
+        }
+        for error in &self.errors {
+            let _ = writeln!(text, "error: {error}");
+        }
+        if text.is_empty() { "no changes".to_owned() } else { with_more(text, &self.more) }
+    }
+}

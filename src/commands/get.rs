@@ -1,0 +1,184 @@
+//! `get`: a page of the cluster's own table for a kind, or one object.
+
+use std::fmt::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use xianyun_cli_def::workloads::{GetArgs, GetReport};
+
+use super::failures::with_more;
+use super::scope::{self, RESULT_BYTES};
+use crate::deploy::{Target, stamps};
+use crate::k8s::api::{self, Resource, status_of};
+use crate::k8s::json::{self, Fields};
+use crate::k8s::redact::{self, Redactor};
+use crate::k8s::{discovery, yaml};
+use crate::session::output::{self, Report, table};
+
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
+const CELL_BYTES: usize = 200;
+
+pub async fn command(target: &Target, args: &GetArgs) -> Result<u8> {
+    let (kind, name) = match (args.kind.split_once('/'), &args.name) {
+        (Some((kind, name)), None) => (kind, Some(name)),
+        _ => (args.kind.as_str(), args.name.as_deref()),
+    };
+    let resource = discovery::find(&target.api, kind).await?;
+    let namespaces =
+        if resource.namespaced { scope::covered(target, &args.scope)? } else { vec![String::new()] };
+    let report = match name {
+        Some(name) => one(target, &resource, &namespaces, name, args).await?,
+        None => page(target, &resource, &namespaces, args).await?,
+    };
+    target.session.report(&report)?;
+    Ok(0)
+}
+
+async fn one(
+    target: &Target,
+    resource: &Resource,
+    namespaces: &[String],
+    name: &str,
+    args: &GetArgs,
+) -> Result<GetReport> {
+    ensure!(
+        args.selector.is_none() && args.cursor.is_none(),
+        "a selector or cursor goes with a list, not a name"
+    );
+    ensure!(!(args.scope.all_namespaces && resource.namespaced), "with a name, give one namespace or none");
+    let mut found = Vec::new();
+    for namespace in namespaces {
+        found.extend(target.api.read(&resource.path_of(namespace, name)?).await?);
+    }
+    let kind = &resource.kind;
+    let mut object = match found.len() {
+        1 => found.remove(0),
+        0 if resource.namespaced => {
+            bail!("there is no {kind} {name:?} in the namespace {}", namespaces.join(" or "))
+        }
+        0 => bail!("there is no {kind} {name:?}"),
+        _ => {
+            let places: Vec<&str> = found.iter().map(Fields::namespace).collect();
+            bail!("there is a {kind} {name:?} in each of {}; give the namespace", places.join(", "))
+        }
+    };
+    redact::drop_bookkeeping(&mut object);
+    redact::hide_values(&mut object, None);
+    json::remove(&mut object, "/spec/template/metadata/annotations", |key| key == stamps::INPUTS);
+    let namespace = object.namespace().to_owned();
+    Redactor::for_namespaces(&target.api, [namespace].into()).await?.object(&mut object);
+
+    let field = args.field.as_deref().unwrap_or_default();
+    let part = object
+        .pointer(field)
+        .with_context(|| format!("it has no field {field:?}; write one as /spec/replicas"))?;
+    let yaml = yaml::to_string(part)?;
+    let more = (yaml.len() > RESULT_BYTES).then(|| match part {
+        Value::Object(fields) => {
+            let largest = fields.iter().max_by_key(|(_, value)| value.to_string().len());
+            let key = largest.map(|(key, _)| key.replace('~', "~0").replace('/', "~1"));
+            format!("cut short; ask for a part with field, such as {field}/{}", key.unwrap_or_default())
+        }
+        Value::Array(_) => format!("cut short; ask for an item with field, such as {field}/0"),
+        _ => "cut short; `xianyun kubectl get` at a terminal shows all of it".to_owned(),
+    });
+    Ok(GetReport { yaml: Some(output::clip(&yaml, RESULT_BYTES)), more, ..GetReport::default() })
+}
+
+/// A cursor is a namespace and the cluster's own token for the place in it.
+async fn page(
+    target: &Target,
+    resource: &Resource,
+    namespaces: &[String],
+    args: &GetArgs,
+) -> Result<GetReport> {
+    ensure!(args.field.is_none(), "a field goes with a name");
+    let (mut index, mut token) = match &args.cursor {
+        None => (0, String::new()),
+        Some(cursor) => cursor
+            .split_once('/')
+            .and_then(|(at, token)| Some((namespaces.iter().position(|each| each == at)?, token.to_owned())))
+            .context("the cursor is not from a list with these inputs")?,
+    };
+    let shows_namespace = resource.namespaced && (namespaces.len() > 1 || args.scope.all_namespaces);
+    let (mut columns, mut rows) = (Vec::new(), Vec::new());
+    let (mut bytes, mut room, mut remaining) = (0, usize::from(args.limit), None);
+    while index < namespaces.len() && room > 0 {
+        let limit = room.to_string();
+        let selector = args.selector.as_deref().unwrap_or_default();
+        let query = [("labelSelector", selector), ("limit", &limit), ("continue", &token)];
+        let table =
+            match target.api.read_as(&api::url(&resource.path(&namespaces[index])?, &query), TABLE).await {
+                Err(error) if status_of(&error) == Some(410) => {
+                    bail!("the cursor has expired; start again without it")
+                }
+                other => other?.unwrap_or_default(),
+            };
+        let (heading, found) = rows_of(target, &table, shows_namespace).await?;
+        let size: usize = found.iter().flatten().map(|cell| cell.len() + 3).sum();
+        if bytes + size > RESULT_BYTES && !rows.is_empty() {
+            break;
+        } else if size > RESULT_BYTES && room > 1 {
+            // Only the cluster can give a token for the middle of a page.
+            room = (found.len().min(room) * RESULT_BYTES * 9 / (size * 10)).max(1);
+            continue;
+        }
+        bytes += size;
+        room = room.saturating_sub(found.len());
+        columns = heading;
+        rows.extend(found);
+        table["metadata"]["continue"].text().clone_into(&mut token);
+        remaining = table["metadata"]["remainingItemCount"].as_i64();
+        index += usize::from(token.is_empty());
+    }
+    let cursor = namespaces.get(index).map(|namespace| format!("{namespace}/{token}"));
+    let more = cursor.as_ref().map(|_| {
+        let count = remaining.map_or_else(|| "there may be".to_owned(), |count| format!("at least {count}"));
+        format!("{count} more; repeat with this cursor, or narrow with a selector")
+    });
+    Ok(GetReport { columns: Some(columns), rows: Some(rows), cursor, more, yaml: None })
+}
+
+/// The columns that kubectl shows without `-o wide`, and their rows.
+async fn rows_of(
+    target: &Target,
+    table: &Value,
+    shows_namespace: bool,
+) -> Result<(Vec<String>, Vec<Vec<String>>)> {
+    let mut shown: Vec<(usize, &Value)> = table["columnDefinitions"].list().iter().enumerate().collect();
+    shown.retain(|(_, column)| column["priority"].count() == 0);
+    let mut columns = Vec::from_iter(shows_namespace.then(|| "Namespace".to_owned()));
+    columns.extend(shown.iter().map(|(_, column)| column["name"].text().to_owned()));
+
+    let namespaces = table["rows"].list().iter().map(|row| row["object"].namespace().to_owned()).collect();
+    let redactor = Redactor::for_namespaces(&target.api, namespaces).await?;
+    let mut rows = Vec::new();
+    for row in table["rows"].list() {
+        let mut cells = Vec::from_iter(shows_namespace.then(|| row["object"].namespace().to_owned()));
+        cells.extend(shown.iter().map(|(index, column)| match &row["cells"][index] {
+            Value::String(name) if column["format"] == "name" => name.clone(),
+            Value::String(text) => redactor.clipped(text, CELL_BYTES),
+            Value::Null => String::new(),
+            other => redactor.clipped(&other.to_string(), CELL_BYTES),
+        }));
+        rows.push(cells);
+    }
+    Ok((columns, rows))
+}
+
+impl Report for GetReport {
+    fn render(&self) -> String {
+        let mut text = match (&self.yaml, &self.columns, &self.rows) {
+            (Some(yaml), ..) => format!("{}\n", yaml.trim_end()),
+            (_, Some(columns), Some(rows)) if !rows.is_empty() => {
+                let heading: Vec<String> = columns.iter().map(|column| column.to_uppercase()).collect();
+                table(std::iter::once(&heading).chain(rows))
+            }
+            _ => "none found\n".to_owned(),
+        };
+        if let Some(cursor) = &self.cursor {
+            let _ = writeln!(text, "cursor: {cursor}");
+        }
+        with_more(text, &self.more)
+    }
+}

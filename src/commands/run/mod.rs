@@ -1,0 +1,214 @@
+//! `run`: deploys and verifies whenever files change.
+//!
+//! An agent may be editing those files, and nobody is asked while this runs. So the hooks, the
+//! processes, the cluster and the risks are fixed when it starts.
+
+mod supervisor;
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use xianyun_cli_def::workloads::RunArgs;
+
+use self::supervisor::Processes;
+pub use self::supervisor::supervise;
+use super::deploy;
+use crate::deploy::Target;
+use crate::deploy::hooks::HookKey;
+use crate::deploy::plan::{self, DeployerSnapshot, Plan};
+use crate::deploy::risks::{self, Risks};
+use crate::project::Project;
+use crate::session::Session;
+use crate::verdict;
+use crate::verdict::checks::Checks;
+
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+/// A file that is saved while the hooks run makes them run again. When that happens this often in
+/// a row, they are taken to write it themselves.
+const MOST_HOOK_RUNS: usize = 3;
+
+pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
+    let target = Target::open(session).await?;
+    for path in &args.watch {
+        path.metadata().with_context(|| format!("cannot watch {}", path.display()))?;
+    }
+    let mut plan = Plan::survey(&target, &[]).await?;
+    plan.risks.extend(Checks::survey(&target, &[]).await?.risks);
+    plan::gate(&target, &plan.impact(&target)?, &plan.risks, true, args.yes.yes)?;
+
+    let mut signals = StopSignals::listen()?;
+    let processes = Processes::start(&target.project, &target.cluster)?;
+    let editor = Editor { session, first: &target.project, approved: &plan.risks, watched: &args.watch };
+    tokio::select! {
+        () = editor.keep_going() => {}
+        () = signals.next() => {}
+    }
+    session.progress("stopping");
+    // After a second signal the supervisors finish by themselves.
+    tokio::select! {
+        () = processes.stop() => {}
+        () = signals.next() => {}
+    }
+    Ok(0)
+}
+
+struct Editor<'a> {
+    session: &'a Session,
+    first: &'a Project,
+    approved: &'a Risks,
+    watched: &'a [PathBuf],
+}
+
+/// Hashes of everything that is watched. Looking, unlike listening, needs no watch for each
+/// folder, and follows a kustomization to its bases.
+#[derive(Clone, Copy, PartialEq)]
+struct State {
+    /// xianyun.yaml and the `--watch` paths, which hooks read.
+    sources: u64,
+    /// What is deployed, which hooks may write.
+    deployed: u64,
+}
+
+impl Editor<'_> {
+    async fn keep_going(&self) {
+        let mut hook_runs = 0;
+        loop {
+            let mut seen = self.state();
+            if let Err(error) = self.round(&mut seen, &mut hook_runs).await {
+                self.session.progress(format_args!("error: {error:#}"));
+            }
+            if self.state() == seen {
+                self.session.progress("watching for changes; Ctrl-C stops");
+            }
+            self.changed_from(seen).await;
+        }
+    }
+
+    /// One deploy and verify, which ends early if files change.
+    async fn round(&self, seen: &mut State, hook_runs: &mut usize) -> Result<()> {
+        let project = Project::load(Some(&self.first.file))?;
+        let (now, first) = (&project.config, &self.first.config);
+        ensure!(
+            (&now.hooks, &now.processes, &now.name, &now.cluster.driver, &now.cluster.context)
+                == (
+                    &first.hooks,
+                    &first.processes,
+                    &first.name,
+                    &first.cluster.driver,
+                    &first.cluster.context
+                ),
+            "the hooks, processes or cluster in xianyun.yaml have changed; read them, then restart `xianyun run`"
+        );
+        let target = Target::of(self.session, &project).await?;
+        let hook_failure = deploy::run_hooks(&target, HookKey::PreDeploy).await;
+        if !now.hooks.pre_deploy.is_empty() {
+            let after = self.state();
+            *hook_runs += 1;
+            if after.sources != seen.sources {
+                if *hook_runs < MOST_HOOK_RUNS {
+                    return Ok(());
+                }
+                self.session.progress(
+                    "watched files changed during each run of the hooks, so they are not run again; \
+                     keep what they write out of --watch",
+                );
+            }
+            (*seen, *hook_runs) = (after, 0);
+        }
+        let plan = Plan { deployers: plan::snapshots(&project, &[])?, risks: self.approved.clone() };
+        if let Some(failure) = hook_failure {
+            return self.session.report(&deploy::not_begun(&plan.deployers, failure));
+        }
+        tokio::select! {
+            result = self.deploy_and_verify(&target, &plan) => result,
+            () = self.changed_from(*seen) => Ok(()),
+        }
+    }
+
+    async fn deploy_and_verify(&self, target: &Target, plan: &Plan) -> Result<()> {
+        let deployed = deploy::deploy(target, plan, None).await?;
+        self.session.report(&deployed)?;
+        if !deployed.failures.is_empty() {
+            return Ok(());
+        }
+        let checks = Checks::survey(target, &[]).await?;
+        if let Some(error) = risks::unapproved(&checks.risks, self.approved) {
+            return Err(error);
+        }
+        self.session.report(&verdict::verify(target, &checks, true, None).await?)
+    }
+
+    /// Waits for a change, and then until the files are at rest, as after a save of several.
+    async fn changed_from(&self, seen: State) {
+        let mut last = seen;
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let state = self.state();
+            if state != seen && state == last {
+                return;
+            }
+            last = state;
+        }
+    }
+
+    fn state(&self) -> State {
+        let mut hasher = DefaultHasher::new();
+        for path in self.watched.iter().chain([&self.first.file]) {
+            hash_times(path, &mut hasher);
+        }
+        let sources = std::mem::take(&mut hasher).finish();
+        if let Ok(project) = Project::load(Some(&self.first.file)) {
+            let config = &project.config;
+            for name in config.deployers.keys() {
+                DeployerSnapshot::read(&project, name).digest().hash(&mut hasher);
+            }
+            for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
+                hash_times(&project.root.join(path), &mut hasher);
+            }
+        }
+        State { sources, deployed: hasher.finish() }
+    }
+}
+
+fn hash_times(path: &Path, hasher: &mut DefaultHasher) {
+    let Ok(entries) = fs::read_dir(path) else {
+        return (path, path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
+            .hash(hasher);
+    };
+    // Hidden entries are mostly .git and editors' swap files; links to folders could loop.
+    let mut paths: Vec<PathBuf> = entries
+        .flatten()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|entry| entry.path())
+        .filter(|path| !(path.is_symlink() && path.is_dir()))
+        .collect();
+    paths.sort();
+    paths.iter().for_each(|path| hash_times(path, hasher));
+}
+
+/// The signals that ask a program to stop.
+struct StopSignals([Signal; 3]);
+
+impl StopSignals {
+    fn listen() -> Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! `up`.
+
+use anyhow::Result;
+use xianyun_cli_def::reports::{State, UpReport};
+
+use crate::cluster::{Cluster, Operation};
+use crate::deploy::hooks::{self, HookKey};
+use crate::images;
+use crate::project::Project;
+use crate::session::output::Report;
+use crate::session::{Impact, Session};
+
+pub fn review(project: &Project) -> Result<Impact> {
+    Ok(hooks::describe(Impact::new(project).detail("Cluster", &project.config.name), project))
+}
+
+pub async fn command(session: &Session) -> Result<()> {
+    let project = session.project()?;
+    session.check_reviewed(&review(&project)?)?;
+    let cluster = Cluster::ignoring_conflicts(&project)?;
+    hooks::run_as_part_of("up", session, &project, HookKey::PreUp).await?;
+    let operation = cluster.lock(session, "up").await?;
+    let result = bring_up(&project, &cluster, &operation).await;
+    session.report(&operation.finish(result)?)?;
+    hooks::run_as_part_of("up", session, &project, HookKey::PostUp).await
+}
+
+async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {
+    cluster.start(operation).await?;
+    let images_loaded = images::load::changed_archives(cluster, project, operation.session()).await?;
+    let why_no_pods = cluster.why_no_pods()?;
+    Ok(UpReport {
+        name: cluster.name().to_owned(),
+        state: State::Running,
+        pods_can_run: why_no_pods.is_none(),
+        why_no_pods,
+        images_loaded,
+    })
+}
+
+impl Report for UpReport {
+    fn render(&self) -> String {
+        match &self.why_no_pods {
+            None => format!("The cluster {} is running.", self.name),
+            Some(why) => format!("The cluster {} is running, but pods cannot run: {why}.", self.name),
+        }
+    }
+}

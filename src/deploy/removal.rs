@@ -1,0 +1,185 @@
+//! Deleting what deployers made, for `undeploy` and for `destroy` of an external cluster.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use xianyun_cli_def::config::Driver;
+use xianyun_cli_def::workloads::UndeployReport;
+
+use super::apply::DELETION_TIMEOUT;
+use super::ledger::{self, CHECK_PREFIX, Entry};
+use super::source::helm::{self, Release};
+use super::{Target, plan, stamps};
+use crate::cluster::{Cluster, Operation};
+use crate::k8s::api;
+use crate::k8s::json::Fields;
+use crate::k8s::object::Id;
+use crate::project::{Project, check_known};
+use crate::session::{Impact, Session, output};
+
+/// The most objects that a question lists, besides those that hold data.
+const LISTED: usize = 30;
+const UNREACHABLE: &str = "the cluster cannot be reached, so what was deployed stays there, and is forgotten";
+
+/// What removing some deployers deletes.
+pub struct Removal(Vec<DeployerRemoval>);
+
+/// One deployer's part of it.
+struct DeployerRemoval {
+    name: String,
+    /// The namespaces of its helm releases.
+    releases: Vec<String>,
+    /// With each object's uid.
+    doomed: Vec<(Id, String)>,
+    kept: Vec<Id>,
+}
+
+/// What xianyun has deployed to a cluster that outlives `destroy`.
+pub struct Leftovers(Reach);
+
+enum Reach {
+    NothingLeft,
+    Found(Box<Target>, Removal),
+    /// A cluster that is gone for good must not keep a project from letting go of it.
+    Unreachable,
+}
+
+impl Leftovers {
+    pub async fn find(session: &Session, project: &Project, cluster: &Cluster) -> Result<Self> {
+        let names = ledger::names(cluster)?;
+        if cluster.driver()? != Driver::External || names.is_empty() {
+            return Ok(Self(Reach::NothingLeft));
+        }
+        if cluster.kubernetes_version().await.is_err() {
+            return Ok(Self(Reach::Unreachable));
+        }
+        let target = Target::on(session, project, cluster.clone()).await?;
+        let removal = Removal::survey(&target, names).await?;
+        Ok(Self(Reach::Found(Box::new(target), removal)))
+    }
+
+    pub fn describe(&self, impact: Impact) -> Impact {
+        match &self.0 {
+            Reach::NothingLeft => impact,
+            Reach::Found(_, removal) => removal.describe(impact),
+            Reach::Unreachable => impact.detail("Note", UNREACHABLE),
+        }
+    }
+
+    pub async fn remove(&self, operation: &Operation) -> Result<()> {
+        let notes = match &self.0 {
+            Reach::NothingLeft => Vec::new(),
+            Reach::Found(target, removal) => removal.carry_out(target, operation).await?.notes,
+            Reach::Unreachable => vec![UNREACHABLE.to_owned()],
+        };
+        notes.iter().for_each(|note| operation.session().progress(note));
+        Ok(())
+    }
+}
+
+impl Removal {
+    /// A deployer that has been taken out of the file can still be named.
+    pub async fn of(target: &Target, names: &[String]) -> Result<Self> {
+        let mut known = ledger::names(&target.cluster)?;
+        known.retain(|name| !name.starts_with(CHECK_PREFIX));
+        known.extend(target.project.config.deployers.keys().cloned());
+        for name in names {
+            check_known("deployer", name, known.iter())?;
+        }
+        Self::survey(target, names.iter().cloned().collect()).await
+    }
+
+    async fn survey(target: &Target, names: BTreeSet<String>) -> Result<Self> {
+        let order = plan::in_needs_order(&target.project.config, &[]);
+        let mut names = Vec::from_iter(names);
+        // Each goes before what it needs.
+        names.sort_by_key(|name| order.iter().rev().position(|other| other == name));
+        let mut removals = Vec::new();
+        for name in names {
+            removals.push(DeployerRemoval::survey(target, name).await?);
+        }
+        Ok(Self(removals))
+    }
+
+    pub fn describe(&self, mut impact: Impact) -> Impact {
+        for DeployerRemoval { name, releases, .. } in &self.0 {
+            for namespace in releases {
+                impact = impact.detail("Helm release", format!("{namespace}/{name}"));
+            }
+        }
+        let (mut listed, mut unlisted) = (0, 0);
+        for (id, uid) in self.0.iter().flat_map(|removal| &removal.doomed) {
+            if id.holds_data() {
+                impact = impact.detail("Deletes, with all that it holds", id.to_string());
+            } else if listed < LISTED {
+                impact = impact.detail("Deletes", id.to_string());
+                listed += 1;
+            } else {
+                unlisted += 1;
+            }
+            impact = impact.pin(uid);
+        }
+        match unlisted {
+            0 => impact,
+            _ => impact.detail("Deletes", format!("{unlisted} more objects, none a volume or namespace")),
+        }
+    }
+
+    /// Call it with the lock held. It can be run again after an interruption.
+    pub async fn carry_out(&self, target: &Target, operation: &Operation) -> Result<UndeployReport> {
+        let mut report = UndeployReport::default();
+        for DeployerRemoval { name, releases, doomed, kept } in &self.0 {
+            operation.step(format_args!("undeploying {name}"));
+            for namespace in releases {
+                Release::new(target, name, namespace).uninstall().await?;
+            }
+            for stage in (0..=Id::LAST_STAGE).rev() {
+                let mut deletions = Vec::new();
+                for (id, uid) in doomed.iter().filter(|(id, _)| id.stage() == stage) {
+                    deletions.push(target.api.delete_and_wait(id, uid, DELETION_TIMEOUT));
+                }
+                report.deleted += api::each(deletions).await?.len() as u32;
+            }
+            Entry::remove(&target.cluster, name)?;
+            if !kept.is_empty() {
+                let kept = output::some_of(kept);
+                report.notes.push(format!("{name}: kept, as not made by it or marked to be kept: {kept}"));
+            }
+        }
+        Ok(report)
+    }
+}
+
+impl DeployerRemoval {
+    async fn survey(target: &Target, name: String) -> Result<Self> {
+        let entry = Entry::load(&target.cluster, &name)?.unwrap_or_default();
+        let mut releases = Vec::new();
+        let mut in_release = Vec::new();
+        for namespace in entry.releases {
+            let release = Release::new(target, &name, &namespace);
+            if release.exists().await? {
+                in_release.extend(release.uninstalled().await?);
+                releases.push(namespace);
+            }
+        }
+        // helm deletes these whoever made them, so the question must list them.
+        let helm_deletes: HashSet<_> = in_release.iter().map(Id::key).collect();
+        let mut seen = HashSet::new();
+        let all = entry.objects.iter().chain(&entry.others).chain(&in_release);
+        let ids: Vec<Id> = all.filter(|id| seen.insert(id.key())).cloned().collect();
+
+        let maker = stamps::maker(&target.project, &name);
+        let (mut doomed, mut kept) = (Vec::new(), Vec::new());
+        let live = target.api.get_all(&ids).await?;
+        for (id, live) in ids.into_iter().zip(live) {
+            let Some(live) = live else { continue };
+            let is_ours = live.annotation(stamps::MADE_BY) == maker && !helm::is_kept(&live);
+            if is_ours || helm_deletes.contains(&id.key()) {
+                doomed.push((id, live.uid().to_owned()));
+            } else {
+                kept.push(id);
+            }
+        }
+        Ok(Self { name, releases, doomed, kept })
+    }
+}

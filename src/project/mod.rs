@@ -1,0 +1,123 @@
+//! Finding and loading a project's `xianyun.yaml`.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use xianyun_cli_def::config::{Config, FILE_NAME, MAX_BYTES};
+
+use crate::sys::{files, paths};
+
+/// A checked `xianyun.yaml`, as it was when it was read.
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// The file's folder, without symlinks.
+    pub root: PathBuf,
+    pub file: PathBuf,
+    pub config: Config,
+    /// A digest of the file's place and bytes.
+    pub fingerprint: String,
+}
+
+impl Project {
+    /// Loads the given file, or else the nearest one upward from the working directory.
+    pub fn load(given: Option<&Path>) -> Result<Self> {
+        let file = match given {
+            Some(file) => std::path::absolute(file)?,
+            None => nearest()?,
+        };
+        let text = read(&file).with_context(|| format!("cannot read {}", file.display()))?;
+        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
+            bail!("{} is not a file", file.display());
+        };
+        let root = folder.canonicalize()?;
+        let file = root.join(name);
+        let config =
+            Config::parse(&text).map_err(|error| anyhow!("{} is not valid\n{error}", file.display()))?;
+        let fingerprint = files::digest([file.as_os_str().as_encoded_bytes(), text.as_bytes()]);
+        Ok(Self { root, file, config, fingerprint })
+    }
+
+    /// The real place of a path from the file. It need not exist, but must lie inside the
+    /// project's folder after symlinks.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let path = path.as_ref();
+        let mut real = self.root.clone();
+        for component in path.components() {
+            if component == Component::ParentDir {
+                real.pop();
+                continue;
+            }
+            real.push(component);
+            match fs::symlink_metadata(&real) {
+                Ok(entry) if entry.is_symlink() => {
+                    real = real
+                        .canonicalize()
+                        .with_context(|| format!("{} is a broken link", real.display()))?;
+                }
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(error).with_context(|| format!("cannot read {}", real.display()));
+                }
+                _ => {}
+            }
+        }
+        ensure!(
+            real.starts_with(&self.root),
+            "{} leads outside the project folder {}",
+            path.display(),
+            self.root.display()
+        );
+        // A project can hold these, as one in the home folder does.
+        for keys in paths::kubeconfigs().into_iter().flatten().chain(paths::home()) {
+            ensure!(
+                !keys.canonicalize().is_ok_and(|keys| real.starts_with(keys)),
+                "{} is a kubeconfig or xianyun's own state, which a project may not use",
+                path.display()
+            );
+        }
+        Ok(real)
+    }
+}
+
+fn nearest() -> Result<PathBuf> {
+    let start = std::env::current_dir().context("cannot tell the working directory")?;
+    start
+        .ancestors()
+        .map(|folder| folder.join(FILE_NAME))
+        .find(|file| file.symlink_metadata().is_ok())
+        .with_context(|| {
+            format!("no {FILE_NAME} in {} or any folder above it; `xianyun init` writes one", start.display())
+        })
+}
+
+fn read(file: &Path) -> Result<String> {
+    // Opening a named pipe would block.
+    ensure!(fs::metadata(file)?.is_file(), "it is not a regular file");
+    // Errors quote lines, so a link to a kubeconfig or a key would hand those out.
+    if let Some(folder) = file.parent() {
+        ensure!(
+            file.canonicalize()?.starts_with(folder.canonicalize()?),
+            "it is a link that leads outside its folder; name the real file with --config"
+        );
+    }
+    let mut bytes = Vec::new();
+    File::open(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} KiB", MAX_BYTES / 1024);
+    String::from_utf8(bytes).context("it is not UTF-8 text; save it as UTF-8")
+}
+
+/// The namespace that a deployer or check names, or else the default.
+pub fn namespace_or_default(namespace: &Option<String>) -> &str {
+    namespace.as_deref().unwrap_or("default")
+}
+
+/// Refuses a name that is not among those known, and lists them.
+pub fn check_known<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Result<()> {
+    let known: Vec<&str> = known.map(String::as_str).collect();
+    match known.as_slice() {
+        _ if known.contains(&name) => Ok(()),
+        [] => bail!("there is no {what} {name:?}; xianyun.yaml has none"),
+        _ => bail!("there is no {what} {name:?}; choose from {}", known.join(", ")),
+    }
+}

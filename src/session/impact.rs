@@ -1,0 +1,80 @@
+//! What a call would touch. One description serves the question over MCP, the question at a
+//! terminal, and the check that what runs is what was reviewed.
+
+use anyhow::{Result, ensure};
+use xianyun_mcp::Review;
+
+use crate::project::Project;
+use crate::sys::files;
+
+/// What a person should know before a command runs. Keep volatile values out: a command
+/// refuses to run when its impact differs from the one that was reviewed.
+#[derive(Clone, Debug)]
+pub struct Impact {
+    project_fingerprint: String,
+    reasons: Vec<String>,
+    details: Vec<(String, String)>,
+    pins: Vec<String>,
+}
+
+impl Impact {
+    pub fn new(project: &Project) -> Self {
+        Self {
+            project_fingerprint: project.fingerprint.clone(),
+            reasons: Vec::new(),
+            details: Vec::new(),
+            pins: Vec::new(),
+        }
+    }
+
+    /// Makes an exposed command ask. The reason is xianyun's own words, never the project's.
+    pub fn ask(mut self, reason: impl Into<String>) -> Self {
+        self.reasons.push(reason.into());
+        self
+    }
+
+    /// Adds a line to the question. The label is xianyun's own words; the value is escaped.
+    pub fn detail(mut self, label: impl Into<String>, value: impl Into<String>) -> Self {
+        self.details.push((label.into(), value.into()));
+        self
+    }
+
+    /// Binds the review to something that the question does not show.
+    pub fn pin(mut self, value: impl Into<String>) -> Self {
+        self.pins.push(value.into());
+        self
+    }
+
+    pub fn details(&self) -> &[(String, String)] {
+        &self.details
+    }
+
+    /// For after a wait, such as for the lock: refuses unless `now` is what was confirmed.
+    pub fn ensure_same(&self, now: &Self) -> Result<()> {
+        ensure!(
+            self.fingerprint() == now.fingerprint(),
+            "what this command touches changed while it waited, so nothing ran; run it again"
+        );
+        Ok(())
+    }
+
+    /// Starts with the project's fingerprint, so that a changed file is caught on loading.
+    pub fn fingerprint(&self) -> String {
+        let details = self.details.iter().flat_map(|(label, value)| [label, value]);
+        let rest = files::digest(self.reasons.iter().chain(details).chain(&self.pins));
+        format!("{}.{rest}", self.project_fingerprint)
+    }
+}
+
+impl From<Impact> for Review {
+    fn from(impact: Impact) -> Self {
+        let mut review = Self::new().fingerprint(impact.fingerprint());
+        if !impact.reasons.is_empty() {
+            review = review.require_confirmation(impact.reasons.join(" "));
+        }
+        for (label, value) in impact.details {
+            review = review.detail(label, value);
+        }
+        review
+    }
+}

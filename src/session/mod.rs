@@ -1,0 +1,148 @@
+//! One command's link to whoever called it: a terminal, or the MCP server in this process.
+
+mod impact;
+pub mod output;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use xianyun_cli_def::{Cli, Format};
+use xianyun_mcp::Context;
+
+pub use self::impact::Impact;
+use self::output::Report;
+use crate::project::Project;
+
+/// Commands print and ask through this alone, so they work the same in and out of process.
+#[derive(Clone)]
+pub struct Session {
+    config: Option<PathBuf>,
+    format: Format,
+    reviewed: Option<String>,
+    call: Option<Context>,
+}
+
+impl Session {
+    /// For a command that has this process to itself.
+    pub fn standalone(cli: &Cli) -> Self {
+        Self {
+            config: cli.config.clone(),
+            format: cli.output,
+            reviewed: xianyun_mcp::reviewed_fingerprint(),
+            call: None,
+        }
+    }
+
+    /// For a handler or a review inside the server.
+    pub fn in_process(cli: &Cli, call: Context) -> Self {
+        Self {
+            config: cli.config.clone(),
+            format: cli.output,
+            reviewed: call.fingerprint().map(str::to_owned),
+            call: Some(call),
+        }
+    }
+
+    /// The file that `--config` or its variable names.
+    pub fn given_config(&self) -> Option<&std::path::Path> {
+        self.config.as_deref()
+    }
+
+    /// Reads the project afresh, and refuses one that differs from what was reviewed.
+    pub fn project(&self) -> Result<Project> {
+        let project = Project::load(self.given_config())?;
+        ensure!(
+            self.reviewed.as_ref().is_none_or(|seen| seen.starts_with(&project.fingerprint)),
+            "{} changed after this call was reviewed, so nothing ran; call it again",
+            project.file.display()
+        );
+        Ok(project)
+    }
+
+    /// Refuses an impact that differs from the one reviewed. Without a review, any will do.
+    pub fn check_reviewed(&self, impact: &Impact) -> Result<()> {
+        ensure!(
+            self.reviewed.as_ref().is_none_or(|seen| *seen == impact.fingerprint()),
+            "what this call touches changed after it was reviewed, so nothing ran; call it again"
+        );
+        Ok(())
+    }
+
+    /// The gate of a gated command: asks at the terminal unless `yes`, which the server passes
+    /// once it has a person's answer.
+    pub fn confirm(&self, consequence: &str, impact: &Impact, yes: bool) -> Result<()> {
+        self.check_reviewed(impact)?;
+        if yes {
+            return Ok(());
+        }
+        ensure!(
+            self.is_terminal() && io::stdin().is_terminal(),
+            "{consequence} There is no terminal to ask at, so nothing ran; pass --yes to go ahead"
+        );
+        eprintln!("{consequence}");
+        for (label, value) in impact.details() {
+            eprintln!("  {label}: {}", output::one_line(value));
+        }
+        eprint!("Go ahead? [y/N] ");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(
+            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+            "aborted at the user's request"
+        );
+        Ok(())
+    }
+
+    /// Whether a person is watching standard error.
+    pub fn is_terminal(&self) -> bool {
+        self.call.is_none() && io::stderr().is_terminal()
+    }
+
+    /// Prints a command's one report, as text or JSON.
+    pub fn report(&self, report: &impl Report) -> Result<()> {
+        let text = match self.format {
+            Format::Json => serde_json::to_string(report)?,
+            Format::Table => output::printable(report.render().trim_end()),
+        };
+        self.print(format!("{text}\n").as_bytes())
+    }
+
+    /// Says what is going on, in one line of standard error. Agents pay for these: be brief.
+    pub fn progress(&self, text: impl Display) {
+        match &self.call {
+            Some(call) => call.progress(text.to_string()),
+            // Nobody listening is no reason to stop half-way through a change.
+            None => drop(writeln!(io::stderr(), "{}", output::printable(&text.to_string()))),
+        }
+    }
+
+    /// A reader that has left, as in `xianyun verify | head`, changes neither the work nor its verdict.
+    pub fn print(&self, bytes: &[u8]) -> Result<()> {
+        let written = match &self.call {
+            Some(call) => call.stdout().write_all(bytes),
+            None => io::stdout().write_all(bytes),
+        };
+        match written {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => Ok(other?),
+        }
+    }
+}
+
+/// Writes what xianyun and its Kubernetes client do to standard error, for `--verbose`.
+pub fn trace_to_stderr() {
+    use tracing::Level;
+    use tracing_subscriber::prelude::*;
+
+    // Below this level, kube logs the bodies of requests, which may hold Secrets.
+    let targets = tracing_subscriber::filter::Targets::new()
+        .with_target("xianyun", Level::DEBUG)
+        .with_target("kube_client::client::builder", Level::DEBUG)
+        .with_default(Level::WARN);
+    tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
+        .with(targets)
+        .init();
+}

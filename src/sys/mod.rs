@@ -1,0 +1,6 @@
+//! This machine: its files, child processes, paths and TLS.
+
+pub mod files;
+pub mod paths;
+pub mod spawn;
+pub mod tls;
