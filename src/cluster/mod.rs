@@ -3,6 +3,7 @@
 pub mod driver;
 pub mod kubeconfig;
 mod lifecycle;
+pub mod network;
 mod operation;
 pub mod ports;
 mod record;

@@ -29,7 +29,7 @@ pub async fn review(target: &Target, args: &DeployArgs) -> Result<Impact> {
 
 pub async fn command(target: &Target, args: &DeployArgs) -> Result<u8> {
     let mut plan = Plan::survey(target, &args.deployers).await?;
-    plan::gate(target, &plan.impact(target)?, &plan.risks, true, args.yes.yes)?;
+    plan.confirm(target, args.yes.yes)?;
 
     let report = match run_hooks(target, HookKey::PreDeploy).await {
         Some(failure) => not_begun(&plan.deployers, failure),

@@ -40,7 +40,7 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
     let target = || Target::open(session);
     match command {
         Command::Init { name } => init::command(session, name).await?,
-        Command::Up => up::command(session).await?,
+        Command::Up(flag) => up::command(session, flag.yes).await?,
         Command::Status => status::command(session).await?,
         Command::Workload(Workload::Deploy(args)) => return deploy::command(&target().await?, &args).await,
         Command::Workload(Workload::Verify(args)) => return verify::command(&target().await?, &args).await,
@@ -81,7 +81,7 @@ pub async fn review(session: &Session, command: &Command) -> Result<Impact> {
     let project = session.project()?;
     let target = || Target::of(session, &project);
     match command {
-        Command::Up => up::review(&project),
+        Command::Up(_) => up::review(&project),
         Command::Workload(Workload::Deploy(args)) => deploy::review(&target().await?, args).await,
         Command::Workload(Workload::Verify(args)) => verify::review(&target().await?, args).await,
         Command::Workload(Workload::Undeploy(args)) => undeploy::review(&target().await?, args).await,

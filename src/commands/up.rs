@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xianyun_cli_def::reports::{State, UpReport};
 
-use crate::cluster::{Cluster, Operation};
+use crate::cluster::{Cluster, Operation, network};
 use crate::deploy::hooks::{self, HookKey};
 use crate::images;
 use crate::project::Project;
@@ -11,13 +11,15 @@ use crate::session::output::Report;
 use crate::session::{Impact, Session};
 
 pub fn review(project: &Project) -> Result<Impact> {
-    Ok(hooks::describe(Impact::new(project).detail("Cluster", &project.config.name), project))
+    let impact = Impact::new(project).detail("Cluster", &project.config.name);
+    Ok(hooks::describe(Cluster::ignoring_conflicts(project)?.ask_for_network(impact), project))
 }
 
-pub async fn command(session: &Session) -> Result<()> {
+pub async fn command(session: &Session, yes: bool) -> Result<()> {
     let project = session.project()?;
-    session.check_reviewed(&review(&project)?)?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
+    session.confirm(network::CONSEQUENCE, &review(&project)?, yes || !cluster.network_needs_consent())?;
+    cluster.allow_network()?;
     hooks::run_as_part_of("up", session, &project, HookKey::PreUp).await?;
     let operation = cluster.lock(session, "up").await?;
     let result = bring_up(&project, &cluster, &operation).await;

@@ -8,6 +8,7 @@ use super::risks::{self, Risks};
 use super::source::helm::Release;
 use super::source::{self, Lookups, Sources};
 use super::{Target, hooks};
+use crate::cluster::network;
 use crate::k8s::api;
 use crate::k8s::object::Object;
 use crate::k8s::redact::{Redactor, Secrets};
@@ -99,7 +100,21 @@ impl Plan {
             target.cluster.describe(Impact::new(&target.project))?.detail("Deployers", names.join(", "));
         let impact = self.deployers.iter().fold(impact, |impact, deployer| impact.pin(deployer.digest()));
         let impact = hooks::describe(target.ask_if_external(impact)?, &target.project);
-        Ok(risks::describe(impact, &self.risks))
+        Ok(risks::describe(target.cluster.ask_for_network(impact), &self.risks))
+    }
+
+    /// [`gate`] for a deploy, which also asks for the network and remembers the answer.
+    pub fn confirm(&self, target: &Target, yes: bool) -> Result<()> {
+        let mut consequences = risks::consequences(&self.risks);
+        consequences
+            .extend(target.cluster.deploys_need_confirmation()?.then_some(super::EXTERNAL_CONSEQUENCE));
+        consequences.extend(target.cluster.network_needs_consent().then_some(network::CONSEQUENCE));
+        target.session.confirm(
+            &consequences.join(" "),
+            &self.impact(target)?,
+            yes || consequences.is_empty(),
+        )?;
+        target.cluster.allow_network()
     }
 }
 

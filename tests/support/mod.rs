@@ -2,6 +2,7 @@
 //! cache of fetched programs is shared. Whatever clusters it holds end with it.
 
 pub mod images;
+pub mod pool;
 mod processes;
 mod user;
 

@@ -17,6 +17,7 @@ mod update;
 use serde_json::{Value, json};
 use testbed::{Client, Era, Reply};
 
+use crate::support::pool::Lease;
 use crate::support::{Sandbox, TestProject, XIANYUN_MCP, assert_has};
 
 /// A project with its cluster up, and an agent's connection to it.
@@ -25,6 +26,8 @@ struct Agent {
     client: Client,
     /// The lines of xianyun.yaml that every scene keeps.
     cluster: &'static str,
+    /// Last, so that the client has gone before the cluster is handed on.
+    _lease: Option<Lease>,
 }
 
 impl Agent {
@@ -39,6 +42,23 @@ impl Agent {
         sandbox.project("shop", "").can_run_pods().then(|| Self::start(&sandbox, "shop", ""))
     }
 
+    /// As [`Self::without_pods`], on a cluster that other tests use before and after.
+    fn shared_without_pods() -> Self {
+        Self::lease("cluster: {pods: never}")
+    }
+
+    /// As [`Self::with_pods`], likewise.
+    fn shared() -> Option<Self> {
+        Sandbox::new().project("shop", "").can_run_pods().then(|| Self::lease(""))
+    }
+
+    fn lease(cluster: &'static str) -> Self {
+        let lease = Lease::take(cluster);
+        let mut agent = Self::connect(lease.project().clone(), cluster);
+        agent._lease = Some(lease);
+        agent
+    }
+
     fn start(sandbox: &Sandbox, name: &str, cluster: &'static str) -> Self {
         let project = sandbox.project(name, cluster);
         project.ok(&["up"]);
@@ -48,7 +68,7 @@ impl Agent {
     fn connect(project: TestProject, cluster: &'static str) -> Self {
         let mut server = project.program(XIANYUN_MCP);
         server.env("XIANYUN_MCP_MAX_UNCONFIRMED_CHANGES", "off");
-        Self { client: Client::stdio(server, Era::Modern), project, cluster }
+        Self { client: Client::stdio(server, Era::Modern), project, cluster, _lease: None }
     }
 
     fn configure(&self, yaml: &str) {

@@ -57,7 +57,7 @@ pub enum Command {
 
     /// Create or start the cluster and wait until it is usable; safe to repeat
     #[mcp(expose, idempotent, review, timeout = "30m", output = UpReport)]
-    Up,
+    Up(Yes),
 
     /// Show the cluster's state, the last change and each deployer's health
     #[mcp(expose, read_only, in_process, output = StatusReport)]

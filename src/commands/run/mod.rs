@@ -39,7 +39,7 @@ pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
     }
     let mut plan = Plan::survey(&target, &[]).await?;
     plan.risks.extend(Checks::survey(&target, &[]).await?.risks);
-    plan::gate(&target, &plan.impact(&target)?, &plan.risks, true, args.yes.yes)?;
+    plan.confirm(&target, args.yes.yes)?;
 
     let mut signals = StopSignals::listen()?;
     let processes = Processes::start(&target.project, &target.cluster)?;

@@ -1,6 +1,10 @@
 //! The `xianyun.yaml` model. A [`Config`] from [`Config::parse`] has passed every check, so
 //! none of its names can be a path, a second line or a flag.
 
+mod builds;
+mod checks;
+mod cluster;
+mod deployers;
 mod fields;
 mod locate;
 mod names;
@@ -13,7 +17,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::fields::{distinct_ports, or_empty};
+pub use self::builds::Build;
+pub use self::checks::*;
+pub use self::cluster::*;
+pub use self::deployers::*;
+use self::fields::or_empty;
 pub use self::names::{check_label, check_name};
 
 /// The name of a project's file.
@@ -41,6 +49,9 @@ pub struct Config {
     /// Git checkouts that `update` clones or fast-forwards.
     #[serde(default, deserialize_with = "or_empty")]
     pub repositories: BTreeMap<String, Repository>,
+    /// The images that `deploy` builds.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub builds: BTreeMap<String, Build>,
     /// What `deploy` applies.
     #[serde(default, deserialize_with = "or_empty")]
     pub deployers: BTreeMap<String, Deployer>,
@@ -53,50 +64,6 @@ pub struct Config {
     /// Shell commands that `run` keeps running.
     #[serde(default, deserialize_with = "or_empty")]
     pub processes: BTreeMap<String, String>,
-}
-
-/// How the cluster is run.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ClusterConfig {
-    /// What provides the cluster.
-    pub driver: Driver,
-    /// Whether the `native` driver adds a node that runs pods.
-    pub pods: Pods,
-    /// Image archives, loaded by `up`, and again by `deploy` when they change.
-    #[serde(deserialize_with = "or_empty")]
-    pub images: Vec<PathBuf>,
-    /// Ports on 127.0.0.1, each with the node port that it reaches.
-    #[serde(deserialize_with = "distinct_ports")]
-    pub ports: BTreeMap<u16, u16>,
-    /// For the `external` driver: a context in the user's own kubeconfig.
-    pub context: Option<String>,
-}
-
-/// What provides the cluster.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Driver {
-    /// Upstream Kubernetes as plain processes, without Docker.
-    #[default]
-    Native,
-    /// The `kind` program, on Docker.
-    Kind,
-    /// A cluster that already exists.
-    External,
-}
-
-/// Whether the `native` driver adds a node that runs pods.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Pods {
-    /// Where this machine can.
-    #[default]
-    Auto,
-    /// Always: `up` fails where this machine cannot.
-    Required,
-    /// Never: the control plane alone.
-    Never,
 }
 
 /// A git checkout inside the project.
@@ -117,104 +84,6 @@ impl Repository {
     pub fn checkout(&self, name: &str) -> PathBuf {
         self.path.clone().unwrap_or_else(|| Path::new("repos").join(name))
     }
-}
-
-/// Something to deploy: exactly one of `manifests`, `kustomize` and `helm`.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Deployer {
-    /// Manifest files, or folders of them.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub manifests: Vec<PathBuf>,
-    /// A folder with a kustomization.
-    pub kustomize: Option<PathBuf>,
-    /// A helm chart. The release takes the deployer's name.
-    pub helm: Option<Helm>,
-    /// The namespace for objects that name none. The default is `default`.
-    pub namespace: Option<String>,
-    /// Deployers that must be ready first.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub needs: Vec<String>,
-    /// How long to wait for its rollouts, such as `2m`.
-    pub timeout: Option<Timeout>,
-}
-
-/// Where a deployer's objects come from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source<'a> {
-    /// Manifest files, or folders of them.
-    Manifests(&'a [PathBuf]),
-    /// A folder with a kustomization.
-    Kustomize(&'a Path),
-    /// A helm chart.
-    Helm(&'a Helm),
-}
-
-impl Deployer {
-    /// The one source that it has.
-    pub fn source(&self) -> Source<'_> {
-        match (&self.helm, &self.kustomize) {
-            (Some(helm), _) => Source::Helm(helm),
-            (None, Some(folder)) => Source::Kustomize(folder),
-            (None, None) => Source::Manifests(&self.manifests),
-        }
-    }
-}
-
-/// A helm chart in the project.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Helm {
-    /// The chart's folder or archive.
-    pub chart: PathBuf,
-    /// Values files; later ones win.
-    #[serde(default, deserialize_with = "or_empty")]
-    pub values: Vec<PathBuf>,
-}
-
-/// Something to verify: exactly one of `http` and `job`.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Check {
-    /// A request to a Service.
-    pub http: Option<HttpCheck>,
-    /// A manifest of a Job that must succeed.
-    pub job: Option<PathBuf>,
-    /// The namespace of the Service or Job. The default is `default`.
-    pub namespace: Option<String>,
-    /// How long it may take to pass, such as `30s`.
-    pub timeout: Option<Timeout>,
-}
-
-/// A GET request to a Service, and what must come back.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct HttpCheck {
-    /// The Service's name.
-    pub service: String,
-    /// The Service's port.
-    #[serde(default = "default_port")]
-    pub port: u16,
-    /// The path and query.
-    #[serde(default = "default_path")]
-    pub path: String,
-    /// The status that must come back.
-    #[serde(default = "default_status")]
-    pub status: u16,
-    /// Text that the body must hold.
-    pub contains: Option<String>,
-}
-
-fn default_port() -> u16 {
-    80
-}
-
-fn default_path() -> String {
-    "/".to_owned()
-}
-
-fn default_status() -> u16 {
-    200
 }
 
 /// Shell commands that run on this machine, in the project's folder.

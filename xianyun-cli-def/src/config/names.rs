@@ -44,6 +44,37 @@ pub(super) fn check_context(name: &str) -> Result<(), String> {
     })
 }
 
+/// An image's repository, with or without a registry, and with no tag.
+pub(super) fn check_image_name(name: &str) -> Result<(), String> {
+    let (registry, path) = match name.split_once('/') {
+        Some((first, rest)) if first.contains(['.', ':']) => (Some(first), rest),
+        _ => (None, name),
+    };
+    let is_valid =
+        name.len() <= 200 && registry.is_none_or(is_registry) && path.split('/').all(is_image_step);
+    require(is_valid, || {
+        format!("{name:?} is not an image's name: write it in lower case and without a tag, like shop/web")
+    })
+}
+
+pub(super) fn check_registry(address: &str) -> Result<(), String> {
+    let mut steps = address.split('/');
+    let is_valid = address.len() <= 200 && steps.next().is_some_and(is_registry) && steps.all(is_image_step);
+    require(is_valid, || format!("{address:?} is not a registry: write it like registry.example.com/team"))
+}
+
+fn is_registry(address: &str) -> bool {
+    let (host, port) = address.split_once(':').unwrap_or((address, "443"));
+    host.split('.').all(|label| is_label(label, 63)) && port.parse::<u16>().is_ok()
+}
+
+fn is_image_step(step: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    step.starts_with(is_plain)
+        && step.ends_with(is_plain)
+        && step.chars().all(|c| is_plain(c) || "._-".contains(c))
+}
+
 pub(super) fn check_git_ref(name: &str) -> Result<(), String> {
     let is_valid = is_word(name, 255)
         && !name.contains(['~', '^', ':', '?', '*', '[', '\\'])

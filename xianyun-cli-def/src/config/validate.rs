@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, PathBuf};
 
+use super::builds::check_builds;
+use super::checks::check_check;
+use super::cluster::check_cluster;
+use super::deployers::check_deployer;
 use super::names::{
-    check_context, check_git_ref, check_git_url, check_hostname, check_label, check_name, check_path,
-    check_shell_command, check_url_path, require,
+    check_git_ref, check_git_url, check_hostname, check_name, check_path, check_shell_command, require,
 };
-use super::{Check, ClusterConfig, Config, Deployer, Driver, Pods, Repository};
+use super::{Config, Deployer, Repository};
 
 /// The most entries in any one section.
 const MAX_ENTRIES: usize = 256;
@@ -19,20 +22,20 @@ pub(super) struct Fault {
 }
 
 #[derive(Default)]
-struct Faults(Vec<Fault>);
+pub(super) struct Faults(Vec<Fault>);
 
 impl Faults {
-    fn check(&mut self, keys: &[&str], result: Result<(), String>) {
+    pub fn check(&mut self, keys: &[&str], result: Result<(), String>) {
         if let Err(message) = result {
             self.0.push(Fault { keys: keys.iter().map(|&key| key.to_owned()).collect(), message });
         }
     }
 
-    fn require(&mut self, keys: &[&str], holds: bool, message: &str) {
+    pub fn require(&mut self, keys: &[&str], holds: bool, message: &str) {
         self.check(keys, require(holds, || message.to_owned()));
     }
 
-    fn check_each<T>(&mut self, keys: &[&str], items: &[T], check: impl Fn(&T) -> Result<(), String>) {
+    pub fn check_each<T>(&mut self, keys: &[&str], items: &[T], check: impl Fn(&T) -> Result<(), String>) {
         for (index, item) in items.iter().enumerate() {
             self.check(&[keys, &[&index.to_string()]].concat(), check(item));
         }
@@ -51,6 +54,7 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
     check_cluster(&mut faults, &config.cluster);
     faults.check_each(&["hostnames"], &config.hostnames, |name| check_hostname(name));
     check_repositories(&mut faults, &config.repositories);
+    check_builds(&mut faults, &config.builds);
     for (name, deployer) in &config.deployers {
         check_deployer(&mut faults, name, deployer, config);
     }
@@ -68,11 +72,12 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
 }
 
 fn check_sizes(faults: &mut Faults, config: &Config) {
-    let sizes: [(&[&str], usize); 7] = [
+    let sizes: [(&[&str], usize); 8] = [
         (&["cluster", "images"], config.cluster.images.len()),
         (&["cluster", "ports"], config.cluster.ports.len()),
         (&["hostnames"], config.hostnames.len()),
         (&["repositories"], config.repositories.len()),
+        (&["builds"], config.builds.len()),
         (&["deployers"], config.deployers.len()),
         (&["checks"], config.checks.len()),
         (&["processes"], config.processes.len()),
@@ -80,31 +85,6 @@ fn check_sizes(faults: &mut Faults, config: &Config) {
     for (keys, size) in sizes {
         let fault = || format!("{size} entries are more than the {MAX_ENTRIES} allowed");
         faults.check(keys, require(size <= MAX_ENTRIES, fault));
-    }
-}
-
-fn check_cluster(faults: &mut Faults, cluster: &ClusterConfig) {
-    let is_external = cluster.driver == Driver::External;
-    match &cluster.context {
-        Some(context) if is_external => faults.check(&["cluster", "context"], check_context(context)),
-        Some(_) => faults.require(&["cluster", "context"], false, "this needs `driver: external`"),
-        None => faults.require(&["cluster", "driver"], !is_external, "`external` needs a `context`"),
-    }
-    faults.require(
-        &["cluster", "pods"],
-        cluster.pods == Pods::Auto || cluster.driver == Driver::Native,
-        "only the `native` driver has this setting",
-    );
-    for (key, is_empty) in [("images", cluster.images.is_empty()), ("ports", cluster.ports.is_empty())] {
-        let message = "the `external` driver has no node of its own for this";
-        faults.require(&["cluster", key], is_empty || !is_external, message);
-    }
-    faults.check_each(&["cluster", "images"], &cluster.images, |path| check_path(path));
-    for (host, node) in &cluster.ports {
-        let keys = ["cluster", "ports", &host.to_string()];
-        faults.require(&keys, *host != 0, "0 is not a port");
-        let fault = || format!("{node} is not a node port: those run from 30000 to 32767");
-        faults.check(&keys, require((30000..=32767).contains(node), fault));
     }
 }
 
@@ -125,31 +105,6 @@ fn check_repositories(faults: &mut Faults, repositories: &BTreeMap<String, Repos
         let is_own = checkout.file_name().is_some() && checkouts.insert(checkout);
         faults.require(&at("path"), is_own, "each repository needs a folder of its own");
     }
-}
-
-fn check_deployer(faults: &mut Faults, name: &str, deployer: &Deployer, config: &Config) {
-    let at = |key| ["deployers", name, key];
-    faults.check(&["deployers", name], check_name(name));
-    let sources = [!deployer.manifests.is_empty(), deployer.kustomize.is_some(), deployer.helm.is_some()];
-    faults.require(
-        &["deployers", name],
-        sources.iter().filter(|&&given| given).count() == 1,
-        "a deployer needs exactly one of `manifests`, `kustomize` and `helm`",
-    );
-    faults.check_each(&at("manifests"), &deployer.manifests, |path| check_path(path));
-    if let Some(folder) = &deployer.kustomize {
-        faults.check(&at("kustomize"), check_path(folder));
-    }
-    if let Some(helm) = &deployer.helm {
-        faults.check(&["deployers", name, "helm", "chart"], check_path(&helm.chart));
-        faults.check_each(&["deployers", name, "helm", "values"], &helm.values, |path| check_path(path));
-    }
-    if let Some(namespace) = &deployer.namespace {
-        faults.check(&at("namespace"), check_label(namespace));
-    }
-    faults.check_each(&at("needs"), &deployer.needs, |need| {
-        require(config.deployers.contains_key(need), || format!("there is no deployer {need:?}"))
-    });
 }
 
 fn check_needs_cycle(faults: &mut Faults, deployers: &BTreeMap<String, Deployer>) {
@@ -182,26 +137,4 @@ fn leads_to_cycle<'a>(
     trail.pop();
     cleared.insert(name);
     false
-}
-
-fn check_check(faults: &mut Faults, name: &str, check: &Check) {
-    faults.check(&["checks", name], check_name(name));
-    faults.require(
-        &["checks", name],
-        check.http.is_some() != check.job.is_some(),
-        "a check needs exactly one of `http` and `job`",
-    );
-    if let Some(http) = &check.http {
-        let at = |key| ["checks", name, "http", key];
-        faults.check(&at("service"), check_label(&http.service));
-        faults.require(&at("port"), http.port != 0, "0 is not a port");
-        faults.check(&at("path"), check_url_path(&http.path));
-        faults.require(&at("status"), (100..=599).contains(&http.status), "this is not an HTTP status");
-    }
-    if let Some(job) = &check.job {
-        faults.check(&["checks", name, "job"], check_path(job));
-    }
-    if let Some(namespace) = &check.namespace {
-        faults.check(&["checks", name, "namespace"], check_label(namespace));
-    }
 }
