@@ -28,6 +28,9 @@ pub struct Deployer {
     pub needs: Vec<String>,
     /// How long to wait for its rollouts, such as `2m`.
     pub timeout: Option<Timeout>,
+    /// Whether `deploy` deletes the objects that have left its files.
+    #[serde(default)]
+    pub prune: bool,
 }
 
 /// Where a deployer's objects come from.
