@@ -16,7 +16,7 @@ pub async fn review(target: &Target, args: &VerifyArgs) -> Result<Impact> {
 
 pub async fn command(target: &Target, args: &VerifyArgs) -> Result<u8> {
     let checks = Checks::survey(target, &args.checks).await?;
-    plan::gate(target, &checks.impact(target)?, &checks.risks, checks.has_job(), args.yes.yes)?;
+    plan::gate(target, &checks.impact(target)?, &checks.risks, checks.changes_anything(), args.yes.yes)?;
     let report = verify(target, &checks, args.checks.is_empty(), args.timeout).await?;
     target.session.report(&report)?;
     Ok(u8::from(!report.passed))

@@ -6,7 +6,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, Request, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
@@ -33,6 +35,11 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
 }
 
+/// A kind that `k8s-openapi` has a type for.
+pub trait Typed: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned {}
+
+impl<K: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned> Typed for K {}
+
 /// A kind of object, as the cluster serves it.
 #[derive(Clone, Debug)]
 pub struct Resource {
@@ -49,6 +56,15 @@ impl Resource {
             api_version: api_version.to_owned(),
             kind: kind.to_owned(),
             plural: format!("{}s", kind.to_lowercase()),
+            namespaced: true,
+        }
+    }
+
+    pub fn of<K: Typed>() -> Self {
+        Self {
+            api_version: K::API_VERSION.to_owned(),
+            kind: K::KIND.to_owned(),
+            plural: K::URL_PATH_SEGMENT.to_owned(),
             namespaced: true,
         }
     }
@@ -163,6 +179,19 @@ impl Api {
         let mut objects = Vec::new();
         self.scan(&path, filter, |object| objects.push(object)).await?;
         Ok(objects)
+    }
+
+    /// The objects of a typed kind in a namespace, or in all when that is empty.
+    pub async fn list_of<K: Typed>(&self, namespace: &str, filter: &[(&str, &str)]) -> Result<Vec<K>> {
+        let mut objects = Vec::new();
+        let path = Resource::of::<K>().path(namespace)?;
+        self.scan(&path, filter, |object| objects.push(serde_json::from_value(object))).await?;
+        Ok(objects.into_iter().collect::<Result<_, _>>()?)
+    }
+
+    pub async fn get_of<K: Typed>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        let found = self.read(&Resource::of::<K>().path_of(namespace, name)?).await?;
+        Ok(found.map(serde_json::from_value).transpose()?)
     }
 
     /// How the cluster serves an object's kind; `None` if it does not.

@@ -8,8 +8,11 @@ pub mod events;
 pub mod json;
 pub mod logs;
 pub mod object;
+pub mod pod;
+pub mod reach;
 pub mod redact;
 pub mod rollout;
+pub mod service;
 pub mod yaml;
 
 use std::time::Duration;

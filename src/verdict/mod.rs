@@ -2,6 +2,7 @@
 
 pub mod checks;
 pub mod health;
+mod route;
 mod staleness;
 
 use std::sync::atomic::AtomicBool;

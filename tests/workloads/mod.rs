@@ -1,6 +1,7 @@
 //! The verification loop, on real clusters and over MCP. Starting a cluster takes a while, so
 //! each test is a list of scenes that share one.
 
+mod checks;
 mod confinement;
 mod demo;
 mod diagnoses;

@@ -13,7 +13,7 @@ use serde_json::Value;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 pub use self::pods::{Problem, Rules, containers};
-pub use self::workload::{Workload, has_failed, selector};
+pub use self::workload::{Workload, has_failed};
 use super::api::{self, Api};
 use super::json::Fields;
 use super::object::Id;

@@ -60,7 +60,7 @@ pub(super) fn faults(config: &Config) -> Vec<Fault> {
     }
     check_needs_cycle(&mut faults, &config.deployers);
     for (name, check) in &config.checks {
-        check_check(&mut faults, name, check);
+        check_check(&mut faults, name, check, config);
     }
     for (key, commands) in config.hooks.all() {
         faults.check_each(&["hooks", &key.to_string()], commands, |command| check_shell_command(command));

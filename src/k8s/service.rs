@@ -1,0 +1,101 @@
+//! Which pods and ports a Service leads to.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::api::Api;
+use super::pod::{self, Meta, protocol};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// Labels as a selector: `app=web,tier=front`.
+pub fn spell(labels: &Labels) -> String {
+    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// `None` where Kubernetes does not pick the endpoints.
+pub fn selector(service: &Service) -> Option<&Labels> {
+    let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"))?;
+    spec.selector.as_ref().filter(|labels| !labels.is_empty())
+}
+
+pub fn ports(service: &Service) -> &[ServicePort] {
+    service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
+}
+
+/// The pod's own port. A pod that lacks a named port is no endpoint for it.
+pub fn target_port(port: &ServicePort, pod: &Pod) -> Option<u16> {
+    let number = match &port.target_port {
+        None => port.port,
+        Some(IntOrString::Int(number)) => *number,
+        Some(IntOrString::String(name)) => {
+            let mut declared = pod::declared_ports(pod);
+            declared
+                .find(|each| {
+                    each.name.as_ref() == Some(name) && protocol(&each.protocol) == protocol(&port.protocol)
+                })?
+                .container_port
+        }
+    };
+    number.try_into().ok()
+}
+
+/// Where a request to a Service can land.
+pub struct Endpoint {
+    pub pod: Pod,
+    pub port: u16,
+}
+
+/// Every endpoint of a Service's TCP port, or why there is none. Where there is a selector they
+/// are worked out from the pods, since the EndpointSlices follow a moment later.
+pub async fn endpoints(api: &Api, service: &Service, port: u16) -> Result<Result<Vec<Endpoint>, String>> {
+    let is_wanted = |each: &&ServicePort| each.port == i32::from(port) && protocol(&each.protocol) == "TCP";
+    let Some(served) = ports(service).iter().find(is_wanted) else {
+        let spelled = ports(service).iter().map(|each| match protocol(&each.protocol) {
+            "TCP" => each.port.to_string(),
+            other => format!("{}/{other}", each.port),
+        });
+        let spelled = spelled.collect::<Vec<_>>().join(", ");
+        return Ok(Err(format!("the Service has no TCP port {port}; it has {spelled}")));
+    };
+    let Some(labels) = selector(service).map(spell) else {
+        let listed = listed_endpoints(api, service, served).await?;
+        let none = "the Service has no selector, and no EndpointSlice of it names a ready pod";
+        return Ok(if listed.is_empty() { Err(none.to_owned()) } else { Ok(listed) });
+    };
+    let mut pods: Vec<Pod> = api.list_of(service.namespace(), &[("labelSelector", &labels)]).await?;
+    pods.retain(pod::is_serving);
+    if pods.is_empty() {
+        return Ok(Err(format!("the Service's selector {labels} matches no ready pod")));
+    }
+    let found: Vec<Endpoint> =
+        pods.into_iter().filter_map(|pod| Some(Endpoint { port: target_port(served, &pod)?, pod })).collect();
+    Ok(match (&served.target_port, found.is_empty()) {
+        (Some(IntOrString::String(name)), true) => {
+            Err(format!("no pod of the Service has a port named {name}"))
+        }
+        _ => Ok(found),
+    })
+}
+
+async fn listed_endpoints(api: &Api, service: &Service, served: &ServicePort) -> Result<Vec<Endpoint>> {
+    let labels = format!("kubernetes.io/service-name={}", service.name());
+    let slices: Vec<EndpointSlice> = api.list_of(service.namespace(), &[("labelSelector", &labels)]).await?;
+    let mut found = Vec::new();
+    for slice in slices {
+        let name = served.name.as_deref().unwrap_or_default();
+        let port = slice.ports.iter().flatten().find(|port| port.name.as_deref().unwrap_or_default() == name);
+        let Some(port) = port.and_then(|port| u16::try_from(port.port?).ok()) else { continue };
+        for target in slice.endpoints.iter().filter_map(|endpoint| endpoint.target_ref.as_ref()) {
+            if let (Some("Pod"), Some(name)) = (target.kind.as_deref(), &target.name) {
+                let pod = api.get_of(service.namespace(), name).await?.filter(pod::is_serving);
+                found.extend(pod.map(|pod| Endpoint { pod, port }));
+            }
+        }
+    }
+    Ok(found)
+}

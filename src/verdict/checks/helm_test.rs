@@ -1,0 +1,34 @@
+//! `helm_test` checks. xianyun runs the chart's test hooks itself, so that what runs is what was
+//! reviewed, and a test that fails is explained like any other pod.
+
+use anyhow::{Result, ensure};
+
+use crate::deploy::Target;
+use crate::deploy::plan::DeployerSnapshot;
+use crate::deploy::source::Lookups;
+use crate::k8s::json::{self, Fields};
+use crate::k8s::object::Object;
+
+/// The test hooks, in the order in which they run.
+pub async fn read(target: &Target, deployer: &DeployerSnapshot) -> Result<Vec<Object>> {
+    let mut hooks = deployer.render(target, Lookups::Live).await?;
+    hooks.retain(|object| {
+        let mut events = object.body.annotation("helm.sh/hook").split(',');
+        events.any(|event| matches!(&*event.trim().to_lowercase(), "test" | "test-success"))
+    });
+    ensure!(
+        hooks.iter().any(|hook| hook.id.runs_once()),
+        "the chart of {} has no pod or Job with the annotation `helm.sh/hook: test`",
+        deployer.name
+    );
+    for hook in hooks.iter_mut().filter(|hook| hook.id.kind == "Job") {
+        ensure!(hook.body["spec"]["suspend"] != true, "{}: a suspended Job checks nothing", hook.origin);
+        // A Job that deleted itself would take its verdict along.
+        json::remove(&mut hook.body, "/spec", |key| key == "ttlSecondsAfterFinished");
+    }
+    hooks.sort_by_cached_key(|hook| {
+        let weight: i64 = hook.body.annotation("helm.sh/hook-weight").parse().unwrap_or(0);
+        (weight, hook.id.runs_once(), hook.id.name.clone())
+    });
+    Ok(hooks)
+}

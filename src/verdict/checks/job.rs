@@ -1,0 +1,99 @@
+//! Job checks, and the running of a check's objects.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use xianyun_cli_def::config::Source;
+use xianyun_cli_def::workloads::{Failure, Reason};
+
+use crate::deploy::apply::{self, DELETION_TIMEOUT, MANAGER};
+use crate::deploy::ledger::{CHECK_PREFIX, Entry};
+use crate::deploy::source::{self, Sources};
+use crate::deploy::{Target, stamps};
+use crate::k8s::json::{self, Fields};
+use crate::k8s::object::Object;
+use crate::k8s::redact::Redactor;
+use crate::k8s::rollout::Outcome;
+
+pub async fn read(target: &Target, file: &Path, namespace: &str) -> Result<Vec<Object>> {
+    let sources = Sources::read(&target.project, Source::Manifests(&[file.to_owned()]))?;
+    let mut objects = source::place(target, source::manifests(&sources)?, namespace).await?;
+    ensure!(
+        objects.len() == 1 && objects[0].id.group_kind() == ("batch", "Job"),
+        "{} must hold one Job and nothing else",
+        file.display()
+    );
+    let job = &mut objects[0].body;
+    ensure!(job["spec"]["suspend"] != true, "{}: a suspended Job checks nothing", file.display());
+    // By default Kubernetes tries seven times, over minutes.
+    if job["spec"]["backoffLimit"].is_null() {
+        json::set(job, &["spec", "backoffLimit"], 0);
+    }
+    Ok(objects)
+}
+
+/// Makes the objects afresh and in order, and waits for each Job or pod to succeed. After a failure
+/// they stay until the next run, so that the log can be read. Only what this check or the
+/// `deployer` made is replaced.
+pub async fn run(
+    target: &Target,
+    name: &str,
+    objects: &[Object],
+    deployer: Option<&str>,
+    timeout: Duration,
+) -> Result<Vec<Failure>> {
+    let api = &target.api;
+    let entry_name = format!("{CHECK_PREFIX}{name}");
+    let maker = stamps::maker(&target.project, &entry_name);
+    let deployer = deployer.map(|deployer| stamps::maker(&target.project, deployer));
+    let mut entry = Entry::load(&target.cluster, &entry_name)?.unwrap_or_default();
+    entry.replace(objects.iter().map(|object| object.id.clone()).collect(), Vec::new());
+    entry.store(&target.cluster, &entry_name)?;
+
+    let mut to_delete = Vec::new();
+    for object in objects {
+        let id = &object.id;
+        let failure = |reason, message: String| {
+            Ok(vec![Failure { object: Some(id.to_string()), ..Failure::new(name, reason, message) }])
+        };
+        if let Some(live) = api.get(id).await? {
+            let made_by = live.annotation(stamps::MADE_BY);
+            if made_by != maker && Some(made_by) != deployer.as_deref() {
+                let message = format!("it exists, and is not this check's; rename the {}", id.kind);
+                return failure(Reason::InvalidManifest, message);
+            } else if id.runs_once() {
+                api.delete_and_wait(id, live.uid(), DELETION_TIMEOUT).await?;
+            } else if made_by != maker {
+                // It is a hook of the install too, which has made it.
+                continue;
+            }
+        }
+        let mut object = object.clone();
+        object.annotate(stamps::MADE_BY, &maker);
+        if !id.namespace.is_empty() {
+            apply::ensure_namespace(api, &id.namespace).await?;
+        }
+        match api.apply(&object.body, MANAGER, false).await {
+            Ok(_) if id.holds_data() => {}
+            Ok(made) => to_delete.push((id, made.uid().to_owned())),
+            Err(error) => {
+                let redactor = Redactor::for_namespaces(api, [id.namespace.clone()].into()).await?;
+                let message = redactor.clipped(&format!("{}: {error:#}", object.origin), 1000);
+                return failure(apply::reason_for(&error), message);
+            }
+        }
+        if id.runs_once() {
+            match target.rollout(name, vec![id.clone()])?.wait(timeout, &AtomicBool::new(false)).await? {
+                Outcome::Complete => {}
+                Outcome::Failed(failures) => return Ok(failures),
+                Outcome::Abandoned => bail!("the check {name} was not finished"),
+            }
+        }
+    }
+    for (id, uid) in to_delete {
+        api.delete(id, &uid).await?;
+    }
+    Ok(Vec::new())
+}
