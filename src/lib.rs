@@ -57,5 +57,6 @@ fn run(cli: Cli) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));
     runtime.shutdown_background();
+    sys::spawn::release_children();
     result
 }

@@ -2,9 +2,10 @@
 
 use std::fs;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use xianyun_cli_def::config::Driver;
 
+use super::driver::Processes;
 use super::record::{self, Phase};
 use super::{Cluster, Operation, driver};
 use crate::k8s::client;
@@ -33,10 +34,17 @@ impl Cluster {
     pub async fn stop(&self) -> Result<()> {
         self.ensure_stoppable()?;
         let Some(mut record) = self.record()? else { return Ok(()) };
-        if record.phase != Phase::Destroying {
-            self.enter(&mut record, Phase::Stopped)?;
+        let noted =
+            if record.phase == Phase::Destroying { Ok(()) } else { self.enter(&mut record, Phase::Stopped) };
+        let driver = driver::of(record.driver);
+        driver.stop(self).await?;
+        // On a full disk nothing can be noted, but it may show all the same.
+        match driver.processes(self) {
+            Processes::Gone => Ok(()),
+            Processes::Running | Processes::Unsupervised => {
+                noted.context("the cluster is stopped, but that could not be recorded")
+            }
         }
-        driver::of(record.driver).stop(self).await
     }
 
     /// Deletes the cluster and its folder. Of an external cluster, that is the folder alone.
@@ -46,12 +54,15 @@ impl Cluster {
             if record.driver == Driver::Native {
                 self.stop().await?;
             }
-            self.enter(&mut record, Phase::Destroying)?;
+            // On a full disk this is the way to make room.
+            if let Err(error) = self.enter(&mut record, Phase::Destroying) {
+                tracing::debug!("{error:#}");
+            }
             driver::of(record.driver).delete(self).await?;
             for entry in fs::read_dir(&self.dir)? {
                 let entry = entry?;
                 if entry.file_name() != record::FILE {
-                    files::remove(&entry.path())?;
+                    files::blocking(move || files::remove(&entry.path())).await?;
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
@@ -39,7 +39,7 @@ fn path(cluster: &Cluster, extension: &str) -> PathBuf {
 
 pub(super) fn last(cluster: &Cluster) -> Result<Option<LastOperation>> {
     let read = || -> Result<Option<LastOperation>> {
-        let stored: Option<Stored> = files::load(&path(cluster, "json"))?;
+        let stored: Option<Stored> = files::load_unless_damaged(&path(cluster, "json"))?;
         Ok(stored.filter(|stored| stored.project == cluster.project).map(|stored| stored.operation))
     };
     let is_running = |last: &LastOperation| last.outcome == Outcome::Running;
@@ -54,6 +54,11 @@ pub(super) fn last(cluster: &Cluster) -> Result<Option<LastOperation>> {
     }))
 }
 
+/// The project folder that last changed the cluster.
+pub(super) fn last_project(cluster: &Cluster) -> Option<PathBuf> {
+    Some(files::load::<Stored>(&path(cluster, "json")).ok()??.project)
+}
+
 pub(super) async fn hold(cluster: &Cluster, session: &Session) -> Result<File> {
     let lock_path = path(cluster, "lock");
     files::create_private_dir(&cluster.home.join("operations"))?;
@@ -66,11 +71,11 @@ pub(super) async fn hold(cluster: &Cluster, session: &Session) -> Result<File> {
     cluster.record()?;
     // Otherwise a change that was cut off would seem to run again for as long as this lock is held.
     let record_path = path(cluster, "json");
-    if let Some(mut stored) = files::load::<Stored>(&record_path)?
+    if let Some(mut stored) = files::load_unless_damaged::<Stored>(&record_path)?
         && stored.operation.outcome == Outcome::Running
     {
         stored.operation.outcome = Outcome::Interrupted;
-        files::store(&record_path, &stored)?;
+        note(session, &record_path, &stored);
     }
     Ok(lock)
 }
@@ -88,7 +93,7 @@ impl Operation {
         };
         let stored = Stored { project: cluster.project.clone(), operation };
         let record_path = path(cluster, "json");
-        files::store(&record_path, &stored)?;
+        note(session, &record_path, &stored);
         Ok(Self { session: session.clone(), stored, record_path, lock_path, _lock: lock })
     }
 
@@ -130,9 +135,15 @@ impl Operation {
     fn amend(&self, change: impl FnOnce(&mut LastOperation)) {
         let mut stored = self.stored.clone();
         change(&mut stored.operation);
-        // The change itself matters more than the note of it.
-        if let Err(error) = files::store(&self.record_path, &stored) {
-            self.session.progress(format_args!("warning: {error:#}"));
-        }
+        note(&self.session, &self.record_path, &stored);
+    }
+}
+
+/// The change itself matters more than the note of it: on a full disk, it may be what makes room.
+fn note(session: &Session, path: &Path, stored: &Stored) {
+    if let Err(error) = files::store(path, stored) {
+        session.progress(format_args!("warning: {error:#}"));
+        // An older note would be taken for this one.
+        let _ = files::remove(path);
     }
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::reports::{Outcome, State};
 
-use super::Cluster;
 use super::driver::{self, Processes};
+use super::{Cluster, operation};
 use crate::sys::files;
 
 pub const FILE: &str = "cluster.json";
@@ -47,7 +47,7 @@ pub fn random() -> u64 {
 impl Cluster {
     /// Fails if the cluster belongs to another folder that still exists.
     pub(super) fn record(&self) -> Result<Option<Record>> {
-        let record: Option<Record> = files::load(&self.dir.join(FILE))?;
+        let record = files::load_unless_damaged(&self.dir.join(FILE))?.or_else(|| self.recovered_record());
         if let Some(Record { project, .. }) = &record {
             ensure!(
                 *project == self.project || !project.exists(),
@@ -58,6 +58,26 @@ impl Cluster {
             );
         }
         Ok(record)
+    }
+
+    /// What the cluster's folder tells in place of a record that is damaged or was deleted.
+    fn recovered_record(&self) -> Option<Record> {
+        let is_native = driver::native::has_run_in(&self.dir);
+        let was_ready = self.kubeconfig_path().exists();
+        if !is_native && !was_ready {
+            return None;
+        }
+        let driver = if is_native { Driver::Native } else { self.wanted.driver };
+        Some(Record {
+            id: "recovered".to_owned(),
+            project: operation::last_project(self).unwrap_or_else(|| self.project.clone()),
+            driver,
+            context: self.wanted.context.clone().filter(|_| !is_native),
+            phase: if was_ready { Phase::Ready } else { Phase::Starting },
+            was_ready,
+            why_no_pods: driver::of(driver).why_no_pods(&self.wanted),
+            ..self.new_record()
+        })
     }
 
     pub(super) fn new_record(&self) -> Record {

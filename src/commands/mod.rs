@@ -34,9 +34,11 @@ use crate::cluster::Cluster;
 use crate::deploy::Target;
 use crate::programs;
 use crate::session::{Impact, Session};
+use crate::sys::spawn;
 
 /// Runs a command, and gives its exit code.
 pub async fn run(session: &Session, command: Command) -> Result<u8> {
+    spawn::tie_children();
     let target = || Target::open(session);
     match command {
         Command::Init { name } => init::command(session, name).await?,
@@ -59,6 +61,7 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
         Command::UpdateEtcHosts { remove, yes } => update_etc_hosts::command(session, remove, yes.yes)?,
         Command::SetKubeContext(flag) => set_kube_context::command(session, flag.yes)?,
         Command::Trust { revoke: true, .. } => trust::revoke(session)?,
+        Command::Trust { hooks: true, yes, .. } => trust::hooks(session, yes.yes)?,
         Command::Trust { unattended_deploys, yes, .. } => {
             trust::command(session, unattended_deploys, yes.yes)?
         }

@@ -38,6 +38,7 @@ pub async fn exec(session: &Session, name: &str, rest: PassThrough) -> Result<()
         Some(pinned) => pinned.path(session).await?,
         None => spawn::find(name)?,
     };
+    spawn::release_children();
     let error = cluster.command(&program).into_std().args(rest.args).stdin(Stdio::inherit()).exec();
     Err(error).with_context(|| format!("cannot run {}", program.display()))
 }

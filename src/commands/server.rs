@@ -5,6 +5,7 @@ use xianyun_mcp::{BoxError, Builder, Context, Review};
 
 use crate::commands;
 use crate::session::Session;
+use crate::sys::spawn;
 
 const INSTRUCTIONS: &str = "\
 Checks your changes on this project's local Kubernetes cluster, which xianyun.yaml describes \
@@ -19,7 +20,9 @@ look for another way.";
 pub fn builder() -> Builder<Cli> {
     Builder::<Cli>::new()
         .instructions(INSTRUCTIONS)
+        .default_setting("max_unconfirmed_changes", 100)
         .reviewer(|cli: Cli, call: Context| async move {
+            spawn::tie_children();
             let session = Session::in_process(&cli, call);
             commands::review(&session, &cli.command).await.map(Review::from).map_err(flatten)
         })

@@ -1,10 +1,15 @@
 //! `trust`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use xianyun_cli_def::config::Driver;
 
 use crate::cluster::Cluster;
 use crate::cluster::driver::external;
+use crate::deploy::hooks;
 use crate::session::{Impact, Session};
+
+const HOOKS_CONSEQUENCE: &str = "Lets an agent run these hooks on your machine, as you, without asking. \
+    It may be able to edit the scripts and files that they call, and so run anything.";
 
 pub fn command(session: &Session, unattended_deploys: bool, yes: bool) -> Result<()> {
     let project = session.project()?;
@@ -26,8 +31,31 @@ pub fn command(session: &Session, unattended_deploys: bool, yes: bool) -> Result
     Ok(())
 }
 
+pub fn hooks(session: &Session, yes: bool) -> Result<()> {
+    let project = session.project()?;
+    ensure!(!project.config.hooks.is_empty(), "{} has no hooks", project.file.display());
+    let impact = Impact::new(&project).detail("Project", project.root.display().to_string());
+    session.confirm(HOOKS_CONSEQUENCE, &hooks::quote(impact, &project), yes)?;
+    hooks::trust(&project)?;
+    session.progress(
+        "These hooks now run without asking, until their text changes. An agent may be able to edit \
+         the scripts and files that they call.",
+    );
+    Ok(())
+}
+
 pub fn revoke(session: &Session) -> Result<()> {
-    external::revoke(&Cluster::ignoring_conflicts(&session.project()?)?)?;
-    session.progress("This project may no longer use its context.");
+    let project = session.project()?;
+    let cluster = Cluster::ignoring_conflicts(&project)?;
+    hooks::revoke(&project)?;
+    let has_context = cluster.driver()? == Driver::External || project.config.cluster.context.is_some();
+    if has_context {
+        external::revoke(&cluster)?;
+    }
+    cluster.revoke_network()?;
+    let context = if has_context { "its context or " } else { "" };
+    session.progress(format_args!(
+        "This project may no longer use {context}the network, and its hooks ask again."
+    ));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! `update-etc-hosts`: one marked block for each project. Every other byte of the file stays.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -111,15 +111,31 @@ pub fn command(session: &Session, remove: bool, yes: bool) -> Result<()> {
         confirmed.ensure_same(&edit.impact(&project, &path))?;
         let changed = edit.content != content;
         if changed {
-            // In place, since in a container the file is a mount point and cannot be replaced.
-            let file = open(&path, &project, remove)?;
-            file.write_all_at(&edit.content, 0)?;
-            file.set_len(edit.content.len() as u64)?;
-            file.sync_all()?;
+            rewrite(&open(&path, &project, remove)?, &content, &edit.content)?;
         }
         anyhow::Ok(HostsReport { file: path.display().to_string(), lines: edit.new_lines, changed })
     };
     session.report(&apply().with_context(|| format!("cannot update {}", path.display()))?)
+}
+
+/// Changes the file in place, since in a container it is a mount point and cannot be replaced.
+/// Blank lines pad it meanwhile, so that it is a whole hosts file after each step, and a full disk
+/// shows before any line is overwritten.
+fn rewrite(file: &File, old: &[u8], new: &[u8]) -> io::Result<()> {
+    let length = old.len().max(new.len());
+    let mut padded = new.to_vec();
+    padded.resize(length, b'\n');
+    let write = || {
+        file.write_all_at(&vec![b'\n'; length - old.len()], old.len() as u64)?;
+        file.sync_all()?;
+        file.write_all_at(&padded, 0)?;
+        file.set_len(new.len() as u64)?;
+        file.sync_all()
+    };
+    write().inspect_err(|_| {
+        let _ = file.write_all_at(old, 0);
+        let _ = file.set_len(old.len() as u64);
+    })
 }
 
 fn open(path: &Path, project: &Project, remove: bool) -> Result<File> {

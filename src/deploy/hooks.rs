@@ -2,26 +2,65 @@
 //! in answer to a tool call.
 
 use std::io;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 pub use xianyun_cli_def::config::HookKey;
 
 use crate::cluster::Cluster;
 use crate::project::Project;
 use crate::session::{Impact, Session};
+use crate::sys::{files, paths, spawn};
 
-/// Makes a call ask if the project has any hook, and quotes them all.
-pub fn describe(mut impact: Impact, project: &Project) -> Impact {
-    let hooks = &project.config.hooks;
-    if !hooks.is_empty() {
-        impact = impact.ask("This project has hooks: shell commands that run on your machine, as you.");
-    }
-    for (key, commands) in hooks.all() {
-        for command in commands {
-            impact = impact.detail(format!("Hook {key}"), command);
+/// A person's permission for one project folder's hooks, as they read then, to run unasked.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Trust {
+    project: PathBuf,
+    hooks: Vec<(String, String)>,
+}
+
+impl Trust {
+    fn of(project: &Project) -> Self {
+        let mut hooks = Vec::new();
+        for (key, commands) in project.config.hooks.all() {
+            hooks.extend(commands.iter().map(|command| (key.to_string(), command.clone())));
         }
+        Self { project: project.root.clone(), hooks }
     }
-    impact
+
+    fn path(project: &Project) -> Result<PathBuf> {
+        let key = files::digest([project.root.as_os_str().as_encoded_bytes()]);
+        Ok(paths::home()?.join("trust").join(format!("hooks-{key}.json")))
+    }
+}
+
+/// Lets the project's present hooks run without a question.
+pub fn trust(project: &Project) -> Result<()> {
+    files::store(&Trust::path(project)?, &Trust::of(project))
+}
+
+pub fn revoke(project: &Project) -> Result<()> {
+    files::remove(&Trust::path(project)?)
+}
+
+fn are_trusted(project: &Project) -> bool {
+    let stored = Trust::path(project).and_then(|path| files::load::<Trust>(&path));
+    stored.is_ok_and(|stored| stored == Some(Trust::of(project)))
+}
+
+/// Makes a call ask if the project has any hook, unless a person has trusted these very hooks.
+pub fn describe(impact: Impact, project: &Project) -> Impact {
+    if project.config.hooks.is_empty() || are_trusted(project) {
+        return impact;
+    }
+    quote(impact.ask("This project has hooks: shell commands that run on your machine, as you."), project)
+}
+
+/// Adds every hook to a question.
+pub fn quote(impact: Impact, project: &Project) -> Impact {
+    let hooks = Trust::of(project).hooks.into_iter();
+    hooks.fold(impact, |impact, (key, command)| impact.detail(format!("Hook {key}"), command))
 }
 
 /// [`run`], with a failure recorded as that of `command`. Hooks run without the lock, so that they
@@ -41,6 +80,7 @@ pub async fn run(session: &Session, project: &Project, key: HookKey) -> Result<(
         let mut shell = Cluster::ignoring_conflicts(project)?.command("/bin/sh");
         // Standard output is for the command's report.
         shell.args(["-c", "--", command]).current_dir(&project.root).stdout(io::stderr());
+        spawn::share_terminal(&mut shell);
         let status = shell.status().await.context("cannot start /bin/sh")?;
         ensure!(status.success(), "the {key} hook `{command}` failed ({status})");
     }

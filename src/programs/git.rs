@@ -103,6 +103,7 @@ impl Git {
 /// git with no repository, no prompts, no hooks, and no transport that runs a named program.
 fn unbound(program: &Path, folder: &Path) -> Command {
     let mut command = spawn::command(program);
+    spawn::share_terminal(&mut command);
     for name in ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"] {
         command.env_remove(name);
     }

@@ -2,7 +2,7 @@
 //! terminal, and the check that what runs is what was reviewed.
 
 use anyhow::{Result, ensure};
-use xianyun_mcp::Review;
+use xianyun_mcp::{NotConfirmed, Review};
 
 use crate::project::Project;
 use crate::sys::files;
@@ -13,7 +13,8 @@ use crate::sys::files;
 pub struct Impact {
     project_fingerprint: String,
     reasons: Vec<String>,
-    details: Vec<(String, String)>,
+    /// Without the reasons, since at a terminal not each of them applies.
+    review: Review,
     pins: Vec<String>,
 }
 
@@ -22,7 +23,7 @@ impl Impact {
         Self {
             project_fingerprint: project.fingerprint.clone(),
             reasons: Vec::new(),
-            details: Vec::new(),
+            review: Review::new(),
             pins: Vec::new(),
         }
     }
@@ -35,7 +36,7 @@ impl Impact {
 
     /// Adds a line to the question. The label is xianyun's own words; the value is escaped.
     pub fn detail(mut self, label: impl Into<String>, value: impl Into<String>) -> Self {
-        self.details.push((label.into(), value.into()));
+        self.review = self.review.detail(label, value);
         self
     }
 
@@ -45,8 +46,14 @@ impl Impact {
         self
     }
 
-    pub fn details(&self) -> &[(String, String)] {
-        &self.details
+    /// Says that the call changes nothing, so it does not count toward `max_unconfirmed_changes`.
+    pub fn unchanging(mut self) -> Self {
+        self.review = self.review.unchanging();
+        self
+    }
+
+    pub(super) fn ask_at_terminal(&self, consequence: &str) -> Result<(), NotConfirmed> {
+        self.review.ask_at_terminal(consequence)
     }
 
     /// For after a wait, such as for the lock: refuses unless `now` is what was confirmed.
@@ -60,7 +67,7 @@ impl Impact {
 
     /// Starts with the project's fingerprint, so that a changed file is caught on loading.
     pub fn fingerprint(&self) -> String {
-        let details = self.details.iter().flat_map(|(label, value)| [label, value]);
+        let details = self.review.get_details().iter().flat_map(|(label, value)| [label, value]);
         let rest = files::digest(self.reasons.iter().chain(details).chain(&self.pins));
         format!("{}.{rest}", self.project_fingerprint)
     }
@@ -68,13 +75,7 @@ impl Impact {
 
 impl From<Impact> for Review {
     fn from(impact: Impact) -> Self {
-        let mut review = Self::new().fingerprint(impact.fingerprint());
-        if !impact.reasons.is_empty() {
-            review = review.require_confirmation(impact.reasons.join(" "));
-        }
-        for (label, value) in impact.details {
-            review = review.detail(label, value);
-        }
-        review
+        let fingerprint = impact.fingerprint();
+        impact.reasons.into_iter().fold(impact.review.fingerprint(fingerprint), Self::require_confirmation)
     }
 }

@@ -7,9 +7,9 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use xianyun_cli_def::{Cli, Format};
-use xianyun_mcp::Context;
+use xianyun_mcp::{Context, NotConfirmed};
 
 pub use self::impact::Impact;
 use self::output::Report;
@@ -77,22 +77,15 @@ impl Session {
         if yes {
             return Ok(());
         }
-        ensure!(
-            self.is_terminal() && io::stdin().is_terminal(),
-            "{consequence} There is no terminal to ask at, so nothing ran; pass --yes to go ahead"
-        );
-        eprintln!("{consequence}");
-        for (label, value) in impact.details() {
-            eprintln!("  {label}: {}", output::one_line(value));
+        let answer = if self.call.is_none() {
+            impact.ask_at_terminal(consequence)
+        } else {
+            Err(NotConfirmed::NoTerminal)
+        };
+        if let Err(NotConfirmed::NoTerminal) = answer {
+            bail!("{consequence} There is no terminal to ask at, so nothing ran; pass --yes to go ahead");
         }
-        eprint!("Go ahead? [y/N] ");
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        ensure!(
-            matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
-            "aborted at the user's request"
-        );
-        Ok(())
+        Ok(answer?)
     }
 
     /// Whether a person is watching standard error.

@@ -75,6 +75,28 @@ pub fn load<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// As [`load`], but a file that is empty or garbled counts as missing. One of a newer format is
+/// still an error.
+pub fn load_unless_damaged<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match load(path) {
+        Err(error) if error.is::<serde_json::Error>() => {
+            tracing::debug!("{error:#}");
+            Ok(None)
+        }
+        other => other,
+    }
+}
+
+/// Does file work or hashing off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down, and drops this task too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
+
 /// Takes the lock on a file, making it if need be; `None` while another holds it.
 pub fn try_lock(path: &Path) -> Result<Option<File>> {
     let lock = || -> std::io::Result<Option<File>> {

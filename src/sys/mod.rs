@@ -4,3 +4,4 @@ pub mod files;
 pub mod paths;
 pub mod spawn;
 pub mod tls;
+pub mod watch;

@@ -1,8 +1,11 @@
 //! The one way that xianyun starts other programs.
 
 use std::ffi::OsStr;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::process::Command;
@@ -21,6 +24,56 @@ const SCRUBBED: [&str; 7] = [
     "HELM_NAMESPACE",
 ];
 
+/// What becomes of this process's children when it is killed.
+enum Children {
+    Untied,
+    /// They are in the process group of a watchdog, which the first of them starts.
+    Tied(Option<Child>),
+}
+
+static CHILDREN: Mutex<Children> = Mutex::new(Children::Untied);
+
+fn children() -> MutexGuard<'static, Children> {
+    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// From now on, each [`command`] and whatever it starts is killed if this process is, even by
+/// SIGKILL. A program escapes that by taking a process group or session of its own.
+pub fn tie_children() {
+    let mut children = children();
+    if let Children::Untied = *children {
+        *children = Children::Tied(None);
+    }
+}
+
+/// Undoes [`tie_children`] at an orderly end, when all that is left is what a hook has put in
+/// the background on purpose.
+pub fn release_children() {
+    if let Children::Tied(Some(mut watchdog)) = std::mem::replace(&mut *children(), Children::Untied) {
+        let _ = watchdog.stdin.take().map(|mut pipe| pipe.write_all(b"\n"));
+        let _ = watchdog.wait();
+    }
+}
+
+fn watchdog_group() -> Option<i32> {
+    let Children::Tied(watchdog) = &mut *children() else { return None };
+    if watchdog.is_none() {
+        // The kernel closes the pipe however this process ends.
+        let mut shell = std::process::Command::new("/bin/sh");
+        shell.args(["-c", "read -r line || kill -s KILL 0"]).env_clear().current_dir("/").process_group(0);
+        *watchdog = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok();
+    }
+    watchdog.as_ref()?.id().try_into().ok()
+}
+
+/// At a terminal, keeps a program that may ask for a password in this process's group, since no
+/// other group may read the terminal. Ctrl-C and a hangup reach it there.
+pub fn share_terminal(command: &mut Command) {
+    if io::stderr().is_terminal() {
+        command.process_group(rustix::process::getpgrp().as_raw_nonzero().get());
+    }
+}
+
 /// A command with a scrubbed environment and empty input, which is killed when dropped.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
@@ -28,6 +81,9 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         if SCRUBBED.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
             command.env_remove(name);
         }
+    }
+    if let Some(group) = watchdog_group() {
+        command.process_group(group);
     }
     command.stdin(Stdio::null()).kill_on_drop(true);
     command

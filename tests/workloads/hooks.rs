@@ -97,3 +97,42 @@ fn cancelling_ends_a_hook_and_its_children(agent: &mut Agent) {
     agent.configure(deployers);
     agent.deploy();
 }
+
+#[test]
+fn trusted_hooks_run_unasked_until_their_text_changes() {
+    let mut agent = Agent::shared_without_pods();
+    agent.project.write("app.yaml", yaml(&[config_map("app", "1")]));
+    let with_hook = |hook| {
+        format!(
+            "deployers: {{app: {{manifests: [app.yaml], namespace: trusted}}}}\nhooks: {{pre_deploy: [{hook}]}}"
+        )
+    };
+    agent.configure(&with_hook("echo one >>log"));
+    assert_has(&agent.project.fails(&["trust", "--hooks"]), &["may be able to edit", "--yes"]);
+    agent.project.ok(&["trust", "--hooks", "--yes"]);
+    agent.deploy();
+
+    agent.configure(&with_hook("echo two >>log"));
+    agent.answer("deploy", json!({}), &["echo two"], false);
+
+    agent.configure(&with_hook("echo one >>log"));
+    agent.project.ok(&["trust", "--revoke"]);
+    agent.answer("deploy", json!({}), &["echo one"], false);
+    assert_eq!(read(&agent, "log"), "one\n");
+}
+
+#[test]
+fn a_killed_command_takes_its_hook_and_the_hooks_children_along() {
+    for signal in ["TERM", "KILL"] {
+        let project =
+            Sandbox::new().project("shop", "hooks: {pre_up: ['sleep 300 & echo $$ $! >pids; wait']}");
+        let mut up = project.command(&["up"]).spawn().unwrap();
+        let pids = || fs::read_to_string(project.root().join("pids")).unwrap_or_default();
+        testbed::eventually("the hook to start", || pids().ends_with('\n'));
+        testbed::signal(up.id(), signal);
+        up.wait().unwrap();
+        testbed::eventually("the hook to end", || {
+            !pids().split_whitespace().any(|pid| testbed::is_alive(pid.parse().unwrap()))
+        });
+    }
+}

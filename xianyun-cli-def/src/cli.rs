@@ -115,14 +115,17 @@ pub enum Command {
     )]
     SetKubeContext(Yes),
 
-    /// Allow this project to use its external context
+    /// Allow this project to use its external context, or to run its hooks unasked
     #[mcp(exclude)]
     Trust {
         /// Let an agent deploy to the context without asking each time
         #[arg(long)]
         unattended_deploys: bool,
-        /// Take the permission back
+        /// Let the present hooks run without asking, until their text changes
         #[arg(long, conflicts_with = "unattended_deploys")]
+        hooks: bool,
+        /// Take back every permission: the context, the network and the hooks
+        #[arg(long, conflicts_with_all = ["unattended_deploys", "hooks"])]
         revoke: bool,
         /// Whether to ask.
         #[command(flatten)]

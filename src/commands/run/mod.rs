@@ -4,12 +4,9 @@
 //! processes, the cluster and the risks are fixed when it starts.
 
 mod supervisor;
+mod watcher;
 
-use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -17,17 +14,17 @@ use xianyun_cli_def::workloads::RunArgs;
 
 use self::supervisor::Processes;
 pub use self::supervisor::supervise;
+use self::watcher::{State, Watcher};
 use super::deploy;
 use crate::deploy::Target;
 use crate::deploy::hooks::HookKey;
-use crate::deploy::plan::{self, DeployerSnapshot, Plan};
+use crate::deploy::plan::{self, Plan};
 use crate::deploy::risks::{self, Risks};
 use crate::project::Project;
 use crate::session::Session;
 use crate::verdict;
 use crate::verdict::checks::Checks;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// A file that is saved while the hooks run makes them run again. When that happens this often in
 /// a row, they are taken to write it themselves.
 const MOST_HOOK_RUNS: usize = 3;
@@ -41,9 +38,10 @@ pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
     plan.risks.extend(Checks::survey(&target, &[]).await?.risks);
     plan.confirm(&target, args.yes.yes)?;
 
+    let watcher = Watcher::new(&target.project, &args.watch)?;
     let mut signals = StopSignals::listen()?;
     let processes = Processes::start(&target.project, &target.cluster)?;
-    let editor = Editor { session, first: &target.project, approved: &plan.risks, watched: &args.watch };
+    let editor = Editor { session, first: &target.project, approved: &plan.risks, watcher };
     tokio::select! {
         () = editor.keep_going() => {}
         () = signals.next() => {}
@@ -61,31 +59,21 @@ struct Editor<'a> {
     session: &'a Session,
     first: &'a Project,
     approved: &'a Risks,
-    watched: &'a [PathBuf],
-}
-
-/// Hashes of everything that is watched. Looking, unlike listening, needs no watch for each
-/// folder, and follows a kustomization to its bases.
-#[derive(Clone, Copy, PartialEq)]
-struct State {
-    /// xianyun.yaml and the `--watch` paths, which hooks read.
-    sources: u64,
-    /// What is deployed, which hooks may write.
-    deployed: u64,
+    watcher: Arc<Watcher>,
 }
 
 impl Editor<'_> {
     async fn keep_going(&self) {
         let mut hook_runs = 0;
         loop {
-            let mut seen = self.state();
+            let mut seen = self.watcher.state().await;
             if let Err(error) = self.round(&mut seen, &mut hook_runs).await {
                 self.session.progress(format_args!("error: {error:#}"));
             }
-            if self.state() == seen {
+            if self.watcher.state().await == seen {
                 self.session.progress("watching for changes; Ctrl-C stops");
+                self.watcher.changed_from(seen).await;
             }
-            self.changed_from(seen).await;
         }
     }
 
@@ -107,7 +95,7 @@ impl Editor<'_> {
         let target = Target::of(self.session, &project).await?;
         let hook_failure = deploy::run_hooks(&target, HookKey::PreDeploy).await;
         if !now.hooks.pre_deploy.is_empty() {
-            let after = self.state();
+            let after = self.watcher.state().await;
             *hook_runs += 1;
             if after.sources != seen.sources {
                 if *hook_runs < MOST_HOOK_RUNS {
@@ -126,7 +114,7 @@ impl Editor<'_> {
         }
         tokio::select! {
             result = self.deploy_and_verify(&target, &plan) => result,
-            () = self.changed_from(*seen) => Ok(()),
+            () = self.watcher.changed_from(*seen) => Ok(()),
         }
     }
 
@@ -142,53 +130,6 @@ impl Editor<'_> {
         }
         self.session.report(&verdict::verify(target, &checks, true, None).await?)
     }
-
-    /// Waits for a change, and then until the files are at rest, as after a save of several.
-    async fn changed_from(&self, seen: State) {
-        let mut last = seen;
-        loop {
-            tokio::time::sleep(LOOK_EVERY).await;
-            let state = self.state();
-            if state != seen && state == last {
-                return;
-            }
-            last = state;
-        }
-    }
-
-    fn state(&self) -> State {
-        let mut hasher = DefaultHasher::new();
-        for path in self.watched.iter().chain([&self.first.file]) {
-            hash_times(path, &mut hasher);
-        }
-        let sources = std::mem::take(&mut hasher).finish();
-        if let Ok(project) = Project::load(Some(&self.first.file)) {
-            let config = &project.config;
-            for name in config.deployers.keys() {
-                DeployerSnapshot::read(&project, name).digest().hash(&mut hasher);
-            }
-            for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
-                hash_times(&project.root.join(path), &mut hasher);
-            }
-        }
-        State { sources, deployed: hasher.finish() }
-    }
-}
-
-fn hash_times(path: &Path, hasher: &mut DefaultHasher) {
-    let Ok(entries) = fs::read_dir(path) else {
-        return (path, path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
-            .hash(hasher);
-    };
-    // Hidden entries are mostly .git and editors' swap files; links to folders could loop.
-    let mut paths: Vec<PathBuf> = entries
-        .flatten()
-        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
-        .map(|entry| entry.path())
-        .filter(|path| !(path.is_symlink() && path.is_dir()))
-        .collect();
-    paths.sort();
-    paths.iter().for_each(|path| hash_times(path, hasher));
 }
 
 /// The signals that ask a program to stop.

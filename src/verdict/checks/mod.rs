@@ -129,6 +129,9 @@ impl Checks {
         if self.changes_anything() {
             impact = target.ask_if_external(impact)?;
         }
+        if !self.has_job() {
+            impact = impact.unchanging();
+        }
         Ok(risks::describe(impact, &self.risks))
     }
 

@@ -45,6 +45,11 @@ fn why_no_pods(wanted: Pods) -> Option<String> {
     }
 }
 
+/// Whether a native cluster has ever been launched in this folder.
+pub fn has_run_in(dir: &Path) -> bool {
+    RunFile::folder(dir).exists()
+}
+
 /// Whether any process of the cluster lives.
 fn has_processes(dir: &Path) -> bool {
     files::is_locked(&RunFile::ProcessesLock.path(dir))

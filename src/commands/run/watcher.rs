@@ -1,0 +1,147 @@
+//! Telling when the files that `run` deploys have changed.
+//!
+//! The operating system says when to look, and the files' content says whether anything changed.
+//! While nothing is saved, nothing is read.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::deploy::plan::DeployerSnapshot;
+use crate::project::Project;
+use crate::sys::files;
+use crate::sys::watch::Watch;
+
+/// How long files must be at rest, since an editor or a checkout writes several in a row.
+const QUIET: Duration = Duration::from_millis(150);
+/// For a system that cannot watch, or has no watches left.
+const POLL: Duration = Duration::from_millis(500);
+
+/// Hashes of everything that is watched.
+#[derive(Clone, Copy, PartialEq)]
+pub struct State {
+    /// xianyun.yaml and the `--watch` paths, which hooks read.
+    pub sources: u64,
+    /// What is built and deployed, which hooks may write.
+    deployed: u64,
+}
+
+pub struct Watcher {
+    config: PathBuf,
+    /// The `--watch` paths.
+    extra: Vec<PathBuf>,
+    watch: Option<Watch>,
+    /// Whether `watch` covers all that the last state was made from.
+    is_watching: AtomicBool,
+}
+
+impl Watcher {
+    pub fn new(project: &Project, extra: &[PathBuf]) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            config: project.file.clone(),
+            extra: extra.iter().map(|path| path.canonicalize()).collect::<Result<_, _>>()?,
+            watch: Watch::new().ok(),
+            is_watching: AtomicBool::new(false),
+        }))
+    }
+
+    /// The files as they are now. From here on, any change to them is noticed.
+    pub async fn state(self: &Arc<Self>) -> State {
+        let this = Arc::clone(self);
+        files::blocking(move || {
+            loop {
+                let (state, inputs) = this.read();
+                let has_grown = this.watch.as_ref().and_then(|watch| watch.set(&inputs).ok());
+                this.is_watching.store(has_grown.is_some(), Ordering::Relaxed);
+                if has_grown != Some(true) {
+                    return state;
+                }
+            }
+        })
+        .await
+    }
+
+    /// Waits for a change, and then until the files are at rest.
+    pub async fn changed_from(self: &Arc<Self>, seen: State) {
+        let mut last = seen;
+        loop {
+            let watch = self.watch.as_ref().filter(|_| self.is_watching.load(Ordering::Relaxed));
+            match watch {
+                Some(watch) if last != seen || watch.changed().await.is_ok() => {
+                    tokio::time::sleep(QUIET).await
+                }
+                _ => tokio::time::sleep(POLL).await,
+            }
+            let state = self.state().await;
+            if state != seen && state == last {
+                return;
+            }
+            last = state;
+        }
+    }
+
+    /// The state, and the files and folders that it is made from.
+    fn read(&self) -> (State, Vec<PathBuf>) {
+        let mut inputs = [&self.extra[..], std::slice::from_ref(&self.config)].concat();
+        let mut hasher = DefaultHasher::new();
+        inputs.iter().for_each(|path| hash_times(path, &mut hasher));
+        let sources = std::mem::take(&mut hasher).finish();
+        inputs.extend(self.config.canonicalize());
+        if let Ok(project) = Project::load(Some(&self.config)) {
+            for path in hash_deployed(&project, &mut hasher) {
+                // A link and what it leads to can each change.
+                inputs.extend(project.resolve(&path).into_iter().chain([project.root.join(path)]));
+            }
+        }
+        inputs.sort();
+        inputs.dedup_by(|inner, outer| inner.starts_with(outer));
+        (State { sources, deployed: hasher.finish() }, inputs)
+    }
+}
+
+/// Hashes what is built and deployed, and gives the files and folders that hold it.
+fn hash_deployed(project: &Project, hasher: &mut DefaultHasher) -> Vec<PathBuf> {
+    let config = &project.config;
+    let mut inputs = Vec::new();
+    for (name, deployer) in &config.deployers {
+        let snapshot = DeployerSnapshot::read(project, name);
+        snapshot.digest().hash(hasher);
+        match snapshot.sources() {
+            Ok(sources) => inputs.extend(sources.files.keys().chain(&sources.entries).cloned()),
+            // What is missing may turn up anywhere.
+            Err(_) => inputs.push(PathBuf::new()),
+        }
+        inputs.extend(deployer.manifests.iter().map(|pattern| before_wildcards(pattern)));
+    }
+    for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
+        hash_times(&project.root.join(path), hasher);
+        inputs.push(path.clone());
+    }
+    inputs
+}
+
+fn before_wildcards(pattern: &Path) -> PathBuf {
+    pattern.iter().take_while(|step| !step.to_string_lossy().contains(['*', '?', '[', '{'])).collect()
+}
+
+fn hash_times(path: &Path, hasher: &mut DefaultHasher) {
+    let Ok(entries) = fs::read_dir(path) else {
+        return (path, path.metadata().ok().map(|file| (file.len(), file.mtime(), file.mtime_nsec())))
+            .hash(hasher);
+    };
+    // Hidden entries are mostly .git and editors' swap files; links to folders could loop.
+    let mut paths: Vec<PathBuf> = entries
+        .flatten()
+        .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+        .map(|entry| entry.path())
+        .filter(|path| !(path.is_symlink() && path.is_dir()))
+        .collect();
+    paths.sort();
+    paths.iter().for_each(|path| hash_times(path, hasher));
+}
