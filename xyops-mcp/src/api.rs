@@ -3,6 +3,10 @@
 //! Reads go as POST with JSON, like writes: in a query string `verbose=false` counts as true, and
 //! xyOps lets shared caches keep the reply to a search, whichever key made it.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::Response;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -11,10 +15,13 @@ use xianyun_mcp::Context;
 use crate::cli::Paging;
 use crate::config::Config;
 use crate::error::{Error, Result, require};
-use crate::http::{self, read_reply, root_cause};
+use crate::http::{self, Unreadable, read_reply, root_cause};
 use crate::input::RESERVED_NAMES;
+use crate::pace::{self, Pace};
 
 const MAX_DESCRIPTION_CHARS: usize = 1000;
+/// How often a read is sent while xyOps answers that the key is over its rate limit.
+const MAX_TRIES: usize = 10;
 const REDACTED: &str = "[redacted API key]";
 
 /// Every call that this program can make.
@@ -22,10 +29,12 @@ const REDACTED: &str = "[redacted API key]";
 pub enum Call {
     GetActiveServers,
     GetCategories,
+    GetChannels,
     GetEvent,
     GetEvents,
     GetGroups,
     GetJob,
+    GetJobLog,
     GetPlugin,
     GetPlugins,
     GetTicket,
@@ -56,10 +65,12 @@ impl Call {
         match self {
             Self::GetActiveServers => ("get_active_servers", Read),
             Self::GetCategories => ("get_categories", Read),
+            Self::GetChannels => ("get_channels", Read),
             Self::GetEvent => ("get_event", Read),
             Self::GetEvents => ("get_events", Read),
             Self::GetGroups => ("get_groups", Read),
             Self::GetJob => ("get_job", Read),
+            Self::GetJobLog => ("get_job_log", Read),
             Self::GetPlugin => ("get_plugin", Read),
             Self::GetPlugins => ("get_plugins", Read),
             Self::GetTicket => ("get_ticket", Read),
@@ -88,6 +99,7 @@ pub struct Api {
     configured_key: Option<String>,
     /// The tool call being served; none at a terminal.
     cx: Option<Context>,
+    pace: Arc<Pace>,
 }
 
 impl Api {
@@ -98,11 +110,16 @@ impl Api {
             Some(callers_key) => callers_key.to_owned(),
             None => config.api_key()?,
         };
-        Ok(Self { base_url, key, configured_key: config.api_key().ok(), cx })
+        Ok(Self { pace: Pace::of(&key), base_url, key, configured_key: config.api_key().ok(), cx })
     }
 
     pub fn base_url(&self) -> &str {
         &self.base_url
+    }
+
+    /// Whether the result goes to an MCP client, and so has a size limit.
+    pub fn serves_a_tool(&self) -> bool {
+        self.cx.is_some()
     }
 
     /// The page that was asked for, cut to `max_page_size`.
@@ -112,42 +129,84 @@ impl Api {
         Paging { limit: page.limit.min(most.unwrap_or(u32::MAX)), ..page }
     }
 
-    /// Makes one request, once. The reply is not redacted, since parts of it may be sent back.
+    /// Makes a call. The reply is not redacted, since parts of it may be sent back.
     pub async fn call<T: DeserializeOwned>(&self, call: Call, body: &Value) -> Result<T> {
-        let (name, effect) = call.describe();
-        check_request(body)?;
-        if let Some(cx) = &self.cx {
-            require(!cx.is_cancelled(), "the call was cancelled")?;
-            require(effect == Effect::Read || !cx.is_read_only(), "this server is read-only")?;
-        }
-        let no_answer = |problem: String| {
-            let problem = self.redact(&format!("{name} at {}: {problem}", self.base_url));
-            match effect {
-                Effect::Read => Error::NoAnswer(problem),
-                Effect::Write => Error::Uncertain(problem),
-            }
-        };
+        let reply = self.exchange(call, body, |response| self.answer(call, response)).await?;
+        serde_json::from_value(reply)
+            .map_err(|error| self.no_answer(call, &format!("unexpected reply: {error}")))
+    }
 
-        let response = match self.request(name, body)?.send().await {
-            Ok(response) => response,
-            Err(error) if error.is_connect() => {
-                return Err(Error::NoAnswer(format!(
-                    "cannot connect to xyOps at {}: {}; nothing was sent",
-                    self.base_url,
-                    root_cause(&error)
-                )));
+    /// Makes a call whose success is not JSON, and leaves its body unread.
+    pub async fn open(&self, call: Call, body: &Value) -> Result<Response> {
+        self.exchange(call, body, |response| async move {
+            let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+            if response.status().is_success() && !kind.unwrap_or_default().contains("json") {
+                return Ok(response);
             }
-            Err(error) => return Err(no_answer(root_cause(&error))),
-        };
+            self.answer(call, response).await?;
+            Err(self.no_answer(call, "unexpected reply"))
+        })
+        .await
+    }
+
+    /// Sends a write once, and a read again for as long as only the key's rate limit is in its way.
+    async fn exchange<T, F>(&self, call: Call, body: &Value, read: impl Fn(Response) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        let is_read = call.describe().1 == Effect::Read;
+        check_request(body)?;
+        require(is_read || self.cx.as_ref().is_none_or(|cx| !cx.is_read_only()), "this server is read-only")?;
+        let _turn = self.pace.turn().await;
+        let mut wait = if is_read { Duration::ZERO } else { self.pace.before_write() };
+        let mut tries = 0;
+        loop {
+            if !wait.is_zero() {
+                tokio::time::sleep(wait).await;
+            }
+            require(self.cx.as_ref().is_none_or(|cx| !cx.is_cancelled()), "the call was cancelled")?;
+            let outcome = read(self.send(call, body).await?).await;
+            let is_limited = matches!(&outcome, Err(Error::Refused { code, .. }) if code == "rate");
+            self.pace.record(is_read, is_limited);
+            tries += 1;
+            if !(is_read && is_limited && tries < MAX_TRIES) {
+                return outcome;
+            }
+            wait = pace::WINDOW;
+        }
+    }
+
+    async fn send(&self, call: Call, body: &Value) -> Result<Response> {
+        self.request(call.describe().0, body)?.send().await.map_err(|error| match error.is_connect() {
+            true => Error::NoAnswer(format!(
+                "cannot connect to xyOps at {}: {}; nothing was sent",
+                self.base_url,
+                root_cause(&error)
+            )),
+            false => self.no_answer(call, &root_cause(&error)),
+        })
+    }
+
+    async fn answer(&self, call: Call, response: Response) -> Result<Value> {
         let status = response.status();
-        let reply = read_reply(response).await.map_err(no_answer)?;
+        let reply = read_reply(response).await.map_err(|problem| match problem {
+            Unreadable::TooLarge(problem) if call.describe().1 == Effect::Read => Error::TooLarge(problem),
+            Unreadable::TooLarge(problem) | Unreadable::Other(problem) => self.no_answer(call, &problem),
+        })?;
         // The status says little: a plain refusal is often a 500, and an unknown call is a 200.
         match &reply["code"] {
-            code if code == 0 && status.is_success() => {
-                serde_json::from_value(reply).map_err(|error| no_answer(format!("unexpected reply: {error}")))
-            }
+            code if code == 0 && status.is_success() => Ok(reply),
             code if code != 0 && reply["description"].is_string() => Err(self.refusal(&reply)),
-            _ => Err(no_answer(format!("HTTP {status} without an answer from xyOps"))),
+            _ => Err(self.no_answer(call, &format!("HTTP {status} without an answer from xyOps"))),
+        }
+    }
+
+    fn no_answer(&self, call: Call, problem: &str) -> Error {
+        let (name, effect) = call.describe();
+        let problem = self.redact(&format!("{name} at {}: {problem}", self.base_url));
+        match effect {
+            Effect::Read => Error::NoAnswer(problem),
+            Effect::Write => Error::Uncertain(problem),
         }
     }
 
@@ -170,7 +229,7 @@ impl Api {
         };
         let advice = match code.as_str() {
             "session" => ". Check that the API key is right, enabled and not expired",
-            "rate" => ". Wait a second, then try again",
+            "rate" => ". Nothing was changed: wait a second, then try again",
             "master" => ". Point base_url at the primary conductor",
             _ => "",
         };
@@ -179,13 +238,18 @@ impl Api {
         Error::Refused {
             code: self.redact(&code),
             description: description.trim_end_matches('.').to_owned(),
-            advice,
+            advice: advice.into(),
         }
     }
 
+    /// The keys that no result may hold.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let other_key = self.configured_key.as_deref().filter(|key| *key != self.key);
+        [self.key.as_str()].into_iter().chain(other_key).filter(|key| !key.is_empty())
+    }
+
     pub fn redact(&self, text: &str) -> String {
-        let other_key = self.configured_key.iter().filter(|key| **key != self.key);
-        other_key.fold(text.replace(&self.key, REDACTED), |text, key| text.replace(key, REDACTED))
+        self.keys().fold(text.to_owned(), |text, key| text.replace(key, REDACTED))
     }
 
     /// Removes the key from a result: a script or a job's output can hold it.

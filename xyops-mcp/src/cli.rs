@@ -5,6 +5,7 @@ use serde::Serialize;
 use xianyun_mcp::{Json, Mcp};
 
 use crate::Object;
+use crate::definition::Part;
 use crate::input::{EventChanges, EventType, Id, JobInput, NewEvent, NewTicket, TicketChanges};
 use crate::report;
 
@@ -36,16 +37,19 @@ pub enum Command {
         /// The event's ID
         id: Id,
         /// Show only these fields, with id and revision
-        #[arg(long, value_delimiter = ',')]
-        fields: Vec<String>,
+        #[arg(long, value_delimiter = ',', num_args = 0..=1)]
+        fields: Option<Vec<String>>,
     },
 
-    /// List the categories, server groups and plugins that an event can use
+    /// List the categories, server groups and plugins that an event can use, and describe its parts
     #[mcp(expose, read_only, in_process, name = "get_event_options", output = report::EventOptions)]
     GetEventOptions {
         /// Also show the parameters of this plugin
         #[arg(long)]
         plugin_id: Option<Id>,
+        /// Also show the kinds of these parts of an event, and the fields of each kind
+        #[arg(long, value_delimiter = ',')]
+        describe: Vec<Part>,
         #[command(flatten)]
         page: Paging,
     },
@@ -53,17 +57,21 @@ pub enum Command {
     /// Create an event or a workflow
     ///
     /// An event needs plugin, targets and algo; a workflow needs type "workflow" and workflow. It can
-    /// be run on demand only if triggers holds {"type":"manual","enabled":true}.
-    #[mcp(expose, in_process, name = "create_event", output = report::EventDetail)]
+    /// be run on demand only if triggers holds {"type":"manual","enabled":true}. get_event_options
+    /// describes every kind of trigger, limit, action and node. A definition that deletes needs confirmation.
+    #[mcp(expose, review, in_process, name = "create_event", output = report::EventDetail)]
     CreateEvent {
         /// The definition, a JSON object
         event: Json<NewEvent>,
+        #[command(flatten)]
+        consent: Consent,
     },
 
     /// Change an event, unless it has changed since you read it
     ///
-    /// Omitted fields stay as they are. A given list or object replaces the saved one.
-    #[mcp(expose, in_process, name = "update_event", output = report::EventDetail)]
+    /// Omitted fields stay as they are. A given list or object replaces the saved one. get_event_options
+    /// describes every kind of trigger, limit, action and node. A change that deletes needs confirmation.
+    #[mcp(expose, review, in_process, name = "update_event", output = report::EventDetail)]
     UpdateEvent {
         /// The event's ID
         id: Id,
@@ -72,6 +80,8 @@ pub enum Command {
         revision: u32,
         /// The fields to change, a JSON object
         changes: Json<EventChanges>,
+        #[command(flatten)]
+        consent: Consent,
     },
 
     /// Delete an event, keeping the history of its jobs
@@ -81,14 +91,15 @@ pub enum Command {
         in_process,
         name = "delete_event",
         consequence = "Deletes this xyOps event and its schedule. This cannot be undone.",
-        output = report::Deleted
+        output = report::DeletedEvent
     )]
     DeleteEvent(Deletion),
 
     /// Start a job from an event, without waiting for it
     ///
-    /// The event must be enabled and have a manual trigger. Each call starts another job.
-    #[mcp(expose, in_process, name = "run_event", output = report::Launch)]
+    /// The event must be enabled and have a manual trigger. Each call starts another job. A run that
+    /// can delete an event needs confirmation.
+    #[mcp(expose, review, in_process, name = "run_event", output = report::Launch)]
     RunEvent {
         /// The event's ID
         id: Id,
@@ -98,18 +109,23 @@ pub enum Command {
         /// The job's input, as {"data":{...}}
         #[arg(long)]
         input: Option<Json<JobInput>>,
+        #[command(flatten)]
+        consent: Consent,
     },
 
     /// Show a job's state, result and output
     ///
-    /// It has ended once final is true. Then code is 0 for success, and otherwise description says why.
+    /// It has ended once final is true. Then code is 0 for success, and otherwise description says why. Long
+    /// output comes in pages: pass output_page.next_offset as output_offset.
     #[mcp(expose, read_only, in_process, name = "get_job", output = report::JobDetail)]
     GetJob {
         /// The job's ID
         id: Id,
         /// Show only these fields, with id, state and final
-        #[arg(long, value_delimiter = ',')]
-        fields: Vec<String>,
+        #[arg(long, value_delimiter = ',', num_args = 0..=1)]
+        fields: Option<Vec<String>>,
+        #[command(flatten)]
+        output: OutputPaging,
     },
 
     /// Search finished jobs
@@ -212,6 +228,16 @@ pub struct Paging {
     pub limit: u32,
 }
 
+#[derive(Args, Mcp, Clone, Copy)]
+pub struct OutputPaging {
+    /// The byte of a finished job's output to start at; a negative one counts from the end
+    #[arg(long, allow_negative_numbers = true)]
+    pub output_offset: Option<i64>,
+    /// Most bytes of output in a page; 65536 when left out
+    #[arg(long, value_parser = value_parser!(u32).range(1..=1 << 20))]
+    pub output_limit: Option<u32>,
+}
+
 #[derive(Args, Mcp)]
 pub struct Search {
     /// Terms such as field:value or field:a|b, which must all match
@@ -261,7 +287,13 @@ pub struct ServerFilter {
 pub struct Deletion {
     /// The ID of what to delete
     pub id: Id,
-    /// Do not ask first
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Args, Mcp)]
+pub struct Consent {
+    /// Do not ask before a delete
     #[arg(long, short)]
     #[mcp(fixed = true)]
     pub yes: bool,

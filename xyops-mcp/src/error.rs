@@ -6,9 +6,11 @@ pub enum Error {
     #[error("{0}; nothing was changed")]
     Input(String),
     #[error("xyOps refused ({code}): {description}{advice}")]
-    Refused { code: String, description: String, advice: &'static str },
+    Refused { code: String, description: String, advice: String },
     #[error("{0}")]
     NoAnswer(String),
+    #[error("{0}")]
+    TooLarge(String),
     #[error("{0}. The outcome is uncertain: see whether the change was made before you repeat it")]
     Uncertain(String),
 }

@@ -46,25 +46,31 @@ fn builder() -> ClientBuilder {
         .pool_idle_timeout(Duration::from_secs(20))
 }
 
-pub async fn read_reply(mut response: Response) -> Result<Value, String> {
+/// Why there is no JSON to read.
+pub enum Unreadable {
+    TooLarge(String),
+    Other(String),
+}
+
+pub async fn read_reply(mut response: Response) -> Result<Value, Unreadable> {
     let status = response.status();
     if status.is_redirection() {
         let location = response.headers().get(LOCATION);
         let location = location.and_then(|to| to.to_str().ok()).unwrap_or("nowhere");
-        return Err(format!(
+        return Err(Unreadable::Other(format!(
             "redirected to {location}, which is not followed; if that is your xyOps, change base_url"
-        ));
+        )));
     }
     let mut bytes = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
+    while let Some(chunk) = response.chunk().await.map_err(|error| Unreadable::Other(root_cause(&error)))? {
         if bytes.len() + chunk.len() > MAX_REPLY_MIB << 20 {
-            return Err(format!("the reply is over {MAX_REPLY_MIB} MiB; ask for less"));
+            return Err(Unreadable::TooLarge(format!("the reply is over {MAX_REPLY_MIB} MiB; ask for less")));
         }
         bytes.extend_from_slice(&chunk);
     }
     mend_half_characters(&mut bytes);
     serde_json::from_slice(&bytes)
-        .map_err(|error| format!("HTTP {status} with a body that is not JSON ({error})"))
+        .map_err(|error| Unreadable::Other(format!("HTTP {status} with a body that is not JSON ({error})")))
 }
 
 /// JavaScript writes text that was cut inside an emoji as a lone `\ud83d`, which serde refuses.

@@ -76,11 +76,17 @@ pub struct EventFields {
     pub expression: Option<String>,
     /// The plugin's parameters
     pub params: Option<Object>,
-    /// Parameters that a run can set, each with id, type and title
+    /// Parameters that a run can set, each with id, type (text, textarea, code, json, checkbox, select
+    /// and others), title and a default value
     pub fields: Option<Vec<Object>>,
-    /// Such as `{"type":"schedule","enabled":true,"hours":[3],"minutes":[0]}`
+    /// Such as `{"type":"schedule","enabled":true,"hours":[3],"minutes":[0]}`. Other types: manual, interval,
+    /// single, startup, magic, keyboard, catchup, nth, range, blackout, delay, precision, quiet, plugin
     pub triggers: Option<Vec<Object>>,
+    /// Such as `{"type":"time","enabled":true,"duration":60,"abort":true}`. Other types: log, mem, cpu, job,
+    /// queue, retry, file, day, tag
     pub limits: Option<Vec<Object>>,
+    /// Such as `{"type":"email","enabled":true,"condition":"error","email":"a@example.com"}`. Other types:
+    /// web_hook, run_event, channel, snapshot, ticket, plugin, suspend, store, fetch, tag, label, disable, delete
     pub actions: Option<Vec<Object>>,
     /// Tag IDs
     pub tags: Option<Vec<String>>,
@@ -92,9 +98,11 @@ pub struct EventFields {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Workflow {
-    /// Each with id, type, x, y and data
+    /// Each with id, type, x, y and data. A trigger node has no data, and the id of one of the triggers. A job
+    /// node's data has plugin, category, targets, algo and params. Other types: event, controller, action,
+    /// limit, note
     pub nodes: Vec<Object>,
-    /// Each with id, source and dest
+    /// Each with id, source, dest and, after an event or job node, a condition such as success
     pub connections: Vec<Object>,
     /// The ID of the node to start from
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,9 +112,8 @@ pub struct Workflow {
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct JobInput {
-    /// Passed to the job, and filled into {{data.name}} in its parameters
-    #[serde(default)]
-    pub data: Object,
+    /// Any value, which is passed to the job and filled into {{data.name}} in its parameters
+    pub data: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

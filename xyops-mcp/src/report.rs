@@ -1,6 +1,8 @@
 //! What the commands return. Most are read straight from a xyOps reply, whose other fields are
 //! dropped, or kept untyped where a type has a `rest`.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Number, Value};
@@ -67,6 +69,24 @@ pub struct EventOptions {
     pub plugins: Page<Choice>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub plugin: Option<Plugin>,
+    /// By the part that `describe` named.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "Option<Object>")]
+    pub definitions: BTreeMap<String, Definitions>,
+}
+
+/// What the fields of one part of an event must be.
+#[derive(Serialize)]
+pub struct Definitions {
+    /// The fields that every kind has.
+    pub common: BTreeMap<String, String>,
+    pub kinds: BTreeMap<&'static str, KindDetail>,
+}
+
+#[derive(Serialize)]
+pub struct KindDetail {
+    pub about: String,
+    pub fields: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -94,10 +114,18 @@ pub struct Deleted {
     pub deleted: bool,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
+pub struct DeletedEvent {
+    #[serde(flatten)]
+    pub event: Deleted,
+    pub historical_jobs_retained: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
 pub struct Launch {
     /// The job's ID.
     pub id: String,
+    pub started: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
@@ -106,8 +134,21 @@ pub struct Launch {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JobDetail {
     pub job: Job,
+    /// Set when `job.output` is one page of the output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_page: Option<OutputPage>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+}
+
+/// In bytes of UTF-8.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct OutputPage {
+    pub offset: u64,
+    /// The `output_offset` of the next page, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_offset: Option<u64>,
+    pub total: u64,
 }
 
 /// A job sets its own `code`, `description` and `data`, to values of any type, so they are in `rest`.
@@ -166,6 +207,8 @@ pub struct Commented {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Comment {
     pub id: String,
+    #[serde(rename = "type")]
+    pub kind: String,
     pub body: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub username: Option<String>,
@@ -218,6 +261,10 @@ pub struct Server {
     pub enabled: bool,
     #[serde(default)]
     pub groups: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub modified: Option<Number>,
     #[serde(default)]
     pub info: Object,
 }

@@ -1,13 +1,13 @@
 //! Runs a command for a person: asks before a delete, and prints lists as tables.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::Value;
-use xianyun_mcp::BoxError;
+use xianyun_mcp::{BoxError, NotConfirmed, Review};
 
 use crate::api::Api;
-use crate::cli::{Cli, Command};
+use crate::cli::{Cli, Command, Consent};
 use crate::commands;
 
 pub fn run(cli: Cli) -> ExitCode {
@@ -24,13 +24,22 @@ pub fn run(cli: Cli) -> ExitCode {
 
 async fn execute(cli: Cli) -> Result<(), BoxError> {
     let api = Api::new(None)?;
-    if let Command::DeleteEvent(deletion) | Command::DeleteTicket(deletion) = &cli.command
-        && !deletion.yes
-    {
-        confirm(&api, &cli.command).await?;
+    let mut review = Review::new();
+    if consent(&cli.command).is_some_and(|consent| !consent.yes) {
+        review = commands::review(&api, &cli.command).await?;
+        let consequence = match cli.command {
+            Command::DeleteEvent(_) | Command::DeleteTicket(_) => {
+                Some("This deletes what is named below, and cannot be undone.")
+            }
+            _ => review.is_confirmation_required().then_some("This needs your confirmation."),
+        };
+        match consequence.map(|consequence| review.ask_at_terminal(consequence)) {
+            Some(Err(NotConfirmed::NoTerminal)) => return Err(no_terminal(&review).into()),
+            outcome => outcome.transpose()?,
+        };
     }
     let columns = columns(&cli.command).filter(|_| !cli.json);
-    let report = commands::run(&api, cli.command).await?;
+    let report = commands::run(&api, cli.command, review.get_fingerprint()).await?;
     let text = match columns {
         Some(columns) => table(&report, columns),
         None => format!("{report:#}\n"),
@@ -49,20 +58,20 @@ async fn execute(cli: Cli) -> Result<(), BoxError> {
     Ok(())
 }
 
-async fn confirm(api: &Api, command: &Command) -> Result<(), BoxError> {
-    if !io::stdin().is_terminal() {
-        return Err("there is no terminal to ask at: pass --yes to delete".into());
+fn consent(command: &Command) -> Option<&Consent> {
+    match command {
+        Command::DeleteEvent(deletion) | Command::DeleteTicket(deletion) => Some(&deletion.consent),
+        Command::CreateEvent { consent, .. }
+        | Command::UpdateEvent { consent, .. }
+        | Command::RunEvent { consent, .. } => Some(consent),
+        _ => None,
     }
-    for (label, value) in commands::at_stake(api, command).await? {
-        eprintln!("{label}: {}", printable(&value));
-    }
-    eprint!("Delete it? This cannot be undone. [y/N] ");
-    let mut answer = String::new();
-    io::stdin().read_line(&mut answer)?;
-    match answer.trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(()),
-        _ => Err("aborted at the user's request".into()),
-    }
+}
+
+fn no_terminal(review: &Review) -> String {
+    let details: Vec<_> =
+        review.get_details().iter().map(|(label, value)| format!("{label}: {value}")).collect();
+    format!("there is no terminal to ask at: pass --yes to delete ({})", details.join("; "))
 }
 
 fn columns(command: &Command) -> Option<&'static [&'static str]> {

@@ -10,6 +10,8 @@ const MAX_WARNINGS: usize = 20;
 pub fn not_kept(sent: &Object, kept: &Object) -> Vec<String> {
     let mut paths = Vec::new();
     compare_members(sent, kept, "", &mut paths);
+    // xyOps keeps a magic link's key as a hash, in `token`.
+    paths.retain(|path| !(path.starts_with("triggers[") && path.ends_with("].key")));
     paths.iter().map(|path| explain(path)).collect()
 }
 

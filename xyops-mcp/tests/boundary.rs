@@ -90,7 +90,7 @@ fn nothing_more_is_sent_after_a_cancel() {
         client.start("update_event", json!({"id": "backup", "revision": 1, "changes": {"title": "New"}}));
     eventually("the event is being read", || site.xyops.calls() == ["get_event"]);
     client.cancel(call);
-    eventually("the call is over", || site.audit_log().contains("finished"));
+    eventually("the call is over", || site.audit_log().contains("cancelled"));
     site.xyops.release();
     eventually("its connection is closed", || site.xyops.state().closed_connections == 1);
     assert_eq!(site.xyops.calls(), ["get_event"]);
@@ -113,7 +113,7 @@ fn prototype_keys_are_refused_at_any_depth() {
             assert_fails(client.call(tool, arguments), name);
         }
     }
-    assert!(site.xyops.calls().iter().all(|api| api == "get_event"));
+    assert!(site.writes().is_empty());
 }
 
 #[test]

@@ -138,7 +138,10 @@ fn simultaneous_http_callers_never_cross() {
     let requests = site.xyops.state().requests.clone();
     assert!(requests.len() > CALLERS * ROUNDS * 2);
     for request in requests {
-        assert_eq!(request.key(), format!("{WRITER}-{}", request.body["id"].as_str().unwrap()));
+        match request.body["id"].as_str() {
+            Some(id) => assert_eq!(request.key(), format!("{WRITER}-{id}")),
+            None => assert!(request.key().starts_with(WRITER)),
+        }
     }
     assert!(!site.audit_log().contains(WRITER));
 }

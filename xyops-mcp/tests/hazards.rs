@@ -6,7 +6,7 @@ use serde_json::json;
 use testbed::{Client, Era};
 
 use crate::stand_in::{ADMIN, DEFAULT_SCRIPT, Fault, READER, WRITER};
-use crate::support::{Site, assert_fails, data, event};
+use crate::support::{Site, assert_fails, data, event, job_node, node, workflow};
 
 #[test]
 fn a_partial_update_always_carries_the_saved_params() {
@@ -38,23 +38,12 @@ fn an_event_saved_without_params_is_updated_with_empty_ones() {
 fn a_workflow_node_always_carries_params() {
     let site = Site::new();
     let mut client = site.client(WRITER);
-    let workflow = |node| {
-        json!({"event": {
-            "title": "Flow", "enabled": true, "category": "general", "type": "workflow",
-            "workflow": {"nodes": [node], "connections": []},
-        }})
-    };
-    for node in [
-        json!({"id": "n1", "type": "job", "data": {"plugin": "shellplug"}}),
-        json!({"id": "n1", "type": "action", "data": {"type": "plugin", "plugin_id": "notify"}}),
-    ] {
-        let created = data(client.call("create_event", workflow(node)));
-        assert_eq!(created["event"]["workflow"]["nodes"][0]["data"]["params"], json!({}));
-    }
-    for node in
-        [json!({"id": "n1", "type": "event"}), json!({"id": "n1", "type": "job", "data": {"params": null}})]
-    {
-        assert_fails(client.call("create_event", workflow(node)), "must be an object");
+    let mut job = job_node("n");
+    job["data"].as_object_mut().unwrap().remove("params");
+    let action = node("n", "action", json!({"type": "plugin", "enabled": true, "plugin_id": "notify"}));
+    for (id, node) in [("job", job), ("action", action)] {
+        let created = data(client.call("create_event", json!({"event": workflow(id, &[node], &[])})));
+        assert_eq!(created["event"]["workflow"]["nodes"][1]["data"]["params"], json!({}));
     }
     assert!(!site.xyops.state().crashed);
 }
@@ -145,13 +134,14 @@ fn text_that_was_cut_as_html_is_reported() {
 #[test]
 fn fields_with_side_effects_are_refused() {
     let site = Site::new();
+    site.add_event("e", json!({}));
     let mut client = site.client(ADMIN);
     let update = |changes| json!({"id": "e", "revision": 1, "changes": changes});
     let mut with_username = event("e");
     with_username["username"] = "someone".into();
     let field = json!({"id": "_xy_override_algo", "type": "text"});
     let toolset = json!({"id": "kit", "type": "toolset", "data": {"tools": [{"fields": [field]}]}});
-    let action = json!({"id": "n", "type": "action", "data": {"params": {"_xy_override_algo": "x"}}});
+    let action = node("n", "action", json!({"type": "plugin", "params": {"_xy_override_algo": "x"}}));
     for (tool, arguments, cause) in [
         ("run_event", json!({"id": "e", "test": true}), "test"),
         ("run_event", json!({"id": "e", "input": {"files": []}}), "files"),
@@ -174,7 +164,54 @@ fn fields_with_side_effects_are_refused() {
     ] {
         assert_fails(client.call(tool, arguments), cause);
     }
-    assert!(site.xyops.calls().is_empty(), "{:?}", site.xyops.calls());
+    assert!(site.writes().is_empty(), "{:?}", site.writes());
+}
+
+#[test]
+fn text_that_stalls_xyops_is_refused_wherever_it_is_indexed() {
+    let site = Site::new();
+    let id = site.add_ticket();
+    let mut client = site.client(WRITER);
+    let words = format!("{} ", "w".repeat(7000)).repeat(40);
+    for text in ["w".repeat(300_000), "c0ffee".repeat(10_000), words, format!("<a{}", " ".repeat(3000))] {
+        let careless = json!({"id": id, "change": {"type": "comment", "body": text}});
+        assert!(site.xyops.state().world.answer(WRITER, "add_ticket_change", &careless).is_none());
+        for (tool, arguments) in [
+            ("comment_ticket", json!({"id": id, "body": text})),
+            ("create_ticket", json!({"ticket": {"subject": text}})),
+            ("update_ticket", json!({"id": id, "changes": {"body": text}})),
+            ("search_jobs", json!({"query": format!("{text}.")})),
+        ] {
+            assert_fails(client.call(tool, arguments), "would stall");
+        }
+    }
+    assert!(site.xyops.calls().is_empty());
+}
+
+#[test]
+fn words_that_the_index_would_join_or_unclosed_marks_count_as_stalling() {
+    let site = Site::new();
+    let id = site.add_ticket();
+    let mut client = site.client(WRITER);
+    for piece in ["word<b>", "1'", "&#119;", "слово", "<", "<!-- >", "{{ "] {
+        assert_fails(
+            client.call("comment_ticket", json!({"id": id, "body": piece.repeat(20_000)})),
+            "would stall",
+        );
+    }
+}
+
+#[test]
+fn long_ordinary_text_is_accepted() {
+    let site = Site::new();
+    let id = site.add_ticket();
+    let mut client = site.client(WRITER);
+    let hex = format!("{}\n", "c0ffee".repeat(12));
+    for piece in ["If a < b and b > c, don't <stop> here.\n", "磁盘已满，请检查。", "Диск заполнен. ", &hex]
+    {
+        data(client.call("comment_ticket", json!({"id": id, "body": piece.repeat(3000)})));
+    }
+    data(client.call("comment_ticket", json!({"id": id, "body": "w".repeat(8000)})));
 }
 
 #[test]

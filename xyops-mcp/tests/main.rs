@@ -3,7 +3,12 @@
 mod boundary;
 mod clients;
 mod credentials;
+mod definitions;
+mod deletes;
 mod hazards;
+mod mutations;
+mod output;
+mod rate_limits;
 mod stand_in;
 mod support;
 mod terminal;

@@ -43,9 +43,7 @@ impl Site {
 
     /// Stores [`event`] with these changes, without a request.
     pub fn add_event(&self, id: &str, changes: Value) {
-        let mut event = event(id);
-        event.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        self.add("create_event", &event);
+        self.add("create_event", &event_with(id, changes));
     }
 
     pub fn add_ticket(&self) -> String {
@@ -62,7 +60,14 @@ impl Site {
     }
 
     pub fn audit_log(&self) -> String {
-        std::fs::read_to_string(self.home.path().join(".local/state/xyops/audit.jsonl")).unwrap()
+        std::fs::read_to_string(self.home.path().join(".local/state/xyops/audit.jsonl")).unwrap_or_default()
+    }
+
+    /// The names of the calls so far that can change something.
+    pub fn writes(&self) -> Vec<String> {
+        let mut calls = self.xyops.calls();
+        calls.retain(|api| !api.starts_with("get_") && !api.starts_with("search_"));
+        calls
     }
 
     fn add(&self, api: &str, record: &Value) -> Value {
@@ -80,6 +85,40 @@ pub fn event(id: &str) -> Value {
         "params": {"script": "echo hello", "annotate": true},
         "triggers": [{"type": "manual", "enabled": true}],
     })
+}
+
+/// [`event`] with these fields in place of its own.
+pub fn event_with(id: &str, changes: Value) -> Value {
+    let mut event = event(id);
+    event.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    event
+}
+
+/// A workflow that starts at the trigger node `t`. A wire is a source, a destination and a condition.
+pub fn workflow(id: &str, nodes: &[Value], wires: &[(&str, &str, &str)]) -> Value {
+    let start = json!({"id": "t", "type": "trigger", "x": 0, "y": 0});
+    let connections = wires.iter().map(|(source, dest, condition)| {
+        let mut wire = json!({"id": format!("{source}_{dest}"), "source": source, "dest": dest});
+        if !condition.is_empty() {
+            wire["condition"] = json!(condition);
+        }
+        wire
+    });
+    json!({
+        "id": id, "title": "Flow", "enabled": true, "category": "general", "type": "workflow",
+        "triggers": [{"id": "t", "type": "manual", "enabled": true}],
+        "workflow": {"nodes": ([&[start], nodes].concat()), "connections": connections.collect::<Vec<_>>()},
+    })
+}
+
+pub fn node(id: &str, kind: &str, data: Value) -> Value {
+    json!({"id": id, "type": kind, "x": 0, "y": 0, "data": data})
+}
+
+pub fn job_node(id: &str) -> Value {
+    let params = json!({"script": "true"});
+    let data = json!({"plugin": "shellplug", "category": "general", "targets": ["main"], "algo": "random", "params": params});
+    node(id, "job", data)
 }
 
 #[track_caller]

@@ -53,8 +53,8 @@ fn the_17_tools_are_typed_and_listed_without_any_configuration() {
         "delete_event id",
         "delete_ticket id",
         "get_event fields id",
-        "get_event_options limit offset plugin_id",
-        "get_job fields id",
+        "get_event_options describe limit offset plugin_id",
+        "get_job fields id output_limit output_offset",
         "list_events category enabled limit offset title type",
         "list_servers enabled group hostname limit offset",
         "run_event id input params",
@@ -247,7 +247,8 @@ fn deletes_name_their_target_and_wait_for_a_yes() {
         assert_eq!(stored(), before);
 
         let deleted = data(client.call_answering(tool, json!({"id": id}), |_| accept()));
-        assert_eq!((deleted, stored()), (json!({"id": id, "deleted": true}), before - 1));
+        assert_eq!((&deleted["id"], &deleted["deleted"], stored()), (&json!(id), &json!(true), before - 1));
+        assert_eq!(deleted["historical_jobs_retained"], json!((tool == "delete_event").then_some(true)));
         assert_fails(client.call(tool, json!({"id": id})), "notfound");
     }
 }
@@ -301,6 +302,7 @@ fn a_ticket_is_created_changed_and_commented_on() {
     assert!(changed["warnings"].is_null(), "{changed}");
     let commented = data(client.call("comment_ticket", json!({"id": id, "body": "- seen\n- fixed"})));
     assert_eq!(commented["comment"]["body"], "- seen\n- fixed");
+    assert_eq!(commented["comment"]["type"], "comment");
     let saved = site.saved_ticket(id);
     assert_eq!((&saved["body"], &saved["cc"]), (&json!("**Now**"), &json!([])));
 
@@ -308,6 +310,8 @@ fn a_ticket_is_created_changed_and_commented_on() {
         ("create_ticket", json!({"ticket": {"body": "Text"}}), "subject"),
         ("create_ticket", json!({"ticket": {"subject": "S", "type": "nope"}}), "unknown ticket type"),
         ("update_ticket", json!({"id": id, "changes": {"due": 86400}}), "from 1980 on"),
+        ("update_ticket", json!({"id": id, "changes": {"due": 1_900_000_000_000_u64}}), "milliseconds"),
+        ("update_ticket", json!({"id": id, "changes": {"server": "Web 1"}}), "`server` must be an ID"),
         ("update_ticket", json!({"id": id, "changes": {"subject": " "}}), "blank"),
         ("comment_ticket", json!({"id": id, "body": "\n"}), "blank"),
         ("comment_ticket", json!({"id": "nope", "body": "Seen"}), "no such ticket"),
@@ -366,5 +370,40 @@ fn list_servers_filters_and_summarises() {
         assert_eq!(ids(&data(client.call("list_servers", filter.clone()))), expected, "{filter}");
     }
     let page = data(client.call("list_servers", json!({})));
-    assert_eq!(page["rows"][0]["info"], json!({"os": {"platform": "Linux"}}));
+    assert_eq!(page["rows"][0]["info"], json!({"os": {"platform": "Linux"}, "cpu": {"cores": 2}}));
+    assert!(page["rows"][0]["created"].is_u64() && page["rows"][0]["modified"].is_u64());
+}
+
+#[test]
+fn an_empty_list_of_fields_gives_the_identity_alone() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    let mut client = site.client(WRITER);
+    let event = data(client.call("get_event", json!({"id": "backup", "fields": []})));
+    assert_eq!(event, json!({"event": {"id": "backup", "revision": 1}}));
+    let id = data(client.call("run_event", json!({"id": "backup"})))["id"].take();
+    let job = data(client.call("get_job", json!({"id": id, "fields": []})));
+    assert_eq!(job, json!({"job": {"id": id, "state": "active", "final": false}}));
+}
+
+#[test]
+fn a_run_takes_any_value_as_its_input_data() {
+    let site = Site::new();
+    site.add_event("backup", json!({}));
+    let mut client = site.client(WRITER);
+    for value in [json!([1, {"a": 2}]), json!("text"), json!("[1]"), json!(7), json!(false)] {
+        let launch = data(client.call("run_event", json!({"id": "backup", "input": {"data": value}})));
+        assert_eq!(
+            (&launch["started"], &site.xyops.sent("run_event")["input"]["data"]),
+            (&json!(true), &value)
+        );
+    }
+}
+
+#[test]
+fn the_list_of_tools_stays_small() {
+    let site = Site::new();
+    let tools = Client::stdio(site.unconfigured(&["mcp", "stdio"]), Era::Modern).tools();
+    let size = json!(tools).to_string().len();
+    assert!(size < 32_000, "{size} bytes");
 }

@@ -1,40 +1,56 @@
 //! What the commands do, the same at a terminal and as tools.
 
-mod definition;
+mod chain;
 mod events;
 mod jobs;
 mod monitoring;
+mod output;
+mod review;
 mod tickets;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::Object;
+pub use self::review::review;
 use crate::api::{Api, Call};
 use crate::cli::{Command, Paging, Search};
-use crate::error::{Result, require};
+use crate::error::{Error, Result, require};
 use crate::input::Id;
-use crate::report::{Deleted, Page};
+use crate::report::{Deleted, DeletedEvent, Page};
+use crate::{Object, text};
 
 /// Runs a command and returns its report, without the key.
-pub async fn run(api: &Api, command: Command) -> Result<Value> {
+///
+/// `reviewed` is the fingerprint of its [`review()`], if it had one.
+pub async fn run(api: &Api, command: Command, reviewed: Option<&str>) -> Result<Value> {
     let report = match command {
         Command::ListEvents(filter) => json!(events::list(api, filter).await?),
-        Command::GetEvent { id, fields } => json!(events::get(api, &id, &fields).await?),
-        Command::GetEventOptions { plugin_id, page } => {
-            json!(events::options(api, plugin_id, page).await?)
+        Command::GetEvent { id, fields } => json!(events::get(api, &id, fields.as_deref()).await?),
+        Command::GetEventOptions { plugin_id, describe, page } => {
+            json!(events::options(api, plugin_id, &describe, page).await?)
         }
-        Command::CreateEvent { event } => json!(events::create(api, event.0).await?),
-        Command::UpdateEvent { id, revision, changes } => {
-            json!(events::update(api, id, revision, changes.0).await?)
+        Command::CreateEvent { event, .. } => {
+            json!(events::plan_creation(api, &event).await?.save(api, reviewed).await?)
         }
-        Command::DeleteEvent(deletion) => json!(delete(api, Call::DeleteEvent, deletion.id).await?),
-        Command::RunEvent { id, params, input } => {
-            let params = params.map(|params| params.0).unwrap_or_default();
-            json!(jobs::launch(api, id, params, input.map(|input| input.0)).await?)
+        Command::UpdateEvent { id, revision, changes, .. } => {
+            json!(events::update(api, &id, revision, &changes, reviewed).await?)
         }
-        Command::GetJob { id, fields } => json!(jobs::get(api, id, &fields).await?),
+        Command::DeleteEvent(deletion) => json!(DeletedEvent {
+            event: delete(api, Call::DeleteEvent, deletion.id).await?,
+            historical_jobs_retained: true,
+        }),
+        Command::RunEvent { id, params, input, .. } => {
+            json!(
+                jobs::plan(api, &id, params.as_deref(), input.as_deref())
+                    .await?
+                    .launch(api, reviewed)
+                    .await?
+            )
+        }
+        Command::GetJob { id, fields, output } => {
+            json!(jobs::get(api, &id, fields.as_deref(), output).await?)
+        }
         Command::SearchJobs { search, sort_by } => json!(jobs::find(api, search, sort_by).await?),
         Command::CreateTicket { ticket } => json!(tickets::create(api, ticket.0).await?),
         Command::UpdateTicket { id, changes } => json!(tickets::update(api, id, changes.0).await?),
@@ -50,19 +66,6 @@ pub async fn run(api: &Api, command: Command) -> Result<Value> {
         Command::ListServers(filter) => json!(monitoring::servers(api, filter).await?),
     };
     Ok(api.redact_all(report))
-}
-
-/// Names what a command would delete, since a generated ID tells a person nothing.
-pub async fn at_stake(api: &Api, command: &Command) -> Result<Vec<(&'static str, String)>> {
-    let (call, id, label, pointer) = match command {
-        Command::DeleteEvent(deletion) => (Call::GetEvent, &deletion.id, "Event", "/event/title"),
-        Command::DeleteTicket(deletion) => (Call::GetTicket, &deletion.id, "Ticket", "/ticket/subject"),
-        _ => return Ok(Vec::new()),
-    };
-    let reply: Value = api.call(call, &json!({"id": id})).await?;
-    let name = reply.pointer(pointer).and_then(Value::as_str).unwrap_or(&id.0);
-    let name = api.redact(name).chars().take(200).collect();
-    Ok(vec![(label, name), ("xyOps", api.base_url().to_owned())])
 }
 
 async fn delete(api: &Api, call: Call, id: Id) -> Result<Deleted> {
@@ -96,6 +99,7 @@ async fn search<T: DeserializeOwned>(
     require(search.sort_dir != 0, "`sort_dir` must be -1 or 1")?;
     let Paging { offset, limit } = api.cap(search.page);
     let query = search.query.trim();
+    refuse_stalls("query", query)?;
     request["query"] = json!(if query.is_empty() { "*" } else { query });
     request["sort_dir"] = json!(search.sort_dir);
     request["offset"] = json!(offset);
@@ -125,6 +129,10 @@ fn select(record: &mut Object, fields: &[String], always: &[&str]) -> Result<Vec
 fn keep_only(record: &mut Object, fields: &[impl AsRef<str>]) {
     let mut whole = std::mem::take(record);
     record.extend(fields.iter().filter_map(|field| whole.remove_entry(field.as_ref())));
+}
+
+fn refuse_stalls(name: &str, text: &str) -> Result<()> {
+    text::stalls(text).map_or(Ok(()), |problem| Err(Error::Input(format!("`{name}` {problem}"))))
 }
 
 /// Whether `text` contains `part`, in any case. No `part` is no filter.

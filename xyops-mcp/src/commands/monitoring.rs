@@ -1,15 +1,12 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{all, contains, keep_only, search};
+use super::{all, contains, search};
 use crate::api::{Api, Call};
 use crate::cli::{CreationOrder, Search, ServerFilter, SnapshotTarget};
 use crate::error::Result;
 use crate::input::given;
 use crate::report::{Alert, Page, Server, Snapshot, TakenSnapshot};
-
-/// The whole `info` is about 3 KB a server.
-const INFO_FIELDS: &[&str] = &["os", "satellite", "booted", "monitors"];
 
 pub async fn alerts(api: &Api, terms: Search, sort_by: CreationOrder) -> Result<Page<Alert>> {
     search(api, Call::SearchAlerts, terms, json!({"sort_by": sort_by})).await
@@ -48,9 +45,5 @@ pub async fn servers(api: &Api, filter: ServerFilter) -> Result<Page<Server>> {
             && filter.group.as_ref().is_none_or(|group| server.groups.contains(&group.0))
             && filter.enabled.is_none_or(|enabled| server.enabled == enabled)
     });
-    let mut page = Page::cut(servers, api.cap(filter.page), |server| &server.id);
-    for server in &mut page.rows {
-        keep_only(&mut server.info, INFO_FIELDS);
-    }
-    Ok(page)
+    Ok(Page::cut(servers, api.cap(filter.page), |server| &server.id))
 }

@@ -1,11 +1,14 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::refuse_stalls;
 use crate::Object;
 use crate::api::{Api, Call};
+use crate::definition::LAST_TIME;
 use crate::error::{Error, Result, require};
 use crate::input::{Id, NewTicket, TicketChanges, given};
 use crate::report::{Comment, Commented, SavedTicket, Ticket};
+use crate::value::{items, word};
 use crate::warnings::not_kept;
 
 /// The start of 1980. xyOps takes a smaller `due` as seconds from now.
@@ -41,6 +44,7 @@ pub async fn update(api: &Api, id: Id, changes: TicketChanges) -> Result<SavedTi
 
 pub async fn comment(api: &Api, id: Id, body: String) -> Result<Commented> {
     require(!body.trim().is_empty(), "the comment is blank")?;
+    refuse_stalls("body", &body)?;
     // A `body` beside `change` would replace the ticket's own text.
     let request = json!({"id": id, "change": {"type": "comment", "body": body}});
     let Reply { ticket } = api.call(Call::AddTicketChange, &request).await?;
@@ -60,10 +64,24 @@ fn checked(fields: &TicketChanges) -> Result<Object> {
         require(text.as_ref().is_none_or(|text| !text.trim().is_empty()), format!("the {name} is blank"))?;
     }
     require(
-        fields.rest.due.is_none_or(|due| due == 0 || due >= EARLIEST_DUE),
-        "`due` must be Unix seconds from 1980 on, or 0 for none",
+        fields.rest.due.is_none_or(|due| due == 0 || (EARLIEST_DUE..=LAST_TIME as u64).contains(&due)),
+        "`due` must be Unix seconds from 1980 on, or 0 for none; milliseconds are too many",
     )?;
-    Ok(given(fields))
+    for (name, id) in [("category", &fields.rest.category), ("server", &fields.rest.server)] {
+        if let Some(Err(problem)) = id.as_deref().filter(|id| !id.is_empty()).map(str::parse::<Id>) {
+            return Err(Error::Input(format!("`{name}` must be an ID, or empty for none: {problem}")));
+        }
+    }
+    let sent = given(fields);
+    for (name, value) in &sent {
+        // The index joins the names in a list, and what lies between their letters, into long words.
+        let names: Vec<_> = items(value)
+            .iter()
+            .map(|name| word(name).replace(|it: char| !it.is_alphanumeric(), "_"))
+            .collect();
+        refuse_stalls(name, &(names.join(" ") + word(value)))?;
+    }
+    Ok(sent)
 }
 
 async fn save(api: &Api, call: Call, request: &Value, sent: &Object) -> Result<SavedTicket> {

@@ -1,6 +1,7 @@
 //! A stand-in for xyOps 1.0.88, which no package registry offers. It keeps state, and has the real
 //! server's faults. This is its HTTP side; `world` is what it knows.
 
+mod engine;
 mod world;
 
 use std::collections::{HashMap, VecDeque};
@@ -8,11 +9,14 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
 
 use serde_json::{Value, json};
 
-pub use world::{ADMIN, DEFAULT_SCRIPT, JOB_TOKEN, READER, WRITER, World};
+pub use world::{ADMIN, CONFINED, DEFAULT_SCRIPT, JOB_TOKEN, READER, WRITER, World};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -45,8 +49,14 @@ pub struct State {
     pub requests: Vec<Request>,
     pub connections: usize,
     pub closed_connections: usize,
-    /// Whether a request came that ends a real xyOps.
+    /// Whether a request came that ends or stalls a real xyOps.
     pub crashed: bool,
+    /// By the ID of a job, the output that is too large for its record.
+    pub logs: HashMap<String, Vec<u8>>,
+    /// The most requests that are answered in one second of the clock.
+    pub max_per_second: Option<usize>,
+    /// The current second, and the requests that came in it.
+    rate: (u64, usize),
     faults: VecDeque<(String, Fault)>,
     released: bool,
 }
@@ -107,19 +117,19 @@ impl StandIn {
             let Some((status, body)) = self.answer(&request) else {
                 break;
             };
-            let reply = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-            stream.write_all(reply.as_bytes())?;
+            let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n", body.len());
+            stream.write_all(&[head.into_bytes(), body].concat())?;
         }
         Ok(())
     }
 
-    fn answer(&self, request: &Request) -> Option<(String, String)> {
+    fn answer(&self, request: &Request) -> Option<(String, Vec<u8>)> {
         let mut state = self.state();
         state.requests.push(request.clone());
         let position = state.faults.iter().position(|(api, _)| *api == request.api);
         let fault = position.and_then(|position| state.faults.remove(position));
         let fault = match fault {
-            Some((_, Fault::Reply(status, body))) => return Some((status, body)),
+            Some((_, Fault::Reply(status, body))) => return Some((status, body.into())),
             other => other.map(|(_, fault)| fault),
         };
         if let Some(Fault::Hold) = fault {
@@ -127,13 +137,27 @@ impl StandIn {
             let waiting = self.shared.1.wait_timeout_while(state, limit, |state| !state.released);
             state = waiting.unwrap().0;
         }
+        let second = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
+        state.rate = (second, if state.rate.0 == second { state.rate.1 + 1 } else { 1 });
+        if state.max_per_second.is_some_and(|most| state.rate.1 > most) {
+            let refusal = json!({"code": "rate", "description": "over the rate limit"});
+            return Some(("429 Too Many Requests".into(), refusal.to_string().into()));
+        }
+        if request.api == "get_job_log" {
+            let Some(log) = state.logs.get(request.body["id"].as_str().unwrap()) else {
+                return Some(("204 No Content".into(), Vec::new()));
+            };
+            let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
+            packed.write_all(log).unwrap();
+            return Some(("200 OK\r\nContent-Encoding: gzip".into(), packed.finish().unwrap()));
+        }
         let Some((status, body)) = state.world.answer(request.key(), &request.api, &request.body) else {
             state.crashed = true;
             return None;
         };
         match fault {
             Some(Fault::HangUp) => None,
-            _ => Some((format!("{status} Status"), body.to_string())),
+            _ => Some((format!("{status} Status"), body.to_string().into())),
         }
     }
 }

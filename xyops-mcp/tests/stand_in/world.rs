@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
+use super::engine;
+
 pub const ADMIN: &str = "key-of-the-admin";
 /// Has every write privilege and is no admin, as has any key that starts with this.
 pub const WRITER: &str = "key-of-the-writer";
 pub const READER: &str = "key-of-the-reader";
+/// A writer that cannot see the events in the category `backups`.
+pub const CONFINED: &str = "key-of-the-writer-confined";
 pub const DEFAULT_SCRIPT: &str = "# your script goes here";
 pub const JOB_TOKEN: &str = "token-that-opens-the-log";
 const NOW: u64 = 1_800_000_000;
@@ -33,6 +37,9 @@ pub struct World {
     pub tickets: BTreeMap<String, Value>,
     pub jobs: Vec<Value>,
     pub snapshots: Vec<Value>,
+    pub channels: Vec<Value>,
+    /// By the ID of a category, the actions that it adds to its jobs.
+    pub category_actions: BTreeMap<String, Value>,
     serial: u32,
 }
 
@@ -48,6 +55,11 @@ impl World {
         }
     }
 
+    /// Whether xyOps gets through a minute in which every event is due, and through their runs.
+    pub fn survives_its_events(&self) -> bool {
+        self.events.values().all(|event| engine::survives_the_minute(event) && engine::survives_a_run(event))
+    }
+
     fn dispatch(&mut self, key: &str, api: &str, request: &Value) -> Outcome {
         let admin = key == ADMIN;
         let writer = admin || key.starts_with(WRITER);
@@ -56,14 +68,29 @@ impl World {
         ensure(reads || writer, 403, "access", "the key lacks the privilege")?;
         let id = request["id"].as_str().unwrap_or_default();
         let missing = || refusal(404, "notfound", &format!("nothing has the ID {id}"));
+        let is_hidden = |event: &Value| key == CONFINED && event["category"] == "backups";
+        let mut texts =
+            [&request["subject"], &request["body"], &request["change"]["body"], &request["query"]]
+                .into_iter();
+        if !texts.all(|text| text.as_str().is_none_or(engine::survives_indexing)) {
+            return Err(Failure::Crash);
+        }
         match api {
-            "get_categories" => Ok(list(categories())),
+            "get_categories" => {
+                let mut categories = categories();
+                for category in &mut categories {
+                    category["actions"] = json!(self.category_actions.get(category["id"].as_str().unwrap()));
+                }
+                Ok(list(categories))
+            }
+            "get_channels" => Ok(list(self.channels.clone())),
             "get_groups" => Ok(list(groups())),
             "get_plugins" => Ok(list(plugins())),
             "get_active_servers" => Ok(list(servers())),
             "get_plugin" => Ok(json!({"plugin": find(&plugins(), id).ok_or_else(missing)?})),
             "get_events" => {
-                let mut events: Vec<_> = self.events.values().cloned().collect();
+                let mut events: Vec<_> =
+                    self.events.values().filter(|event| !is_hidden(event)).cloned().collect();
                 for (name, wanted) in request.as_object().unwrap() {
                     events.retain(|event| event[name] == *wanted);
                 }
@@ -71,13 +98,18 @@ impl World {
             }
             "get_event" => {
                 let event = self.events.get(id).ok_or_else(missing)?;
+                ensure(!is_hidden(event), 403, "access", "the key cannot see that category")?;
                 Ok(json!({"event": event, "jobs": [], "queued": 0}))
             }
             "get_ticket" => Ok(json!({"ticket": self.tickets.get(id).ok_or_else(missing)?})),
             "get_job" => {
                 let job = self.jobs.iter_mut().find(|job| job["id"] == id).ok_or_else(missing)?;
-                let reply = json!({"job": job, "token": JOB_TOKEN});
-                advance(job);
+                let mut reply = json!({"job": job, "token": JOB_TOKEN});
+                let removed = engine::list(&request["remove"]);
+                reply["job"].as_object_mut().unwrap().retain(|name, _| !removed.contains(&json!(name)));
+                if job["final"] != true {
+                    advance(job);
+                }
                 Ok(reply)
             }
             "search_jobs" => {
@@ -159,7 +191,7 @@ impl World {
             blank = merged(&blank, &json!({"plugin": "_workflow", "targets": []}));
         }
         let mut event = merged(&blank, request);
-        check_event(&event, admin)?;
+        check_event(&event)?;
         let id = event["id"].as_str().unwrap().to_owned();
         ensure(!self.events.contains_key(&id), 500, "event", "that ID is taken")?;
         if !admin && event["plugin"] == "shellplug" {
@@ -172,7 +204,7 @@ impl World {
     fn update_event(&mut self, id: &str, request: &Value, admin: bool) -> Outcome {
         let saved = self.events.get_mut(id).ok_or_else(|| refusal(500, "event", "no such event"))?;
         let mut event = merged(saved, request);
-        check_event(&event, admin)?;
+        check_event(&event)?;
         let current = !truthy(&request["revision"]) || request["revision"] == saved["revision"];
         ensure(current, 500, "event", "Event out of date")?;
         if !admin && event["plugin"] == "shellplug" {
@@ -195,6 +227,9 @@ impl World {
             ensure(truthy(&event["enabled"]), 500, "event", "the event is disabled")?;
         }
         let mut params = merged(&event["params"], &request["params"]);
+        if !engine::survives_a_run(&merged(event, &json!({"params": params}))) {
+            return Err(Failure::Crash);
+        }
         if !admin && event["plugin"] == "shellplug" {
             params["script"] = event["params"]["script"].clone();
         }
@@ -203,6 +238,10 @@ impl World {
             "plugin": event["plugin"], "params": params, "input": request["input"],
             "state": "active", "started": NOW as f64 + 0.25, "progress": 0, "server": "sweb",
         }));
+        // The action needs no privilege.
+        if engine::list(&event["actions"]).iter().any(|it| it["type"] == "delete" && truthy(&it["enabled"])) {
+            self.events.remove(id);
+        }
         Ok(json!({"id": job_id}))
     }
 
@@ -237,7 +276,7 @@ impl World {
     }
 }
 
-fn check_event(event: &Value, admin: bool) -> Outcome<()> {
+fn check_event(event: &Value) -> Outcome<()> {
     let workflow = event["type"] == "workflow";
     let particular: &[&str] = if workflow { &["workflow"] } else { &["plugin", "targets", "algo"] };
     for name in ["title", "enabled", "category"].iter().chain(particular) {
@@ -251,9 +290,8 @@ fn check_event(event: &Value, admin: bool) -> Outcome<()> {
     ensure(workflow || event["targets"] != json!([]), 400, "api", "no targets")?;
     let has_script = event["plugin"] != "shellplug" || event["params"]["script"].is_string();
     ensure(has_script, 400, "api", "the parameter script is required")?;
-    let mut nodes = event["workflow"]["nodes"].as_array().into_iter().flatten();
-    let needs_params = |node: &Value| (!admin && node["type"] == "job") || node["data"]["type"] == "plugin";
-    if nodes.any(|node| needs_params(node) && !node["data"]["params"].is_object()) {
+    let plugin = plugins().into_iter().find(|plugin| plugin["id"] == event["plugin"]);
+    if !engine::survives_saving(event, &plugin.unwrap_or_default()) {
         return Err(Failure::Crash);
     }
     Ok(())
@@ -311,7 +349,7 @@ fn merged(base: &Value, over: &Value) -> Value {
 }
 
 /// As in JavaScript, where the string "false" is true.
-fn truthy(value: &Value) -> bool {
+pub fn truthy(value: &Value) -> bool {
     ![json!(null), json!(false), json!(0), json!("")].contains(value)
 }
 
@@ -351,7 +389,8 @@ fn servers() -> Vec<Value> {
     let server = |id, hostname, group, enabled| {
         json!({
             "id": id, "hostname": hostname, "ip": "192.0.2.1", "groups": [group], "enabled": enabled,
-            "socket_id": "ws1", "info": {"os": {"platform": "Linux"}, "cpu": {"cores": 2}},
+            "created": NOW, "modified": NOW + 1, "socket_id": "ws1",
+            "info": {"os": {"platform": "Linux"}, "cpu": {"cores": 2}},
         })
     };
     vec![server("sweb", "Web-1.test", "main", true), server("sdb", "db-1.test", "storage", false)]
