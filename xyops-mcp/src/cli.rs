@@ -59,7 +59,14 @@ pub enum Command {
     /// An event needs plugin, targets and algo; a workflow needs type "workflow" and workflow. It can
     /// be run on demand only if triggers holds {"type":"manual","enabled":true}. get_event_options
     /// describes every kind of trigger, limit, action and node. A definition that deletes needs confirmation.
-    #[mcp(expose, review, in_process, name = "create_event", output = report::EventDetail)]
+    #[mcp(
+        expose,
+        review,
+        in_process,
+        name = "create_event",
+        consequence = "Creates this xyOps event.",
+        output = report::EventDetail
+    )]
     CreateEvent {
         /// The definition, a JSON object
         event: Json<NewEvent>,
@@ -71,7 +78,14 @@ pub enum Command {
     ///
     /// Omitted fields stay as they are. A given list or object replaces the saved one. get_event_options
     /// describes every kind of trigger, limit, action and node. A change that deletes needs confirmation.
-    #[mcp(expose, review, in_process, name = "update_event", output = report::EventDetail)]
+    #[mcp(
+        expose,
+        review,
+        in_process,
+        name = "update_event",
+        consequence = "Changes this xyOps event.",
+        output = report::EventDetail
+    )]
     UpdateEvent {
         /// The event's ID
         id: Id,
@@ -99,7 +113,14 @@ pub enum Command {
     ///
     /// The event must be enabled and have a manual trigger. Each call starts another job. A run that
     /// can delete an event needs confirmation.
-    #[mcp(expose, review, in_process, name = "run_event", output = report::Launch)]
+    #[mcp(
+        expose,
+        review,
+        in_process,
+        name = "run_event",
+        consequence = "Starts a job from this xyOps event.",
+        output = report::Launch
+    )]
     RunEvent {
         /// The event's ID
         id: Id,

@@ -171,6 +171,17 @@ fn paths_that_double_at_each_step_are_refused() {
 }
 
 #[test]
+fn a_split_and_an_action_must_not_share_an_input() {
+    let split = node("s", "controller", json!({"controller": "split", "split": "files"}));
+    let action = node("a", "action", json!({"type": "snapshot", "enabled": true}));
+    let nodes = [split, action, wait("pause"), job_node("j")];
+    assert_harmful_and_refused(&workflow("w", &nodes, &[("t", "s", ""), ("t", "a", "")]), "hands one input");
+    let wires = [("t", "pause", ""), ("pause", "s", ""), ("t", "a", "")];
+    assert_refused(&workflow("w", &nodes, &wires), "hands one input");
+    create(&workflow("w", &nodes, &[("j", "s", "success"), ("j", "a", "success")]));
+}
+
+#[test]
 fn a_connection_that_never_fires_is_refused() {
     let repeat = node("r", "controller", json!({"controller": "repeat", "repeat": 2}));
     let limit = node("l", "limit", json!({"type": "job", "enabled": true, "amount": 1}));
@@ -215,6 +226,9 @@ fn events_must_not_start_each_other_without_end() {
 fn macros_must_not_grow_without_end() {
     let params = json!({"script": "true", "name": "{{params.name}} {{params.name}}"});
     assert_harmful_and_refused(&event_with("e", json!({"params": params})), "`params.name` has {{macros}}");
+    let params = json!({"script": "echo {{stringify(params)}}", "all": "{{stringify(params)}}"});
+    assert_refused(&event_with("e", json!({"params": params})), "grow without end");
+    create(&event_with("e", json!({"params": {"script": "echo {{stringify(params)}}"}})));
 
     let site = Site::new();
     site.add_event("e", json!({"params": {"script": "echo {{ data.who }} {{params.script}}"}}));
@@ -249,6 +263,17 @@ fn an_action_plugin_gets_only_what_an_environment_can_hold() {
     };
     assert_harmful_and_refused(&with_text("a\0b"), "NUL");
     assert_refused(&with_text(&"a ".repeat(70_000)), "at most 100000 bytes");
+}
+
+#[test]
+fn the_buttons_of_a_mail_must_be_a_list() {
+    let with_body = |body| {
+        let action =
+            json!({"type": "email", "enabled": true, "condition": "error", "users": ["a"], "body": body});
+        event_with("e", json!({"actions": [action]}))
+    };
+    assert_refused(&with_body("<!-- Buttons: Open | https://example.com -->"), "`actions[0].body`");
+    create(&with_body("<!-- Button: Open | https://example.com -->"));
 }
 
 #[test]

@@ -188,7 +188,7 @@ async fn read(api: &Api, id: &Id, fields: Option<&[String]>) -> Result<JobDetail
 async fn read_log(api: &Api, id: &Id, window: Window) -> std::result::Result<Window, String> {
     let response = api.open(Call::GetJobLog, &json!({"id": id})).await.map_err(|error| error.to_string())?;
     if response.status() == StatusCode::NO_CONTENT {
-        return Err("xyOps has not stored the log yet, or has removed it".into());
+        return Err("xyOps has not stored the log yet, so ask again in a moment, or it has removed it".into());
     }
     output::fill(window, response).await.map_err(|error| http::root_cause(&error))
 }

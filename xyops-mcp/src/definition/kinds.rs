@@ -10,7 +10,7 @@ use super::shape::Shape::{
 use super::shape::{
     Family, Field, LAST_TIME, Pattern, Shape, is_line, is_name, kind, optional, required, supplied,
 };
-use crate::text;
+use crate::{Object, text};
 
 /// Bounds the depth to which xyOps recurses through a workflow.
 const MAX_ITEMS: usize = 1000;
@@ -70,6 +70,12 @@ const REGEX: Shape = Text(&pattern(
     "a regular expression that does not repeat a repetition, as (a+)+ does, which can stall xyOps",
     |it| is_line(it) && !text::repeats_a_repetition(it),
 ));
+const MAIL: Shape =
+    Text(&pattern("Markdown, in which a `Buttons:` comment holds a JSON list of objects", |it| {
+        let comments = it.split("<!--").skip(1).filter_map(|rest| rest.split_once("-->")?.0.split_once(':'));
+        let mut buttons = comments.filter(|(name, _)| name.trim().eq_ignore_ascii_case("buttons"));
+        buttons.all(|(_, list)| serde_json::from_str::<Vec<Object>>(list).is_ok())
+    }));
 
 const NAMES: Shape = List(&Text(&pattern("a string", is_line)), 0, MAX_ITEMS);
 const SOME_NAMES: Shape = List(&Text(&pattern("a string", is_line)), 1, MAX_ITEMS);
@@ -275,8 +281,7 @@ pub static ACTIONS: Family = Family {
     tag: "type",
     common: &[ENABLED, required("condition", CONDITION), optional("hidden", Switch)],
     kinds: &[
-        kind("email", "Sends mail.", &[&[USERS, EMAIL, optional("body", PROSE).note("Markdown")]])
-            .any_of(&["users", "email"]),
+        kind("email", "Sends mail.", &[&[USERS, EMAIL, optional("body", MAIL)]]).any_of(&["users", "email"]),
         kind("web_hook", "Calls a saved web hook.", &[&[required("web_hook", ID), HOOK_TEXT]]),
         kind(
             "run_event",

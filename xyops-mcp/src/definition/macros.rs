@@ -21,11 +21,17 @@ impl Findings {
         collect(data, "data".into(), &mut texts);
         let places: HashMap<_, _> =
             texts.iter().enumerate().map(|(at, (name, _))| (name.as_str(), at)).collect();
-        let named: Vec<Vec<usize>> = (texts.iter())
+        let mut named: Vec<Vec<usize>> = (texts.iter())
             .map(|(_, text)| names(text).filter_map(|name| places.get(name.as_str()).copied()).collect())
             .collect();
+        // Written out as text, the parameters as a whole bring along all their macros.
+        let whole = texts.len();
+        for (named, (_, text)) in named.iter_mut().zip(&texts) {
+            named.extend(text.matches("stringify(params)").map(|_| whole));
+        }
+        named.push((0..own).collect());
 
-        let mut expansions = vec![0_usize; texts.len()];
+        let mut expansions = vec![0_usize; named.len()];
         for _ in 0..ROUNDS {
             let sum = |named: &Vec<usize>| {
                 named.iter().fold(0_usize, |sum, &at| sum.saturating_add(1 + expansions[at]))

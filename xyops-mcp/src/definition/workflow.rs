@@ -140,6 +140,19 @@ impl<'a> Graph<'a> {
         })
     }
 
+    /// The nodes that hand one input to both a split controller and an action node.
+    ///
+    /// A split adds the job to its input, and an action adds its input to the job, which is then circular.
+    fn circular_forks(&self) -> Vec<usize> {
+        let shares = |wire: &Wire| matches!(self.role(wire.source), "trigger" | "decision" | "wait");
+        let is_circular = |&fork: &usize| {
+            let reached = self.reach([fork], shares);
+            let feeds = |role| (0..reached.len()).any(|node| reached[node] && self.role(node) == role);
+            feeds("split") && feeds("action")
+        };
+        (0..self.nodes.len()).filter(|&node| self.leaving[node].len() > 1).filter(is_circular).collect()
+    }
+
     /// A node that one step of the flow would run too often. Paths that part and meet again double it.
     fn overrun_node(&self) -> Option<usize> {
         let passes = |wire: &&Wire| matches!(self.role(wire.source), "trigger" | "decision" | "join");
@@ -199,6 +212,11 @@ impl Findings {
             if let Some(fault) = graph.fault(wire) {
                 self.refuse(&format!("workflow.connections[{}]", wire.index), fault);
             }
+        }
+        for fork in graph.circular_forks().into_iter().filter(|_| !new.is_empty()) {
+            let problem = "hands one input to both a split controller and an action node, which xyOps does not \
+                           survive: connect the action to an event or job node";
+            self.refuse(&format!("workflow.nodes[{fork}]"), problem);
         }
         if let Some(node) = graph.overrun_node().filter(|_| !new.is_empty()) {
             let problem =

@@ -77,6 +77,17 @@ pub fn survives_a_run(event: &Value) -> bool {
         && macros_settle(&event["params"])
         && nodes.iter().all(node_survives)
         && !nodes.iter().any(|node| recurses(&event["workflow"], &node["id"], nodes.len()))
+        && !nodes.iter().any(|node| becomes_circular(&event["workflow"], &node["id"]))
+}
+
+/// `context.workflow = job` in a split, and `action.overrides = opts.overrides` beside it.
+fn becomes_circular(workflow: &Value, id: &Value) -> bool {
+    let node = |id: &Value| list(&workflow["nodes"]).iter().find(|node| node["id"] == *id);
+    let leaving = list(&workflow["connections"]).iter().filter(|wire| wire["source"] == *id);
+    let next: Vec<_> = leaving.filter_map(|wire| node(&wire["dest"])).collect();
+    node(id).is_some_and(|node| node["type"] != "job" && node["type"] != "event")
+        && next.iter().any(|node| node["data"]["controller"] == "split")
+        && next.iter().any(|node| node["type"] == "action")
 }
 
 fn action_survives(action: &Value) -> bool {
