@@ -68,6 +68,21 @@ fn alerts_and_snapshots_are_only_ever_sorted_by_id() {
 }
 
 #[test]
+fn a_query_with_an_empty_string_or_a_quoted_time_is_refused() {
+    let site = Site::new();
+    let mut client = site.client(READER);
+    for (tool, query) in [("search_jobs", r#"(event = "")"#), ("search_alerts", r#"start:"2026-01-31""#)] {
+        assert!(site.xyops.state().world.answer(READER, tool, &json!({"query": query})).is_none());
+        assert_fails(client.call(tool, json!({"query": query})), "`query` must not");
+    }
+    assert_fails(client.call("search_jobs", json!({"query": r#"date : today -"1""#})), "quotes");
+    assert!(site.xyops.calls().is_empty());
+    for query in [r#"date:today code:"a b""#, r#"(date > "2026-01-31" & code = "\"")"#] {
+        data(client.call("search_jobs", json!({"query": query})));
+    }
+}
+
+#[test]
 fn the_code_in_the_body_decides_and_not_the_status() {
     let site = Site::new();
     let mut client = site.client(WRITER);

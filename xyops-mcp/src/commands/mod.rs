@@ -5,6 +5,7 @@ mod events;
 mod jobs;
 mod monitoring;
 mod output;
+mod query;
 mod review;
 mod tickets;
 
@@ -99,7 +100,7 @@ async fn search<T: DeserializeOwned>(
     require(search.sort_dir != 0, "`sort_dir` must be -1 or 1")?;
     let Paging { offset, limit } = api.cap(search.page);
     let query = search.query.trim();
-    refuse_stalls("query", query)?;
+    query::check(query)?;
     request["query"] = json!(if query.is_empty() { "*" } else { query });
     request["sort_dir"] = json!(search.sort_dir);
     request["offset"] = json!(offset);
