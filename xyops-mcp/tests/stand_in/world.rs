@@ -312,7 +312,9 @@ fn advance(job: &mut Value) {
 fn search(mut rows: Vec<Value>, request: &Value) -> Outcome {
     let query = request["query"].as_str().unwrap_or("*");
     // The index reads `word`, which neither an empty string nor a quoted number sets.
-    if query.contains(r#"= "")"#) || ["date", "start", "end"].iter().any(|name| query.contains(&format!("{name}:\""))) {
+    if query.contains(r#"= "")"#)
+        || ["date", "start", "end"].iter().any(|name| query.contains(&format!("{name}:\"")))
+    {
         return Err(Failure::Crash);
     }
     ensure(!query.ends_with("= )"), 500, "db", "syntax error in the query")?;
