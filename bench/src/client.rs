@@ -131,6 +131,14 @@ impl Client {
         Ok(kib.trim().parse::<f64>()? / 1024.0)
     }
 
+    /// The pages that are the process's own: heap, stack and relocated data. Only Linux tells.
+    pub fn private_kib(&self) -> Option<f64> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.server.id())).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok())
+    }
+
     fn request(&mut self, method: &str, mut params: Value) -> String {
         if self.protocol == Protocol::Stateless {
             params["_meta"] = json!({

@@ -2,6 +2,7 @@
 
 mod build;
 mod client;
+mod ordinary;
 mod peers;
 mod report;
 mod scale;
@@ -33,7 +34,7 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Derive time and start-up of generated CLIs with 50 and 500 commands
+    /// Derive time, start-up and an ordinary run of generated CLIs with 50 and 500 commands
     Scale,
     /// `status` over MCP against kubectl, on a temporary cluster
     Status {

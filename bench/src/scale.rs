@@ -8,18 +8,19 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::Options;
 use crate::build::{Build, output};
 use crate::client::{Client, isolated};
 use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
+use crate::{Options, ordinary};
 
 /// What a generated enum derives. clap's derive takes ten times as long as ours, and would drown it
 /// in noise, so it is left out of what is timed.
 #[derive(Clone, Copy, Debug)]
-enum Derives {
+pub enum Derives {
     Nothing,
     Mcp,
+    Clap,
     Both,
 }
 
@@ -31,6 +32,7 @@ struct Generated {
     plain_check: Samples,
     derived_check: Samples,
     start: Samples,
+    list_bytes: usize,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -58,26 +60,36 @@ pub fn run(options: &Options) -> Result<()> {
         for size in &mut sizes {
             let mut server = isolated(&size.program.with_extension(""), folder.path());
             let started = Client::start(server.args(["mcp", "start"]), options.protocol)?;
+            // A brief list has `help` too.
             ensure!(
-                started.tools == size.commands,
+                started.tools >= size.commands,
                 "{} of {} tools are listed",
                 started.tools,
                 size.commands
             );
             size.start.push_ms(started.time);
+            size.list_bytes = started.list_bytes;
         }
     }
 
     report::table(
-        ["commands", "check, no derive", "check, with Mcp", "derive time", "start to tools/list"],
+        ["commands", "check, no derive", "check, with Mcp", "derive time", "start to tools/list", "list"],
         sizes.iter().map(|size| {
             let [plain, derived, added] =
                 [size.plain_check.least(), size.derived_check.least(), size.derive_time()]
                     .map(|time| format!("{time:.0} ms"));
-            [size.commands.to_string(), plain, derived, added, size.start.cell(2, " ms")]
+            [
+                size.commands.to_string(),
+                plain,
+                derived,
+                added,
+                size.start.cell(2, " ms"),
+                format!("{} bytes", size.list_bytes),
+            ]
         }),
     );
     let [small, large] = &sizes;
+    ordinary::run(options, &libraries, large.commands, &large.program.with_extension(""))?;
     ensure!(small.derive_time().min(large.derive_time()) > 0.0, "the machine is too noisy for a ratio");
     report::ratios([
         ("derive time, 500 / 50", large.derive_time() / small.derive_time(), AtMost(12.0)),
@@ -96,7 +108,7 @@ impl Generated {
         let (plain, derived, program) =
             (write(Derives::Nothing)?, write(Derives::Mcp)?, write(Derives::Both)?);
         let [plain_check, derived_check, start] = Default::default();
-        Ok(Self { commands, plain, derived, program, plain_check, derived_check, start })
+        Ok(Self { commands, plain, derived, program, plain_check, derived_check, start, list_bytes: 0 })
     }
 
     fn derive_time(&self) -> f64 {
@@ -105,15 +117,23 @@ impl Generated {
 }
 
 /// One flat enum, the shape in which anything quadratic would show most.
-fn source(commands: usize, derives: Derives) -> Result<String> {
+pub fn source(commands: usize, derives: Derives) -> Result<String> {
     let (derive, class, long, main) = match derives {
         Derives::Nothing => ("", "", "", ""),
         Derives::Mcp => ("#[derive(xianyun_mcp::Mcp)]", "#[mcp(expose)]", "", ""),
+        Derives::Clap => (
+            "#[derive(clap::Parser)] #[command(name = \"large\")]",
+            "",
+            "#[arg(long)]",
+            "std::hint::black_box(<Cli as clap::Parser>::parse());",
+        ),
         Derives::Both => (
             "#[derive(clap::Parser, xianyun_mcp::Mcp)] #[command(name = \"large\")]",
             "#[mcp(expose)]",
             "#[arg(long)]",
-            "let _: Cli = xianyun_mcp::parse_or_serve();",
+            // The variable lets one executable be run with the call and without it.
+            "if std::env::var_os(\"SKIP\").is_none() { xianyun_mcp::serve_if_asked::<Cli>(); }
+            std::hint::black_box(<Cli as clap::Parser>::parse());",
         ),
     };
     let mut source = format!("{derive} enum Cli {{\n");
@@ -136,7 +156,7 @@ fn source(commands: usize, derives: Derives) -> Result<String> {
 }
 
 /// Without Cargo, whose own time and incremental cache would blur the figure.
-fn rustc(libraries: &Build, source: &Path) -> Result<Command> {
+pub fn rustc(libraries: &Build, source: &Path) -> Result<Command> {
     let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
     rustc.args(["--edition=2024", "--cap-lints=allow"]).arg(source);
     rustc.arg("--out-dir").arg(source.parent().context("the source is in a folder")?);

@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Expr, Ident, Token, parenthesized, token};
+use syn::{Attribute, Expr, ExprLit, Ident, Lit, LitStr, Token, parenthesized, token};
 
 const NAMESPACES: &[&str] = &["arg", "command", "clap", "structopt"];
 
@@ -77,6 +77,23 @@ impl ClapAttrs {
         self.value("id").or_else(|| self.value("name"))
     }
 
+    pub(crate) fn literal_name(&self) -> Option<&LitStr> {
+        literal(self.explicit_name()?)
+    }
+
+    /// The ids that `requires` and `requires_all` give as literals. clap has no getter for them.
+    pub(crate) fn requires(&self) -> Vec<&LitStr> {
+        let entries = self.0.iter().filter(|entry| entry.key == "requires" || entry.key == "requires_all");
+        let mut ids = Vec::new();
+        for value in entries.filter_map(|entry| entry.value.as_ref()) {
+            match if let Expr::Reference(borrowed) = value { &*borrowed.expr } else { value } {
+                Expr::Array(list) => ids.extend(list.elems.iter().filter_map(literal)),
+                one => ids.extend(literal(one)),
+            }
+        }
+        ids
+    }
+
     /// Whether the text on the command line may differ from the type's usual form.
     pub(crate) fn has_custom_parser(&self) -> bool {
         self.value("value_parser").is_some_and(|parser| !is_stock_parser(parser))
@@ -94,6 +111,10 @@ impl ClapAttrs {
     pub(crate) fn may_be_optional(&self) -> bool {
         self.0.iter().any(|entry| !KEEP_REQUIRED.iter().any(|key| entry.key == key))
     }
+}
+
+fn literal(expression: &Expr) -> Option<&LitStr> {
+    if let Expr::Lit(ExprLit { lit: Lit::Str(text), .. }) = expression { Some(text) } else { None }
 }
 
 /// Recognises `value_parser!(T)` and the ways to write a range check.

@@ -15,36 +15,42 @@ use crate::types;
 
 pub(crate) fn implementation(input: &DeriveInput, item: &Item<'_>) -> TokenStream {
     let library = library();
+    // Named for this release, as in the library, so that nothing else comes to depend on it.
+    let private = format_ident!("__private_{}", env!("CARGO_PKG_VERSION").replace(['.', '-', '+'], "_"));
     let ident = &input.ident;
     let type_name = ident.unraw().to_string();
 
     let mut generics = input.generics.clone();
     if generics.type_params().next().is_some() {
-        for ty in item.nested_types() {
+        for ty in item.nested_types().map(types::innermost) {
             generics.make_where_clause().predicates.push(parse_quote!(#ty: __mcp::Mcp));
         }
     }
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
 
-    let (shape, arms) = match item {
-        Item::Struct(mcp, contents) => {
-            let marks = optional((!mcp.keys.is_empty()).then(|| marks(mcp)));
-            (shape(&type_name, marks, contents, &[]), vec![arm(quote!(Self), None, contents)])
-        }
-        Item::Enum(variants) => {
-            let described: Vec<_> = variants.iter().map(variant).collect();
-            let arms = variants.iter().enumerate().map(|(index, Variant { ident, contents, .. })| {
-                arm(quote!(Self::#ident), Some(index), contents)
-            });
-            (shape(&type_name, absent(), &Contents::default(), &described), arms.collect())
-        }
+    let arms: Vec<_> = match &item.contents {
+        Some(contents) => vec![arm(quote!(Self), None, contents)],
+        None => (item.variants.iter().enumerate())
+            .map(|(index, Variant { ident, contents, .. })| arm(quote!(Self::#ident), Some(index), contents))
+            .collect(),
     };
+    let mut shape = Members::default();
+    shape.set("name", type_name);
+    shape.set("package", quote!(::std::option_env!("CARGO_PKG_NAME")));
+    shape.some("command", item.mcp.command.as_ref());
+    shape.some("rename_all", item.mcp.rename_all.as_ref().map(|case| quote!(__mcp::Case::#case)));
+    shape.some("marks", item.mcp.command_keys().next().map(|_| marks(&item.mcp)));
+    shape.list("variants", item.variants.iter().map(variant));
+    if let Some(contents) = &item.contents {
+        add_contents(&mut shape, contents);
+    }
+    let shape = shape.into_struct("Shape");
 
     quote! {
         #[allow(deprecated, unreachable_patterns, unused, unused_qualifications)]
         #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
         const _: () = {
-            use ::#library::__private as __mcp;
+            use ::#library::#private as __mcp;
             use __mcp::NotJson as _;
 
             #[automatically_derived]
@@ -55,7 +61,7 @@ pub(crate) fn implementation(input: &DeriveInput, item: &Item<'_>) -> TokenStrea
                 fn __trace(&self, __variants: &mut ::std::vec::Vec<usize>) {
                     match *self {
                         #(#arms)*
-                        // A skipped or external variant, which is no tool's.
+                        // A skipped or excluded external variant, which is no tool's.
                         _ => __variants.push(usize::MAX),
                     }
                 }
@@ -72,90 +78,123 @@ fn library() -> Ident {
     }
 }
 
-fn shape(name: &str, marks: TokenStream, contents: &Contents<'_>, variants: &[TokenStream]) -> TokenStream {
-    let fields = contents.arguments.iter().map(field);
-    let nested = contents.nested.iter().map(|(_, ty)| member_of(ty, "__SHAPE"));
-    quote! {
-        __mcp::Shape {
-            name: #name,
-            marks: #marks,
-            fields: &[#(#fields),*],
-            nested: &[#(#nested),*],
-            variants: &[#(#variants),*],
+/// The members of a struct that differ from its `EMPTY`. A large CLI compiles faster without the rest.
+#[derive(Default)]
+struct Members(TokenStream);
+
+impl Members {
+    fn set(&mut self, name: &str, value: impl ToTokens) {
+        let name = Ident::new(name, Span::call_site());
+        self.0.extend(quote!(#name: #value,));
+    }
+
+    fn flag(&mut self, name: &str, is_set: bool) {
+        if is_set {
+            self.set(name, true);
         }
     }
+
+    fn some(&mut self, name: &str, value: Option<impl ToTokens>) {
+        if value.is_some() {
+            self.set(name, optional(value));
+        }
+    }
+
+    fn list(&mut self, name: &str, items: impl IntoIterator<Item = impl ToTokens>) {
+        let mut items = items.into_iter().peekable();
+        if items.peek().is_some() {
+            self.set(name, quote!(&[#(#items),*]));
+        }
+    }
+
+    fn into_struct(self, name: &str) -> TokenStream {
+        let (name, members) = (Ident::new(name, Span::call_site()), self.0);
+        quote!(__mcp::#name { #members ..__mcp::#name::EMPTY })
+    }
+}
+
+fn add_contents(shape: &mut Members, contents: &Contents<'_>) {
+    shape.list("fields", contents.arguments.iter().map(field));
+    shape.list("nested", contents.nested.iter().map(|(_, ty)| member_of(ty, "__SHAPE")));
+    let arguments_of = |ty| {
+        let ty = types::innermost(ty);
+        quote!(<#ty as __mcp::Args>::augment_args)
+    };
+    shape.list("foreign", contents.foreign.iter().copied().map(arguments_of));
 }
 
 fn variant(variant: &Variant<'_>) -> TokenStream {
     let ident = variant.ident.unraw().to_string();
     let spelling = if variant.clap.has("flatten") {
         quote!(Flattened)
+    } else if variant.clap.has("external_subcommand") {
+        quote!(External)
+    } else if let Some(name) = variant.clap.literal_name() {
+        quote!(Literal(#name))
     } else if let Some(name) = variant.clap.explicit_name() {
-        quote!(Explicit(|| __mcp::command_name(#name)))
+        quote!(Computed(|| __mcp::command_name(#name)))
     } else {
         let usual = ident.to_kebab_case();
         quote!(Derived(#usual))
     };
     let marks = marks(&variant.mcp);
-    let shape = shape(&ident, absent(), &variant.contents, &[]);
+    let mut shape = Members::default();
+    shape.set("name", ident);
+    add_contents(&mut shape, &variant.contents);
+    let shape = shape.into_struct("Shape");
     quote!(__mcp::Variant { spelling: __mcp::Spelling::#spelling, marks: #marks, shape: #shape })
 }
 
 fn marks(mcp: &McpAttrs) -> TokenStream {
+    let mut marks = Members::default();
     // A command whose class is in error is excluded, although that build fails anyway.
     let class = match (mcp.has("exclude"), mcp.has("gated"), mcp.has("expose")) {
         (false, true, _) => quote!(Gated),
         (false, false, true) => quote!(Expose),
         _ => quote!(Exclude),
     };
-    let [read_only, idempotent, review, in_process] =
-        ["read_only", "idempotent", "review", "in_process"].map(|key| mcp.has(key));
-    let name = optional(mcp.name.as_ref());
-    let consequence = optional(mcp.consequence.as_ref());
-    let timeout = optional(mcp.timeout.map(|timeout| {
-        let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
-        quote!(::std::time::Duration::new(#seconds, #nanos))
-    }));
-    let output = optional(mcp.output.as_ref().map(|ty| quote!(__mcp::output_schema::<#ty>)));
-    quote! {
-        __mcp::Marks {
-            class: __mcp::Class::#class,
-            read_only: #read_only,
-            idempotent: #idempotent,
-            review: #review,
-            in_process: #in_process,
-            name: #name,
-            consequence: #consequence,
-            timeout: #timeout,
-            output: #output,
-        }
+    marks.set("class", quote!(__mcp::Class::#class));
+    for key in ["read_only", "idempotent", "review", "in_process", "stdin"] {
+        marks.flag(key, mcp.has(key));
     }
+    marks.some("name", mcp.name.as_ref());
+    marks.some("description", mcp.description.as_ref());
+    marks.some("consequence", mcp.consequence.as_ref());
+    marks.some("produces", mcp.produces.as_ref());
+    let timeout = mcp.timeout.map(|timeout| (timeout.as_secs(), timeout.subsec_nanos()));
+    marks.some(
+        "timeout",
+        timeout.map(|(seconds, nanos)| quote!(::std::time::Duration::new(#seconds, #nanos))),
+    );
+    marks.some("output", mcp.output.as_ref().map(|ty| quote!(<#ty as __mcp::OutputType>::schema)));
+    marks.list("fixed", mcp.fixed_arguments.iter().map(|(id, value)| quote!((#id, || __mcp::fixed(#value)))));
+    marks.list("without", &mcp.without);
+    marks.some("only", mcp.only.as_ref().map(|ids| quote!(&[#(#ids),*])));
+    marks.list("also", mcp.also.iter().map(|(_, further)| self::marks(further)));
+    marks.into_struct("Marks")
 }
 
-fn field(argument: &Argument<'_>) -> TokenStream {
-    let id = match argument.clap.explicit_name() {
+fn field(Argument { ident, ty, clap, mcp }: &Argument<'_>) -> TokenStream {
+    let mut field = Members::default();
+    let id = match clap.explicit_name() {
         Some(id) => quote!(Explicit(|| __mcp::argument_id(#id))),
         None => {
-            let ident = argument.ident.unraw().to_string();
+            let ident = ident.unraw().to_string();
             quote!(Derived(#ident))
         }
     };
-    let types::Peeled { value, list } = types::peel(argument.ty);
-    let custom_parser = argument.clap.has_custom_parser();
-    let range = optional(argument.clap.range().map(bounds));
-    let secret = argument.mcp.has("secret");
-    let fixed = optional(argument.mcp.fixed.as_ref().map(|value| quote!(|| __mcp::fixed(#value))));
-    quote! {
-        __mcp::Field {
-            id: __mcp::Id::#id,
-            list: #list,
-            custom_parser: #custom_parser,
-            range: #range,
-            json: __mcp::Probe::<#value>::SCHEMA,
-            secret: #secret,
-            fixed: #fixed,
-        }
-    }
+    field.set("id", quote!(__mcp::Id::#id));
+    let types::Peeled { value, list } = types::peel(ty);
+    field.flag("list", list);
+    field.flag("custom_parser", clap.has_custom_parser());
+    field.some("range", clap.range().map(bounds));
+    field.list("requires", clap.requires());
+    field.set("json", quote!(__mcp::Probe::<#value>::SCHEMA));
+    field.flag("excluded", mcp.has("exclude"));
+    field.flag("secret", mcp.has("secret"));
+    field.some("description", mcp.description.as_ref());
+    field.some("fixed", mcp.fixed.as_ref().map(|value| quote!(|| __mcp::fixed(#value))));
+    field.into_struct("Field")
 }
 
 fn bounds(range: &syn::ExprRange) -> TokenStream {
@@ -182,26 +221,32 @@ fn arm(path: TokenStream, index: Option<usize>, contents: &Contents<'_>) -> Toke
     let index = index.into_iter();
     let members = contents.nested.iter().map(|(member, _)| member);
     let bindings: Vec<_> = (0..contents.nested.len()).map(|n| format_ident!("__nested{n}")).collect();
-    let traces = contents.nested.iter().map(|(_, ty)| member_of(ty, "__trace"));
+    let traces = contents.nested.iter().zip(&bindings).map(|((_, ty), binding)| {
+        let trace = member_of(ty, "__trace");
+        match types::inside_option(ty) {
+            Some(_) => quote!(if let ::std::option::Option::Some(__present) = #binding { #trace(__present, __variants); }),
+            None => quote!(#trace(#binding, __variants);),
+        }
+    });
     quote! {
         #path { #(#members: ref #bindings,)* .. } => {
             #(__variants.push(#index);)*
-            #(#traces(#bindings, __variants);)*
+            #(#traces)*
         }
     }
 }
 
 /// Spanned on the type, so that a missing derive is reported there, and only once.
 fn member_of(ty: &Type, member: &str) -> TokenStream {
+    let ty = types::innermost(ty);
     let member = Ident::new(member, ty.span());
     let bound = quote!(__mcp::Mcp);
     quote_spanned!(ty.span()=> <#ty as #bound>::#member)
 }
 
 fn optional(value: Option<impl ToTokens>) -> TokenStream {
-    value.map_or_else(absent, |value| quote!(::std::option::Option::Some(#value)))
-}
-
-fn absent() -> TokenStream {
-    quote!(::std::option::Option::None)
+    match value {
+        Some(value) => quote!(::std::option::Option::Some(#value)),
+        None => quote!(::std::option::Option::None),
+    }
 }

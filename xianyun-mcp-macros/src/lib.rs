@@ -1,8 +1,10 @@
 //! The `Mcp` derive. Depend on `xianyun-mcp`, which re-exports and documents it.
 
+mod check;
 mod clap_attr;
 mod errors;
 mod expand;
+mod keys;
 mod mcp_attr;
 mod model;
 mod types;

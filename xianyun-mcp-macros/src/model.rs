@@ -1,26 +1,19 @@
-//! What a type declares, and the rules that span several attributes.
-
-use std::collections::HashMap;
+//! What a type declares.
 
 use syn::ext::IdentExt;
-use syn::{Attribute, Data, DeriveInput, Fields, Ident, Member, Type};
+use syn::{Data, DeriveInput, Fields, Ident, Member, Type};
 
 use crate::clap_attr::ClapAttrs;
 use crate::errors::Errors;
-use crate::mcp_attr::{self, CLASSES, McpAttrs, Place};
-use crate::types;
+use crate::keys::Place;
+use crate::mcp_attr::McpAttrs;
+use crate::{check, types};
 
-const CHOICES: &str = "add one of these above it:
-  #[mcp(expose)]   an agent may run it (add `read_only` if it changes nothing)
-  #[mcp(gated)]    an agent may run it once a person confirms
-  #[mcp(exclude)]  an agent can neither see nor run it";
-
-/// Options that describe one tool, and so mean nothing on a group of subcommands.
-const TOOL_OPTIONS: &[&str] = &["read_only", "idempotent", "name", "output"];
-
-pub(crate) enum Item<'a> {
-    Struct(Box<McpAttrs>, Contents<'a>),
-    Enum(Vec<Variant<'a>>),
+/// A struct, which has no variants, or an enum, which has no contents of its own.
+pub(crate) struct Item<'a> {
+    pub(crate) mcp: McpAttrs,
+    pub(crate) contents: Option<Contents<'a>>,
+    pub(crate) variants: Vec<Variant<'a>>,
 }
 
 /// The fields of a struct or variant that matter to MCP.
@@ -29,6 +22,8 @@ pub(crate) struct Contents<'a> {
     pub(crate) arguments: Vec<Argument<'a>>,
     /// Fields whose types hold more arguments or subcommands.
     pub(crate) nested: Vec<(Member, &'a Type)>,
+    /// Flattened types without the derive, whose arguments are taken from clap.
+    pub(crate) foreign: Vec<&'a Type>,
 }
 
 pub(crate) struct Argument<'a> {
@@ -49,38 +44,32 @@ impl<'a> Item<'a> {
     pub(crate) fn read(input: &'a DeriveInput, errors: &mut Errors) -> Self {
         match &input.data {
             Data::Struct(data) => {
-                let mcp = McpAttrs::read(&input.attrs, Place::Command, errors);
+                let mcp = McpAttrs::read(&input.attrs, Place::Struct, errors);
                 // Only a root needs a class, and no macro can tell a root from an `Args` type.
-                if !mcp.keys.is_empty() {
-                    check_class(&input.ident, "command", &mcp, errors);
+                if mcp.command_keys().next().is_some() {
+                    check::command(&input.ident, "command", &mcp, errors);
                 }
                 let contents = Contents::read(&data.fields, mcp.has("exclude"), errors);
-                Self::Struct(Box::new(mcp), contents)
+                Self { mcp, contents: Some(contents), variants: Vec::new() }
             }
             Data::Enum(data) => {
-                forbid(
-                    &input.attrs,
-                    "`#[mcp]` goes on each variant, not on the enum, so that a new one cannot go unreviewed",
-                    errors,
-                );
+                let mcp = McpAttrs::read(&input.attrs, Place::Enum, errors);
                 let variants: Vec<_> =
                     data.variants.iter().filter_map(|variant| Variant::read(variant, errors)).collect();
-                check_unique_names(&variants, errors);
-                Self::Enum(variants)
+                check::unique_names(&variants, errors);
+                check::server_command(&mcp, &variants, errors);
+                Self { mcp, contents: None, variants }
             }
             Data::Union(data) => {
                 errors.at(data.union_token, "`Mcp` is derived on clap's structs and enums, not on a union");
-                Self::Enum(Vec::new())
+                Self { mcp: McpAttrs::default(), contents: None, variants: Vec::new() }
             }
         }
     }
 
-    pub(crate) fn nested_types(&self) -> Vec<&'a Type> {
-        let contents = match self {
-            Self::Struct(_, contents) => vec![contents],
-            Self::Enum(variants) => variants.iter().map(|variant| &variant.contents).collect(),
-        };
-        contents.iter().flat_map(|contents| &contents.nested).map(|(_, ty)| *ty).collect()
+    pub(crate) fn nested_types(&self) -> impl Iterator<Item = &'a Type> {
+        let contents = self.contents.iter().chain(self.variants.iter().map(|variant| &variant.contents));
+        contents.flat_map(|contents| &contents.nested).map(|(_, ty)| *ty)
     }
 }
 
@@ -88,7 +77,7 @@ impl<'a> Variant<'a> {
     fn read(variant: &'a syn::Variant, errors: &mut Errors) -> Option<Self> {
         let ident = &variant.ident;
         let clap = ClapAttrs::read(&variant.attrs);
-        let mcp = McpAttrs::read(&variant.attrs, Place::Command, errors);
+        let mcp = McpAttrs::read(&variant.attrs, Place::Variant, errors);
         let offered = mcp.among(&["expose", "gated"]).next();
 
         if clap.has("skip") {
@@ -98,27 +87,13 @@ impl<'a> Variant<'a> {
             return None;
         }
         if clap.has("external_subcommand") {
-            let message = format!(
-                "`{ident}` takes any command line, which nobody can review; mark it `#[mcp(exclude)]`"
-            );
-            match offered {
-                Some(class) => errors.at(class, message),
-                None if !mcp.has("exclude") && !mcp.faulty => errors.at(ident, message),
-                None => {}
-            }
-            return None;
+            check::external(ident, &mcp, errors);
+            return mcp.has("gated").then(|| Self { ident, clap, mcp, contents: Contents::default() });
         }
 
-        check_class(ident, "subcommand", &mcp, errors);
+        check::command(ident, "subcommand", &mcp, errors);
         if offered.is_some() && (clap.has("subcommand") || clap.has("flatten")) {
-            for option in mcp.among(TOOL_OPTIONS) {
-                errors.at(
-                    option,
-                    format!(
-                        "`{ident}` only groups subcommands; put `{option}` on each one that it applies to"
-                    ),
-                );
-            }
+            check::group(ident, &mcp, errors);
         }
         // Until there is a class, nobody knows whether the nested types need the derive.
         let contents = Contents::read(&variant.fields, offered.is_none() || mcp.has("exclude"), errors);
@@ -131,12 +106,11 @@ impl<'a> Contents<'a> {
         let mut contents = Self::default();
         for (field, member) in fields.iter().zip(fields.members()) {
             let Some(ident) = &field.ident else {
-                forbid(
-                    &field.attrs,
-                    "`#[mcp]` goes on the variant, or on the fields of the type that it holds",
-                    errors,
-                );
-                contents.nested.push((member, &field.ty));
+                if McpAttrs::read(&field.attrs, Place::TupleField, errors).has("foreign") {
+                    contents.foreign.push(&field.ty);
+                } else {
+                    contents.nested.push((member, &field.ty));
+                }
                 continue;
             };
             let argument = Argument {
@@ -156,7 +130,7 @@ impl<'a> Contents<'a> {
         let Argument { ident, ty, clap, mcp } = &field;
         let ident = ident.unraw();
         if clap.has("skip") {
-            for mark in mcp.among(&["fixed", "secret"]) {
+            for mark in mcp.keys.iter().filter(|mark| *mark != "exclude") {
                 errors.at(mark, format!("clap skips `{ident}`, so `{mark}` would do nothing"));
             }
             return;
@@ -174,7 +148,9 @@ impl<'a> Contents<'a> {
             errors.at(exclude, "`fixed` already hides the argument; remove `exclude`");
             return;
         }
+        check::foreign(&field, errors);
 
+        let is_nested = clap.has("flatten") || clap.has("subcommand");
         if let Some(exclude) = mcp.get("exclude") {
             if clap.has("subcommand") && !types::is_optional(ty) {
                 errors.at(exclude, "this subcommand is required, so nothing here could run; put `exclude` on the command that holds it");
@@ -187,51 +163,21 @@ impl<'a> Contents<'a> {
                     ),
                 );
             }
-        } else if clap.has("flatten") || clap.has("subcommand") {
-            for mark in &mcp.keys {
+            // An excluded argument is still described, since `fixed(...)` or an operator may pass it.
+            if !is_nested {
+                self.arguments.push(field);
+            }
+        } else if is_nested {
+            for mark in mcp.keys.iter().filter(|mark| *mark != "foreign") {
                 errors.at(mark, format!("`{mark}` marks one argument; move it to a field of this type"));
             }
-            self.nested.push((member, field.ty));
+            match (mcp.has("foreign"), clap.has("flatten")) {
+                (true, true) => self.foreign.push(field.ty),
+                (true, false) => {}
+                (false, _) => self.nested.push((member, field.ty)),
+            }
         } else {
             self.arguments.push(field);
         }
-    }
-}
-
-fn check_class(ident: &Ident, noun: &str, mcp: &McpAttrs, errors: &mut Errors) {
-    let mut classes = mcp.among(CLASSES);
-    let Some(class) = classes.next() else {
-        if !mcp.faulty {
-            errors.at(ident, format!("{noun} `{ident}` is not classified for MCP\n{CHOICES}"));
-        }
-        return;
-    };
-    if let Some(second) = classes.next() {
-        errors.at(second, format!("`{ident}` is both `{class}` and `{second}`; keep one"));
-    } else if class == "exclude" {
-        for option in mcp.keys.iter().filter(|key| *key != class) {
-            errors.at(option, format!("`{option}` does nothing on an excluded command; remove it"));
-        }
-    } else if let (true, Some(read_only)) = (class == "gated", mcp.get("read_only")) {
-        errors.at(read_only, "a `gated` command is taken to destroy state, so it cannot be `read_only`\nremove `read_only`, or use `expose`");
-    }
-}
-
-fn check_unique_names(variants: &[Variant<'_>], errors: &mut Errors) {
-    let mut owners = HashMap::new();
-    for variant in variants {
-        let Some(name) = &variant.mcp.name else { continue };
-        if let Some(first) = owners.insert(name.value(), variant.ident) {
-            errors.at(
-                name,
-                format!("`{first}` and `{}` both have the tool name {:?}", variant.ident, name.value()),
-            );
-        }
-    }
-}
-
-fn forbid(attributes: &[Attribute], message: &str, errors: &mut Errors) {
-    for attribute in mcp_attr::attributes(attributes) {
-        errors.at(attribute, message);
     }
 }

@@ -17,6 +17,17 @@ pub(crate) fn peel(field: &Type) -> Peeled<'_> {
     }
 }
 
+/// What an `Option` holds, if the type is one.
+pub(crate) fn inside_option(field: &Type) -> Option<&Type> {
+    wrapped(field, "Option")
+}
+
+/// The type of a flattened or subcommand field that needs the derive, so that an error names that one.
+pub(crate) fn innermost(field: &Type) -> &Type {
+    let present = inside_option(field).unwrap_or(field);
+    wrapped(present, "Box").unwrap_or(present)
+}
+
 /// Whether clap lets a field of this type be left out, with no attribute saying so.
 pub(crate) fn is_optional(field: &Type) -> bool {
     matches!(field, Type::Tuple(unit) if unit.elems.is_empty())

@@ -142,3 +142,33 @@ fn several_servers_share_one_log() {
         workshop.audit().iter().map(|record| record["call"].to_string()).collect();
     assert_eq!((workshop.audit().len(), calls.len()), (60, 30));
 }
+
+#[test]
+fn a_call_that_runs_nothing_adds_little_however_large_it_is() {
+    let workshop = Workshop::new();
+    let mut client = workshop.connect(STDIO, &[]);
+    let (long, escaped) = ("x".repeat(900_000), "\u{1}".repeat(100_000));
+    let many: serde_json::Map<_, _> = (0..50_000).map(|number| (number.to_string(), json!(1))).collect();
+    let mut calls = vec![
+        ("mark", json!({"text": [&long]})),
+        ("mark", json!({&long: 1})),
+        ("mark", many.into()),
+        ("wipe", json!({"target": &escaped})),
+        ("wipe", json!({"target": &long[..30_000]})),
+    ];
+    calls.extend(cfg!(target_os = "linux").then(|| ("mark", json!({"text": &long}))));
+    for (tool, arguments) in calls {
+        let before = workshop.read(AUDIT_LOG).len();
+        client.request("tools/call", json!({"name": tool, "arguments": arguments}));
+        assert!((1..12 << 10).contains(&(workshop.read(AUDIT_LOG).len() - before)));
+        assert_eq!(workshop.audit().last().unwrap()["abridged"], true);
+    }
+}
+
+#[test]
+fn a_call_that_runs_is_recorded_whole() {
+    let workshop = Workshop::new();
+    let text = "x".repeat(20_000);
+    workshop.connect(STDIO, &[]).call("mark", json!({"text": text}));
+    assert!(workshop.audit().iter().all(|record| record["arguments"]["text"] == text));
+}

@@ -237,3 +237,15 @@ fn a_task_is_its_callers_alone() {
     }
     assert_eq!(one.request("tasks/get", task).0["result"]["status"], "working");
 }
+
+#[test]
+fn a_client_that_tries_oauth_is_told_to_send_a_token() {
+    let workshop = Workshop::new();
+    let server = testbed::HttpServer::start(workshop.server(HTTP, &[]));
+    let mut connection = testbed::http::Connection::open(server.url()).unwrap();
+    connection.send("POST", "/register", &testbed::http::headers_for(&json!({}), None), b"{}").unwrap();
+    let response = connection.receive().unwrap();
+    let body: serde_json::Value = response.body.parse().unwrap();
+    assert_eq!((response.status, &body["error"]), (404, &json!("invalid_request")));
+    assert_has(body["error_description"].as_str().unwrap(), &["Authorization: Bearer TOKEN"]);
+}

@@ -72,6 +72,17 @@ impl Home {
     fn arguments(&self, project: &str) -> Value {
         json!(["mcp", "start", "--cwd", self.path(project)])
     }
+
+    /// The variables that every entry gets.
+    fn variables(&self) -> Value {
+        let state = self.path(".local/state");
+        if cfg!(windows) {
+            let (data, system) = (self.path("ProgramData"), std::env::var("SYSTEMROOT").unwrap());
+            json!({"USERPROFILE": self.root, "LOCALAPPDATA": state, "PROGRAMDATA": data, "SYSTEMROOT": system})
+        } else {
+            json!({"HOME": self.root, "XDG_STATE_HOME": state})
+        }
+    }
 }
 
 #[track_caller]
@@ -84,11 +95,15 @@ fn succeed(command: &mut Command) -> String {
 #[test]
 fn each_json_client_gets_its_own_format_in_its_own_file() {
     let home = Home::new();
-    let plain = json!({"workshop": {"command": WORKSHOP, "args": home.arguments("shop")}});
+    let plain =
+        json!({"workshop": {"command": WORKSHOP, "args": home.arguments("shop"), "env": home.variables()}});
+    let mut patient = plain.clone();
+    patient["workshop"]["timeout"] = json!(600);
     let mut typed = plain.clone();
     typed["workshop"]["type"] = json!("stdio");
     let mut with_tools = typed.clone();
     with_tools["workshop"]["tools"] = json!(["*"]);
+    with_tools["workshop"]["timeout"] = json!(900_000);
     let project = home.path("shop").replace('\\', "/");
     let zed = if cfg!(windows) { "AppData/Roaming/Zed/settings.json" } else { ".config/zed/settings.json" };
 
@@ -102,7 +117,7 @@ fn each_json_client_gets_its_own_format_in_its_own_file() {
         ("Cursor", ".cursor/mcp.json", json!({"mcpServers": typed})),
         ("vscode", ".copilot/mcp-config.json", json!({"mcpServers": with_tools})),
         ("vscode-legacy", &format!("{APPS}/Code/User/mcp.json"), json!({"servers": typed})),
-        ("zed", zed, json!({"context_servers": plain})),
+        ("zed", zed, json!({"context_servers": patient})),
     ] {
         assert_eq!(home.ok(&["install", client, "--print"]).parse::<Value>().unwrap(), expected);
         assert!(home.ok(&["uninstall", client]).contains("has no entry"));
@@ -126,8 +141,10 @@ fn codex_gets_a_table() {
     let home = Home::new();
     let expected = format!(
         "[mcp_servers.workshop]\ncommand = {WORKSHOP:?}\nargs = [\"mcp\", \"start\", \"--cwd\", {:?}]\n\
-         tool_timeout_sec = 600\n",
-        home.path("shop")
+         tool_timeout_sec = 900\nenv = {{ HOME = {:?}, XDG_STATE_HOME = {:?} }}\n",
+        home.path("shop"),
+        home.root,
+        home.path(".local/state")
     );
     assert_eq!(home.ok(&["install", "codex", "--print"]), expected);
     home.ok(&["install", "codex"]);
@@ -220,15 +237,20 @@ fn a_moved_executable_changes_only_the_command() {
     let home = Home::new();
     let (old, folder) = (json!("/old/place/workshop").to_string(), json!(home.path("shop")));
     let arguments = format!(r#"["mcp", "start", "--read-only", "--cwd", {folder}]"#);
+    let mut variables = home.variables();
+    variables["KEY"] = "1".into();
     let json = format!(
         r#"{{"mcpServers": {{"renamed": {{
             "command": {old}, // mine
-            "args": {arguments}, "env": {{"KEY": "1"}}
+            "args": {arguments}, "env": {variables}
         }}}}}}"#
     );
+    let lines: Vec<_> =
+        variables.as_object().unwrap().iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
     let toml = format!(
-        "[mcp_servers.workshop]\ncommand = {old} # mine\nargs = {arguments}\n\n\
-         [mcp_servers.workshop.env]\nKEY = '1'\n"
+        "[mcp_servers.workshop]\ncommand = {old} # mine\nargs = {arguments}\ntool_timeout_sec = 5000\n\n\
+         [mcp_servers.workshop.env]\n{}",
+        lines.concat()
     );
     for (client, original) in [("cursor", json), ("codex", toml)] {
         home.write("config", &original);

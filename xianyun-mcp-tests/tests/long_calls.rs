@@ -64,7 +64,7 @@ fn a_call_with_nothing_to_say_has_a_heartbeat() {
     let mut client = workshop.connect(STDIO, &["--max-concurrent", "1"]);
     client.start("hang", json!({}));
     workshop.pids(1);
-    client.start_request("tools/call", json!({"name": "status", "_meta": {"progressToken": 7}}));
+    client.start_request("tools/call", json!({"name": "hang", "_meta": {"progressToken": 7}}));
     assert_eq!(client.wait_for(is_progress)["params"]["message"], "waiting to start");
 }
 

@@ -13,8 +13,10 @@ fn cancelling_leaves_no_grandchild_and_frees_the_turn() {
         let pids = workshop.pids(2);
         client.cancel(id);
         wait_until_gone(&pids);
-        assert_eq!(client.call("status", json!({})).exit_code(), 0);
-        eventually("the end is recorded", || workshop.audit().last().unwrap()["exit_code"] == 143);
+        assert_eq!(client.call("mark", json!({"text": "next"})).exit_code(), 0);
+        eventually("the end is recorded", || {
+            workshop.audit().iter().any(|record| record["exit_code"] == 143)
+        });
     });
 }
 
@@ -109,6 +111,19 @@ fn calls_queue_and_then_are_refused_as_busy() {
         workshop.write("release", "");
         for id in calls.into_iter().filter(|id| busy.0["id"] != *id) {
             assert_eq!(client.finish(id).exit_code(), 0);
+        }
+    });
+}
+
+#[test]
+fn read_only_tools_answer_while_the_queue_of_changes_is_full() {
+    everywhere(|workshop, route| {
+        let mut client = workshop.connect(route, &["--max-concurrent", "1"]);
+        let calls = [(); 6].map(|()| client.start("hang", json!({})));
+        let busy = client.wait_for(|message| calls.iter().any(|id| message["id"] == *id));
+        assert_has(testbed::Reply(busy).refusal(), &["busy"]);
+        for mode in MODES {
+            assert_eq!(client.call(&format!("{mode}status"), json!({})).exit_code(), 0);
         }
     });
 }

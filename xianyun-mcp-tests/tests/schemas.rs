@@ -41,7 +41,7 @@ fn a_tool_without_inputs_still_has_properties() {
 #[test]
 fn types_and_defaults_come_from_the_fields() {
     let options = tool("options");
-    assert_eq!(options["description"], "Takes options\n\nOf every type.");
+    assert_eq!(options["description"], "Takes options");
     assert_eq!(
         options["inputSchema"],
         json!({"type": "object", "additionalProperties": false, "properties": {

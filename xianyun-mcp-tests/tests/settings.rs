@@ -135,3 +135,38 @@ fn commands_run_in_cwd_which_is_never_searched_for_settings() {
     assert_eq!(workshop.read("project/marks"), "here\nhere\n");
     assert_eq!(workshop.read(".config/workshop/beside.jsonl").lines().count(), 4);
 }
+
+#[test]
+fn a_narrowing_setting_outside_the_mcp_object_stops_the_server() {
+    let workshop = Workshop::new();
+    for file in [r#"{"read_only": true}"#, r#"{"hideTools": ["wipe"], "mcp": {}}"#] {
+        workshop.write(".config/workshop/cli.json", file);
+        assert_has(&failure(&mut workshop.server(STDIO, &[])), &["outside the `mcp` object"]);
+    }
+}
+
+#[test]
+fn an_apps_own_keys_may_have_a_settings_name() {
+    let workshop = Workshop::new();
+    let file = r#"{"timeout": 5, "host": "x", "read_only": true, "mcp": {"read_only": false}}"#;
+    workshop.write(".config/workshop/cli.json", file);
+    let output = workshop.command(&["mcp", "audit"]).output().unwrap();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:?}");
+}
+
+#[test]
+fn an_apps_own_setting_has_any_type() {
+    let home = Workshop::new();
+    let read = |flags: &[&str]| {
+        let echo = printed(&home.connect_to_depot(flags).call("echo", json!({})));
+        json!([echo["regions"], echo["ports"], echo["loud"]])
+    };
+    assert_eq!(read(&[]), json!([["here"], [], false]));
+    assert_eq!(
+        read(&["--regions", "a,1", "--ports", "80,443", "--loud"]),
+        json!([["a", "1"], [80, 443], true])
+    );
+    home.write(".config/depot/cli.json", r#"{"mcp": {"regions": ["x,y"], "ports": [1]}}"#);
+    assert_eq!(read(&["--ports", "[2]"]), json!([["x,y"], [2], false]));
+    assert_has(&failure(&mut home.depot(&["--ports", "[70000]"])), &["--ports: `ports`:", "u16"]);
+}

@@ -231,3 +231,39 @@ pub fn answer(
 pub fn is_question(message: &Value) -> bool {
     message["method"] == "elicitation/create"
 }
+
+pub const DEPOT: &str = env!("CARGO_BIN_EXE_depot");
+
+impl Workshop {
+    /// The server of the `depot` executable.
+    pub fn depot(&self, flags: &[&str]) -> Command {
+        let mut command = self.program(DEPOT, &["agent", "start"]);
+        command.args(flags);
+        command
+    }
+
+    pub fn connect_to_depot(&self, flags: &[&str]) -> Client {
+        Client::stdio(self.depot(flags), Era::Modern)
+    }
+}
+
+/// What a fixture printed, as JSON.
+#[track_caller]
+pub fn printed(reply: &testbed::Reply) -> Value {
+    serde_json::from_str(reply.stdout()).unwrap_or_else(|_| panic!("{reply:?}"))
+}
+
+#[track_caller]
+pub fn listed(client: &mut Client, name: &str) -> Value {
+    client.tools().into_iter().find(|tool| tool["name"] == name).unwrap_or_else(|| panic!("no tool {name}"))
+}
+
+pub fn input_names(client: &mut Client, tool: &str) -> Vec<String> {
+    listed(client, tool)["inputSchema"]["properties"].as_object().unwrap().keys().cloned().collect()
+}
+
+/// What a client that cannot ask is told about a gated tool.
+pub fn told_without_elicitation(server: Command, tool: &str, arguments: Value) -> String {
+    let mut client = Client::stdio(server, Era::Modern).with_capabilities(json!({}));
+    client.call(tool, arguments).refusal().to_owned()
+}

@@ -1,16 +1,15 @@
 //! Everything that a [`Builder`](crate::Builder) was told, with the CLI's type erased.
 
 use std::error::Error;
-use std::io;
-use std::ops::RangeInclusive;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use clap::ArgMatches;
+use clap::{ArgMatches, Command};
 use serde_json::Value;
-use tokio::runtime::Runtime;
 
-use crate::catalog::{Catalog, Definition};
+use crate::catalog::{Catalog, Definition, Problem, Tool};
+use crate::program::ArgumentFiles;
+use crate::settings::OwnSetting;
 use crate::{Context, Review, text};
 
 /// Any error, as a handler or reviewer returns it.
@@ -19,12 +18,7 @@ pub type BoxError = Box<dyn Error + Send + Sync>;
 type Work<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 
 /// A reviewer or a handler.
-pub(crate) struct Callback<T> {
-    pub(crate) begin: Arc<dyn Fn(ArgMatches, Context) -> Work<T> + Send + Sync>,
-    /// Reached only from here, so that a CLI without callbacks does not link Tokio's threaded
-    /// scheduler. That one needs libm, and loading it slows every run of the CLI.
-    pub(crate) start_runtime: fn() -> io::Result<Runtime>,
-}
+pub(crate) type Callback<T> = Arc<dyn Fn(ArgMatches, Context) -> Work<T> + Send + Sync>;
 
 pub(crate) struct App {
     pub(crate) definition: Definition,
@@ -32,20 +26,18 @@ pub(crate) struct App {
     pub(crate) name: String,
     pub(crate) instructions: Option<String>,
     pub(crate) bare_serves: bool,
+    /// It called `serve_if_asked`, so what it does to a command line before clap cannot be seen.
+    pub(crate) parses_itself: bool,
+    pub(crate) argument_files: Option<ArgumentFiles>,
     pub(crate) pass_bearer_through: bool,
     pub(crate) hidden_variables: Vec<String>,
     pub(crate) secrets: Vec<String>,
     pub(crate) defaults: Vec<(String, Value)>,
-    pub(crate) integer_settings: Vec<IntegerSetting>,
+    pub(crate) own_settings: Vec<OwnSetting>,
+    #[cfg_attr(not(feature = "install"), allow(dead_code))]
+    pub(crate) installed_variables: Vec<String>,
     pub(crate) reviewer: Option<Callback<Review>>,
     pub(crate) handler: Option<Callback<u8>>,
-}
-
-pub(crate) struct IntegerSetting {
-    pub(crate) key: &'static str,
-    pub(crate) default: i64,
-    pub(crate) range: RangeInclusive<i64>,
-    pub(crate) help: &'static str,
 }
 
 impl App {
@@ -55,13 +47,27 @@ impl App {
             name: String::new(),
             instructions: None,
             bare_serves: false,
+            parses_itself: false,
+            argument_files: None,
             pass_bearer_through: false,
             hidden_variables: Vec::new(),
             secrets: Vec::new(),
             defaults: Vec::new(),
-            integer_settings: Vec::new(),
+            own_settings: Vec::new(),
+            installed_variables: Vec::new(),
             reviewer: None,
             handler: None,
+        }
+    }
+
+    /// Takes the name of the clap command, unless the app has given one.
+    pub(crate) fn name_after(&mut self, root: &Command, plugin: Option<&str>) {
+        if self.name.is_empty() {
+            self.name = match plugin {
+                // Many plugins call themselves that, and must not share their settings.
+                Some(plugin) if root.get_name() == "cargo" => format!("cargo-{plugin}"),
+                _ => root.get_name().to_owned(),
+            };
         }
     }
 
@@ -74,22 +80,14 @@ impl App {
         self.variable() + "_TOKEN"
     }
 
-    /// Fails if a tool counts on a reviewer or a handler that was not given.
-    pub(crate) fn check_callbacks(&self, catalog: &Catalog) -> Result<(), String> {
-        let marked = |is_marked: fn(&crate::catalog::Tool) -> bool| {
-            text::list(catalog.tools.iter().filter(|tool| is_marked(tool)).map(|tool| tool.name.as_str()))
+    /// The reviewer or handler that tools count on, and that was not given.
+    pub(crate) fn missing_callbacks(&self, catalog: &Catalog) -> Vec<Problem> {
+        let marked = |is_marked: fn(&Tool) -> bool| {
+            let names = catalog.tools.iter().filter(|tool| is_marked(tool)).map(|tool| tool.name.as_str());
+            Some(text::list(names)).filter(|names| !names.is_empty())
         };
-        let (reviewed, in_process) = (marked(|tool| tool.marks.review), marked(|tool| tool.marks.in_process));
-        if self.reviewer.is_none() && !reviewed.is_empty() {
-            return Err(format!(
-                "`review` is set on {reviewed}, but no reviewer was given to `Builder::reviewer`"
-            ));
-        }
-        if self.handler.is_none() && !in_process.is_empty() {
-            return Err(format!(
-                "`in_process` is set on {in_process}, but no handler was given to `Builder::handler`"
-            ));
-        }
-        Ok(())
+        let reviewed = marked(|tool| tool.marks.review).filter(|_| self.reviewer.is_none());
+        let in_process = marked(|tool| tool.marks.in_process).filter(|_| self.handler.is_none());
+        reviewed.map(Problem::NoReviewer).into_iter().chain(in_process.map(Problem::NoHandler)).collect()
     }
 }

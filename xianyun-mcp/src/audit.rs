@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::app::App;
-use crate::files;
 use crate::settings::Settings;
+use crate::{files, text};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -32,6 +32,51 @@ pub(crate) struct Record {
     /// Why nothing ran, as the agent was told.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) refusal: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stdin: Option<Stdin>,
+    /// Whether part of `arguments` or `command` was left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) abridged: bool,
+}
+
+/// Identifies a standard input, of which `arguments` may hold only a part.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Stdin {
+    pub(crate) bytes: usize,
+    pub(crate) sha256: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no home folder for the audit log; set --audit-log")]
+pub(crate) struct NoLocation;
+
+impl Record {
+    /// Keeps the record small, however large the call was.
+    pub(crate) fn abridge(&mut self) {
+        const ARGUMENT_BYTES: usize = 2048;
+        const VALUE_CHARS: usize = 200;
+        const COMMAND_CHARS: usize = 1024;
+
+        if let Some(command) = &mut self.command {
+            self.abridged |= text::abridge_in_place(command, COMMAND_CHARS);
+        }
+        if self.arguments.to_string().len() <= ARGUMENT_BYTES {
+            return;
+        }
+        let Value::Object(arguments) = self.arguments.take() else { return };
+        let shortened = arguments.into_iter().map(|(name, value)| {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            let short = text::abridge(&text, VALUE_CHARS);
+            let value = if short == text { value } else { short.into() };
+            (text::abridge(&name, 80).into_owned(), value)
+        });
+        let mut used = 0;
+        let fitting = shortened.take_while(|member| {
+            used += serde_json::json!(member).to_string().len();
+            used <= ARGUMENT_BYTES
+        });
+        (self.arguments, self.abridged) = (fitting.collect(), true);
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -54,13 +99,9 @@ pub(crate) enum Confirmation {
     Unsolicited,
 }
 
-pub(crate) fn location(app: &App, settings: &Settings) -> Result<PathBuf, String> {
+pub(crate) fn location(app: &App, settings: &Settings) -> Result<PathBuf, NoLocation> {
     let usual = || Some(files::state_folder(&app.name)?.join("audit.jsonl"));
-    settings
-        .audit_log
-        .clone()
-        .or_else(usual)
-        .ok_or_else(|| "there is no home folder for the audit log; set --audit-log".to_owned())
+    settings.audit_log.clone().or_else(usual).ok_or(NoLocation)
 }
 
 /// Appends one line. The file is opened anew each time, so that it can be rotated under a server.

@@ -7,37 +7,54 @@ use std::{env, fmt, process};
 
 use clap::error::ErrorKind;
 use clap::{Command, Parser};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::app::{App, Callback, IntegerSetting};
-use crate::catalog::{Catalog, Definition};
-use crate::{BoxError, Context, Mcp, Review, commands, server};
+use crate::app::{App, Callback};
+use crate::catalog::{Catalog, Definition, Invalid, Pins};
+use crate::exit::sealed::Sealed;
+use crate::program::{self, ArgumentFiles, Program};
+use crate::settings::{self, OwnSetting};
+use crate::{BoxError, Context, Exit, Mcp, Review, commands};
 
-/// Parses the command line as [`Parser::parse`] does, unless its first argument is `mcp`.
+/// Runs the `mcp` command that the command line asks for, such as the server, and exits the process.
+/// With any other command line it returns at once.
 ///
-/// Then it runs that `mcp` command, such as the server, and exits the process. An ordinary command
-/// starts no async runtime, and the call also works from inside `#[tokio::main]`.
-///
-/// Call it before the program does anything else: each tool call runs the executable again.
+/// Make it the first line of `main`: each tool call runs the executable again, and what comes after this
+/// line then sets that run up as it would a person's. It also works from inside `#[tokio::main]`.
+pub fn serve_if_asked<C: Parser + Mcp>() {
+    Builder::<C>::new().serve_if_asked();
+}
+
+/// [`serve_if_asked`], then [`Parser::parse`]. The CLI's `--help` also lists `mcp`.
 pub fn parse_or_serve<C: Parser + Mcp>() -> C {
     Builder::new().parse_or_serve()
 }
 
-/// Checks, in a test, what the derive cannot see and the server would refuse to start with.
+/// Checks, in a test, what the derive cannot see. [`Builder::assert_valid`] checks a builder too.
 ///
 /// # Panics
 ///
-/// If two commands have one tool name, a name is one that clients refuse, an input's name is used
-/// at two levels, or a required argument is hidden or excluded. The message names the culprits.
+/// If the server would refuse to start, as when two commands have one tool name or a mark names an
+/// unknown argument, or if a tool could never run, as when clap rejects a fixed value. The message
+/// names the culprits.
 #[track_caller]
 pub fn assert_valid<C: Parser + Mcp>() {
-    if let Err(problems) = Catalog::new(Definition::of::<C>(), C::command()) {
-        panic!("{problems}");
+    if let Err(invalid) = checked_catalog(&App::new(Definition::of::<C>())) {
+        panic!("{invalid}");
     }
 }
 
-/// [`parse_or_serve`] with options. The [crate's manual](crate#reviews) has examples.
-#[must_use = "a builder does nothing until `parse_or_serve` is called"]
+fn checked_catalog(app: &App) -> Result<Catalog, Invalid> {
+    let root = (app.definition.command)();
+    let catalog = Catalog::new(app.definition, Program::new(app, &root, None), root, &Pins::new())?;
+    let problems = catalog.tools.iter().filter_map(|tool| catalog.probe(tool));
+    Invalid::unless_empty(&catalog.program.typed, problems.collect())?;
+    Ok(catalog)
+}
+
+/// [`serve_if_asked`] and [`parse_or_serve`] with options. The [crate's manual](crate#reviews) has examples.
+#[must_use = "a builder does nothing until `serve_if_asked` or `parse_or_serve` is called"]
 pub struct Builder<C> {
     app: App,
     cli: PhantomData<fn() -> C>,
@@ -75,7 +92,19 @@ impl<C: Parser + Mcp> Builder<C> {
         self
     }
 
-    /// Adds a setting, with its key, variable and flag, for [`Context::integer_setting`] to read.
+    /// Adds a setting of any type, with its key, variable and flag, for [`Context::setting`] to read.
+    ///
+    /// A settings file holds it as JSON. The text of a variable or flag is tried as a string, then as JSON,
+    /// then as a list between commas. A `bool` becomes a switch.
+    pub fn setting<T>(mut self, key: &'static str, default: T, help: &'static str) -> Self
+    where
+        T: DeserializeOwned + Send + Sync + 'static,
+    {
+        self.app.own_settings.push(OwnSetting::of_any_type(key, default, help));
+        self
+    }
+
+    /// Adds a [`setting`](Self::setting) that is an integer within `range`, for [`Context::integer_setting`] to read.
     pub fn integer_setting(
         mut self,
         key: &'static str,
@@ -83,7 +112,24 @@ impl<C: Parser + Mcp> Builder<C> {
         range: RangeInclusive<i64>,
         help: &'static str,
     ) -> Self {
-        self.app.integer_settings.push(IntegerSetting { key, default, range, help });
+        self.app.own_settings.push(OwnSetting::integer(key, default, range, help));
+        self
+    }
+
+    /// Names variables that the commands need, such as `PATH`. `mcp install` copies those that are set
+    /// into the client's entry, since a desktop client starts a server with few variables or none.
+    pub fn install_env(mut self, variables: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.app.installed_variables.extend(variables.into_iter().map(Into::into));
+        self
+    }
+
+    /// Says whether the CLI replaces a word such as `@args.txt` with that file's content before clap parses it.
+    ///
+    /// With `Some(prefix)`, a value that would be such a word is refused, since the file could hold any
+    /// argument. `None` lets every value through. [`serve_if_asked`] assumes `Some('@')`, and
+    /// [`parse_or_serve`] refuses `@FILE` only where the file exists.
+    pub fn argument_files(mut self, prefix: Option<char>) -> Self {
+        self.app.argument_files = Some(prefix.map_or(ArgumentFiles::None, ArgumentFiles::Expanded));
         self
     }
 
@@ -116,37 +162,80 @@ impl<C: Parser + Mcp> Builder<C> {
         F: Fn(C, Context) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Review, BoxError>> + Send + 'static,
     {
-        self.app.reviewer = Some(erase(reviewer));
+        self.app.reviewer = Some(erase(reviewer, |review| review));
         self
     }
 
-    /// Runs the commands marked `in_process`, in place of a child process, and gives their exit code.
+    /// Runs the commands marked `in_process`, in place of a child process, and gives their [exit code](Exit).
     ///
     /// An error is written to the call's stderr, with exit code 1. Handlers share one Tokio runtime
     /// for the server's life. On a cancel or a timeout the future is dropped, so move blocking work
     /// to `spawn_blocking` and have it watch [`Context::is_cancelled`].
-    pub fn handler<F, Fut>(mut self, handler: F) -> Self
+    pub fn handler<F, Fut, E>(mut self, handler: F) -> Self
     where
         F: Fn(C, Context) -> Fut + Send + Sync + 'static,
-        Fut: Future<Output = Result<u8, BoxError>> + Send + 'static,
+        Fut: Future<Output = Result<E, BoxError>> + Send + 'static,
+        E: Exit + 'static,
     {
-        self.app.handler = Some(erase(handler));
+        self.app.handler = Some(erase(handler, Sealed::code));
         self
     }
 
-    /// The CLI's clap command with `mcp` added, for shell completions and manual pages.
+    /// The CLI's clap command with `mcp` added, for help, shell completions and manual pages.
     pub fn command(&self) -> Command {
-        C::command().subcommand(commands::definition(&self.app))
+        let (root, mcp) = (C::command(), commands::definition(&self.app));
+        let arg0 = env::args_os().next().unwrap_or_default();
+        match program::plugin_name(&arg0).filter(|name| root.find_subcommand(name).is_some()) {
+            Some(name) => root.mut_subcommand(name, |plugin| match plugin.find_subcommand(mcp.get_name()) {
+                Some(_) => plugin,
+                None => plugin.subcommand(mcp),
+            }),
+            None => root.subcommand(mcp),
+        }
+    }
+
+    /// As [`assert_valid`], and also checks this builder.
+    ///
+    /// # Panics
+    ///
+    /// Also if a tool needs a reviewer or a handler that was not given, or a default setting is wrong.
+    #[track_caller]
+    pub fn assert_valid(&self) {
+        let check = || -> Result<(), BoxError> {
+            let catalog = checked_catalog(&self.app)?;
+            Invalid::unless_empty(&catalog.program.typed, self.app.missing_callbacks(&catalog))?;
+            Ok(settings::check_defaults(&self.app)?)
+        };
+        if let Err(problem) = check() {
+            panic!("{problem}");
+        }
+    }
+
+    /// As [`serve_if_asked`].
+    pub fn serve_if_asked(mut self) {
+        self.app.parses_itself = true;
+        drop(self.return_unless_asked());
     }
 
     /// As [`parse_or_serve`].
     pub fn parse_or_serve(self) -> C {
-        let arguments = match env::args_os().nth(1) {
-            Some(first) if first == "mcp" => env::args_os().skip(1).collect(),
-            None if self.app.bare_serves => vec!["mcp".into(), "start".into()],
-            _ => return C::try_parse().unwrap_or_else(|error| self.exit_with(error)),
-        };
-        process::exit(commands::run(self.app, arguments))
+        let builder = self.return_unless_asked();
+        C::try_parse().unwrap_or_else(|error| builder.exit_with(error))
+    }
+
+    fn return_unless_asked(self) -> Self {
+        // No derive can tell that its type is the root. Here that is known, and it is still build time.
+        const {
+            assert!(
+                !C::__SHAPE.has_subcommand(C::__SHAPE.server_command()),
+                "the CLI already has the server's subcommand, `mcp` unless it was moved; \
+                 give the server another with #[mcp(command = \"...\")] on the root type"
+            );
+        }
+        match commands::asked_for(&self.app) {
+            Some(request) => process::exit(commands::run(self.app, request)),
+            None => self,
+        }
     }
 
     /// `mcp` joins the command only to be shown in help, so it cannot change how anything parses.
@@ -157,8 +246,9 @@ impl<C: Parser + Mcp> Builder<C> {
                 ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
             )
         };
-        let about_mcp = env::args_os().skip(1).take(2).eq(["help", "mcp"]);
-        if (is_help(&error) || about_mcp) && C::command().find_subcommand("mcp").is_none() {
+        let mcp = C::__SHAPE.server_command();
+        let about_mcp = env::args_os().skip(1).take(2).eq(["help", mcp]);
+        if (is_help(&error) || about_mcp) && C::command().find_subcommand(mcp).is_none() {
             self.command().try_get_matches().err().filter(is_help).unwrap_or(error).exit()
         }
         error.exit()
@@ -177,16 +267,21 @@ impl<C> fmt::Debug for Builder<C> {
     }
 }
 
-fn erase<C, T, Fut>(callback: impl Fn(C, Context) -> Fut + Send + Sync + 'static) -> Callback<T>
+fn erase<C, R, T, Fut>(
+    callback: impl Fn(C, Context) -> Fut + Send + Sync + 'static,
+    convert: fn(R) -> T,
+) -> Callback<T>
 where
     C: Parser,
-    Fut: Future<Output = Result<T, BoxError>> + Send + 'static,
+    R: 'static,
+    T: 'static,
+    Fut: Future<Output = Result<R, BoxError>> + Send + 'static,
 {
-    Callback {
-        begin: Arc::new(move |mut matches, context| match C::from_arg_matches_mut(&mut matches) {
-            Ok(cli) => Box::pin(callback(cli, context)),
-            Err(error) => Box::pin(async { Err(error.into()) }),
-        }),
-        start_runtime: server::start_workers,
-    }
+    Arc::new(move |mut matches, context| match C::from_arg_matches_mut(&mut matches) {
+        Ok(cli) => {
+            let work = callback(cli, context);
+            Box::pin(async move { work.await.map(convert) })
+        }
+        Err(error) => Box::pin(async { Err(error.into()) }),
+    })
 }

@@ -14,6 +14,7 @@ pub struct Context {
     pub(crate) caller: Arc<Caller>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) fingerprint: Option<String>,
+    pub(crate) stdin: Option<Arc<str>>,
     pub(crate) streams: Arc<Streams>,
     pub(crate) cancel: CancellationToken,
 }
@@ -43,7 +44,17 @@ impl Context {
 
     /// The value of a setting added with [`Builder::integer_setting`](crate::Builder::integer_setting).
     pub fn integer_setting(&self, key: &str) -> Option<i64> {
-        self.settings.integers.get(key).copied()
+        self.setting(key).copied()
+    }
+
+    /// The value of a setting added with [`Builder::setting`](crate::Builder::setting), if `T` is its type.
+    pub fn setting<T: 'static>(&self, key: &str) -> Option<&T> {
+        self.settings.own.get(key)?.downcast_ref()
+    }
+
+    /// The call's `stdin` input, for a command marked `stdin`.
+    pub fn stdin(&self) -> Option<&str> {
+        self.stdin.as_deref()
     }
 
     /// The result's `stdout`. A command with `output = Type` writes its JSON here.

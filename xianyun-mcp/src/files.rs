@@ -4,7 +4,7 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use etcetera::BaseStrategy;
+use crate::environment;
 
 const MAX_TEXT_BYTES: u64 = 16 << 20;
 
@@ -13,17 +13,34 @@ const MAX_TEXT_BYTES: u64 = 16 << 20;
 /// These are `/etc/<app>/cli.json` and `~/.config/<app>/cli.json`; on Windows the first is under
 /// `%PROGRAMDATA%`. The server reads only their `mcp` object, so a CLI can keep its own keys there.
 pub fn config_files(app: &str) -> Vec<PathBuf> {
-    let system =
-        if cfg!(windows) { std::env::var_os("PROGRAMDATA").map(PathBuf::from) } else { Some("/etc".into()) };
-    let user = etcetera::home_dir().ok().map(|home| home.join(".config"));
-    // A relative home would be the project folder, which the agent can edit.
-    let folders = system.into_iter().chain(user).filter(|folder| folder.is_absolute());
-    folders.map(|folder| folder.join(app).join("cli.json")).collect()
+    let program_data = std::env::var_os("PROGRAMDATA").map(PathBuf::from);
+    config_files_under(program_data, std::env::home_dir(), app)
 }
 
+/// [`config_files`], by the environment that the server was started with.
+pub(crate) fn settings_files(app: &str) -> Vec<PathBuf> {
+    config_files_under(environment::variable("PROGRAMDATA").map(PathBuf::from), environment::home(), app)
+}
+
+fn config_files_under(program_data: Option<PathBuf>, home: Option<PathBuf>, app: &str) -> Vec<PathBuf> {
+    let system = if cfg!(windows) { program_data } else { Some("/etc".into()) };
+    // A relative home would be the project folder, which the agent can edit.
+    let folders = system.into_iter().chain(home.map(|home| home.join(".config")));
+    folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join(app).join("cli.json")).collect()
+}
+
+/// The variable that moves the state folder, and where that is without it.
+pub(crate) const STATE: (&str, &str) =
+    if cfg!(windows) { ("LOCALAPPDATA", "AppData/Local") } else { ("XDG_STATE_HOME", ".local/state") };
+
 pub(crate) fn state_folder(app: &str) -> Option<PathBuf> {
-    let folders = etcetera::choose_base_strategy().ok()?;
-    Some(folders.state_dir().unwrap_or_else(|| folders.cache_dir()).join(app))
+    Some(user_folder(STATE)?.join(app))
+}
+
+/// The folder that a variable names, if that is absolute, or else a folder below the home.
+pub(crate) fn user_folder((variable, below_home): (&str, &str)) -> Option<PathBuf> {
+    let named = environment::variable(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    named.or_else(|| Some(environment::home()?.join(below_home)))
 }
 
 /// The text of a file that a person may have edited, without its byte-order mark.

@@ -5,6 +5,8 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
+pub use clap::Args;
+use clap::Command;
 use schemars::JsonSchema;
 use serde_json::Value;
 
@@ -17,7 +19,8 @@ use crate::catalog::schema;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not derive `Mcp`",
     label = "its commands and arguments are not classified",
-    note = "add `Mcp` to its `#[derive(...)]`, or keep it from agents with `#[mcp(exclude)]` where it is used"
+    note = "add `Mcp` to its `#[derive(...)]`, or keep it from agents with `#[mcp(exclude)]` where it is used",
+    note = "if it is another crate's `Args` type, `#[mcp(foreign)]` on the field offers its arguments"
 )]
 pub trait Mcp {
     #[doc(hidden)]
@@ -48,13 +51,72 @@ impl<T: Mcp> Mcp for Option<T> {
     }
 }
 
-/// A struct, an enum or the inside of a variant. Excluded fields are left out.
+/// A struct, an enum or the inside of a variant. Excluded types that it holds are left out.
 pub struct Shape {
     pub name: &'static str,
+    /// The package that defines it, whose name clap gives a command that has none.
+    pub package: Option<&'static str>,
+    pub command: Option<&'static str>,
+    pub rename_all: Option<Case>,
     pub marks: Option<Marks>,
     pub fields: &'static [Field],
+    /// Each adds the arguments of a flattened type that has no derive.
+    pub foreign: &'static [fn(Command) -> Command],
     pub nested: &'static [&'static Shape],
     pub variants: &'static [Variant],
+}
+
+impl Shape {
+    pub const EMPTY: Self = Self {
+        name: "",
+        package: None,
+        command: None,
+        rename_all: None,
+        marks: None,
+        fields: &[],
+        foreign: &[],
+        nested: &[],
+        variants: &[],
+    };
+
+    /// The subcommand that holds the server, if this is the root.
+    pub(crate) const fn server_command(&self) -> &'static str {
+        match self.command {
+            Some(name) => name,
+            None => "mcp",
+        }
+    }
+
+    /// Whether a subcommand has this name, as far as can be told without running clap.
+    pub(crate) const fn has_subcommand(&self, name: &str) -> bool {
+        let (mut nested, mut variants) = (self.nested, self.variants);
+        while let [shape, rest @ ..] = nested {
+            if shape.has_subcommand(name) {
+                return true;
+            }
+            nested = rest;
+        }
+        while let [variant, rest @ ..] = variants {
+            match variant.spelling {
+                Spelling::Derived(spelt) | Spelling::Literal(spelt) if is_same(spelt, name) => return true,
+                Spelling::Flattened if variant.shape.has_subcommand(name) => return true,
+                _ => variants = rest,
+            }
+        }
+        false
+    }
+}
+
+/// `==`, which is not yet `const`.
+const fn is_same(left: &str, right: &str) -> bool {
+    let (mut left, mut right) = (left.as_bytes(), right.as_bytes());
+    while let ([one, ones @ ..], [other, others @ ..]) = (left, right) {
+        if *one != *other {
+            return false;
+        }
+        (left, right) = (ones, others);
+    }
+    left.is_empty() && right.is_empty()
 }
 
 pub struct Variant {
@@ -64,47 +126,108 @@ pub struct Variant {
 }
 
 pub enum Spelling {
-    /// The variant's name in clap's usual case, which `rename_all` may have changed.
+    /// The variant's name in clap's usual case, which clap's `rename_all` may have changed.
     Derived(&'static str),
-    Explicit(fn() -> String),
+    Literal(&'static str),
+    Computed(fn() -> String),
     Flattened,
+    External,
+}
+
+#[derive(Clone, Copy)]
+pub enum Case {
+    Snake,
+    Kebab,
+    Camel,
+    Pascal,
+    ScreamingSnake,
 }
 
 /// Ordered by strictness.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
-    #[default]
     Expose,
     Gated,
     Exclude,
 }
 
-#[derive(Clone, Copy, Default)]
+/// Gives a fixed value, or a schema.
+pub type Make = fn() -> Value;
+
+#[derive(Clone, Copy)]
 pub struct Marks {
     pub class: Class,
     pub read_only: bool,
     pub idempotent: bool,
     pub review: bool,
     pub in_process: bool,
+    pub stdin: bool,
     pub name: Option<&'static str>,
+    pub description: Option<&'static str>,
     pub consequence: Option<&'static str>,
     pub timeout: Option<Duration>,
-    pub output: Option<fn() -> Value>,
+    pub output: Option<Make>,
+    pub produces: Option<&'static str>,
+    pub fixed: &'static [(&'static str, Make)],
+    pub without: &'static [&'static str],
+    pub only: Option<&'static [&'static str]>,
+    pub also: &'static [Marks],
 }
 
+impl Marks {
+    pub const EMPTY: Self = Self {
+        class: Class::Expose,
+        read_only: false,
+        idempotent: false,
+        review: false,
+        in_process: false,
+        stdin: false,
+        name: None,
+        description: None,
+        consequence: None,
+        timeout: None,
+        output: None,
+        produces: None,
+        fixed: &[],
+        without: &[],
+        only: None,
+        also: &[],
+    };
+}
+
+#[derive(Clone, Copy)]
 pub struct Field {
     pub id: Id,
     pub list: bool,
     pub custom_parser: bool,
     pub range: Option<fn() -> Bounds>,
-    pub json: Option<fn() -> Value>,
+    pub requires: &'static [&'static str],
+    pub json: Option<Make>,
+    pub excluded: bool,
     pub secret: bool,
-    pub fixed: Option<fn() -> Value>,
+    pub description: Option<&'static str>,
+    pub fixed: Option<Make>,
+}
+
+impl Field {
+    pub const EMPTY: Self = Self {
+        id: Id::Derived(""),
+        list: false,
+        custom_parser: false,
+        range: None,
+        requires: &[],
+        json: None,
+        excluded: false,
+        secret: false,
+        description: None,
+        fixed: None,
+    };
 }
 
 /// The least and the greatest value that a range check lets through.
 pub type Bounds = [Option<i128>; 2];
 
+#[derive(Clone, Copy)]
 pub enum Id {
     Derived(&'static str),
     Explicit(fn() -> String),
@@ -123,8 +246,20 @@ pub trait NotJson {
 
 impl<T: ?Sized> NotJson for Probe<T> {}
 
-pub fn output_schema<T: JsonSchema>() -> Value {
-    schema::of_output::<T>()
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no JSON schema, which `output` needs",
+    label = "a tool's result is described by this type's schema",
+    note = "add `schemars::JsonSchema` to its `#[derive(...)]`, with `schemars = \"1\"` among the dependencies"
+)]
+pub trait OutputType {
+    fn schema() -> Value;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: JsonSchema> OutputType for T {
+    fn schema() -> Value {
+        schema::of_output::<T>()
+    }
 }
 
 pub fn command_name(name: impl Into<clap::builder::Str>) -> String {

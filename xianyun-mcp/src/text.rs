@@ -55,6 +55,13 @@ pub(crate) fn abridge(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
+/// Says whether anything was left out.
+pub(crate) fn abridge_in_place(text: &mut String, limit: usize) -> bool {
+    let Cow::Owned(short) = abridge(text, limit) else { return false };
+    *text = short;
+    true
+}
+
 /// A hint that names the candidate nearest to a mistyped name, or nothing.
 pub(crate) fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     let typed = abridge(typed, 80).to_lowercase();

@@ -1,10 +1,10 @@
 //! Writes checked arguments as a command line.
 //!
-//! Nothing here is trusted: [`super::invocation`] has clap parse the result and compares.
+//! Nothing here is trusted: [`super::read_back`] has clap parse the result and compares.
 
 use serde_json::Value;
 
-use super::input::{Form, Input, Place};
+use super::input::{Form, Input, Place, Source};
 
 /// An argument of this call, with its value as clap should come to hold it.
 pub(super) struct Given<'a> {
@@ -32,19 +32,27 @@ impl<'a> Given<'a> {
 
 pub(super) struct Word {
     pub(super) text: String,
-    /// It comes from a `fixed` argument, which a person at a terminal should not be told to type.
-    pub(super) fixed: bool,
+    /// Who fixed the argument that it comes from.
+    pub(super) fixed: Option<Source>,
     /// Where a secret starts in `text`.
     pub(super) secret_from: Option<usize>,
 }
+
+/// From the most to the least natural to read. The first that clap reads back is used.
+pub(super) const STYLES: [Style; 4] = [
+    Style { escape: false, pack_lists: false },
+    Style { escape: true, pack_lists: false },
+    Style { escape: false, pack_lists: true },
+    Style { escape: true, pack_lists: true },
+];
 
 /// One way to write a call. clap has too many interacting options for one way to suit every CLI.
 #[derive(Clone, Copy)]
 pub(super) struct Style {
     /// Put `--` before the command's positional arguments.
-    pub(super) escape: bool,
+    escape: bool,
     /// Write `--flag=a,b` where the flag has a delimiter.
-    pub(super) pack_lists: bool,
+    pack_lists: bool,
 }
 
 /// `None` where this style would let a value be read as a flag, even for a moment.
@@ -72,13 +80,14 @@ struct Line {
 
 impl Line {
     fn level<'a>(&mut self, given: impl Iterator<Item = &'a Given<'a>>, innermost: bool) -> Option<()> {
-        let (mut options, mut positionals) = (Vec::new(), Vec::new());
+        let (mut options, mut positionals, mut external) = (Vec::new(), Vec::new(), None);
         for given in given {
             match &given.input.place {
                 Place::Named(flag) => options.push((flag, given)),
                 Place::Positional { index, last, takes_dashes } => {
                     positionals.push((*index, *last, *takes_dashes, given))
                 }
+                Place::External => external = Some(given),
             }
         }
         // Lists first: the next flag ends one that would otherwise swallow what follows.
@@ -106,6 +115,12 @@ impl Line {
             if !given.texts.is_empty() {
                 self.terminate(given.input);
             }
+        }
+        if let Some(Given { input, texts, .. }) = external {
+            if !escaped && texts.first().is_some_and(|program| program.starts_with('-')) {
+                return None;
+            }
+            texts.iter().for_each(|text| self.value(input, "", text));
         }
         Some(())
     }
@@ -144,17 +159,21 @@ impl Line {
     }
 
     fn plain(&mut self, text: &str) {
-        self.words.push(Word { text: text.to_owned(), fixed: false, secret_from: None });
+        self.words.push(Word { text: text.to_owned(), fixed: None, secret_from: None });
     }
 
     fn flag(&mut self, input: &Input, flag: &str) {
-        self.words.push(Word { text: flag.to_owned(), fixed: input.fixed.is_some(), secret_from: None });
+        self.words.push(Word {
+            text: flag.to_owned(),
+            fixed: input.fixed.as_ref().map(|(_, source)| *source),
+            secret_from: None,
+        });
     }
 
     fn value(&mut self, input: &Input, prefix: &str, text: &str) {
         self.words.push(Word {
             text: format!("{prefix}{text}"),
-            fixed: input.fixed.is_some(),
+            fixed: input.fixed.as_ref().map(|(_, source)| *source),
             secret_from: input.secret.then_some(prefix.len()),
         });
     }

@@ -1,20 +1,25 @@
 //! One argument of a command: how it is spelt on the command line, and its schema.
 
 use std::any::TypeId;
-use std::ffi::OsString;
 use std::num::NonZero;
 
 use clap::{Arg, ArgAction};
 use serde_json::{Value, json};
 
-use super::values;
+use super::arguments::Declared;
+use super::{BadInput, values};
 use crate::shape::Field;
+
+/// The input that holds an external subcommand's words.
+pub(super) const EXTERNAL: &str = "command";
 
 pub(crate) struct Input {
     pub(crate) id: String,
     /// How many subcommands below the root it is declared.
     pub(super) depth: usize,
     pub(super) global: bool,
+    /// It has a global's id, so clap gives its value to every command on the path.
+    pub(super) shared: bool,
     pub(super) place: Place,
     pub(super) form: Form,
     pub(super) delimiter: Option<char>,
@@ -24,10 +29,23 @@ pub(crate) struct Input {
     pub(crate) schema: Value,
     pub(crate) required: bool,
     pub(crate) secret: bool,
-    /// Where a secret comes from when a call does not give it.
-    pub(crate) secret_variable: Option<OsString>,
-    pub(crate) secret_defaults: Vec<Value>,
-    pub(crate) fixed: Option<Value>,
+    pub(crate) foreign: bool,
+    /// It has a `description` for agents, which stands in place of all its help.
+    pub(super) is_described: bool,
+    pub(super) fixed: Option<(Value, Source)>,
+    /// The sentences that follow its help, short or long.
+    pub(super) notes: Vec<String>,
+}
+
+/// Who fixed an argument.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    /// `fixed = value`
+    Field,
+    /// `fixed(id = value)`
+    Command,
+    /// The setting `set`.
+    Setting,
 }
 
 pub(super) enum Place {
@@ -38,6 +56,8 @@ pub(super) enum Place {
         last: bool,
         takes_dashes: bool,
     },
+    /// The words of an external subcommand, which end the line.
+    External,
 }
 
 #[derive(Clone, Copy)]
@@ -58,8 +78,8 @@ pub(super) enum Form {
 }
 
 impl Input {
-    /// `None` for an argument that only prints help or a version.
-    pub(super) fn new(field: &Field, arg: &Arg, depth: usize) -> Option<Self> {
+    pub(super) fn new(declared: &Declared<'_>) -> Self {
+        let Declared { arg, ref field, depth, foreign } = *declared;
         let json = field.json.is_some() && !field.custom_parser;
         let counts = arg.get_num_args().unwrap_or_default();
         let (fewest, most) = (counts.min_values(), counts.max_values());
@@ -69,10 +89,8 @@ impl Input {
             ArgAction::Count => (Form::Count, integer(0, u8::MAX)),
             // It takes no value, and stands for its `default_missing_value`.
             ArgAction::Set if most == 0 => (Form::Flag(true), json!({"type": "boolean"})),
-            ArgAction::Set | ArgAction::Append if !field.list => {
-                (Form::One { json }, item_schema(field, arg))
-            }
-            action @ (ArgAction::Set | ArgAction::Append) => {
+            _ if !field.list => (Form::One { json }, item_schema(field, arg)),
+            action => {
                 let mut schema = json!({"type": "array", "items": item_schema(field, arg)});
                 let repeats = matches!(action, ArgAction::Append);
                 if fewest > 1 {
@@ -84,10 +102,9 @@ impl Input {
                 let per_use = repeats.then_some(if fewest <= 1 { 1 } else { most });
                 (Form::Many { json, per_use, bare: fewest == 0 && !arg.is_positional() }, schema)
             }
-            _ => return None,
         };
 
-        if let Some(description) = description(arg) {
+        if let Some(description) = field.description.map(str::to_owned).or_else(|| short_help(arg)) {
             schema["description"] = description.into();
         }
         if let Some(default) = default(arg, &schema, form).filter(|_| !field.secret) {
@@ -97,6 +114,7 @@ impl Input {
             id: arg.get_id().to_string(),
             depth,
             global: arg.is_global_set(),
+            shared: arg.is_global_set(),
             place: place(arg),
             form,
             delimiter: arg.get_value_delimiter(),
@@ -105,29 +123,102 @@ impl Input {
             schema,
             required: must_be_given(arg),
             secret: field.secret,
-            secret_variable: arg.get_env().filter(|_| field.secret).map(ToOwned::to_owned),
-            secret_defaults: arg
-                .get_default_values()
-                .iter()
-                .filter(|_| field.secret && most > 0)
-                .map(|word| word.to_string_lossy().into())
-                .collect(),
-            fixed: field.fixed.map(|value| value()),
+            foreign,
+            is_described: field.description.is_some(),
+            fixed: None,
+            notes: Vec::new(),
         };
         if matches!(form, Form::Many { bare: true, .. }) {
             input.note("An empty list gives the option without a value.");
         }
-        Some(input)
+        input
+    }
+
+    pub(super) fn external(depth: usize, required: bool) -> Self {
+        let description = "The command to run and its arguments, one word an item. No shell reads them.";
+        let mut schema = json!({"type": "array", "items": {"type": "string"}, "description": description});
+        if required {
+            schema["minItems"] = 1.into();
+        }
+        Self {
+            id: EXTERNAL.to_owned(),
+            depth,
+            global: false,
+            shared: false,
+            place: Place::External,
+            form: Form::Many { json: false, per_use: None, bare: false },
+            delimiter: None,
+            terminator: None,
+            usage: String::new(),
+            schema,
+            required,
+            secret: false,
+            foreign: false,
+            is_described: true,
+            fixed: None,
+            notes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_external(&self) -> bool {
+        matches!(self.place, Place::External)
+    }
+
+    pub(crate) fn fixed_value(&self) -> Option<&Value> {
+        self.fixed.as_ref().map(|(value, _)| value)
+    }
+
+    /// Whether it is fixed to a value that shows on the command line, unlike a switch that is off.
+    pub(super) fn is_always_passed(&self) -> bool {
+        self.fixed_value().is_some_and(|value| match self.form {
+            Form::Flag(when_present) => *value == when_present,
+            Form::Count => *value != 0,
+            Form::One { .. } | Form::Many { bare: true, .. } => true,
+            Form::Many { .. } => *value != json!([]),
+        })
+    }
+
+    /// An operator writes a value as on the command line, so text is left for clap to judge.
+    pub(super) fn read_pin(&self, pin: &Value) -> Result<Value, BadInput> {
+        let word = json!({"type": "string"});
+        let as_word = |value: &Value| match value {
+            Value::Bool(switch) => Ok(switch.to_string().into()),
+            _ => values::accept(value, &word, &self.id),
+        };
+        match self.form {
+            Form::One { json: false } => as_word(pin),
+            Form::Many { json: false, .. } => {
+                let decoded = pin.as_str().and_then(|text| serde_json::from_str::<Vec<Value>>(text).ok());
+                match (decoded.as_ref().or(pin.as_array()), pin.as_str().zip(self.delimiter)) {
+                    (Some(items), _) => items.iter().map(as_word).collect(),
+                    (None, Some((text, delimiter))) => Ok(text.split(delimiter).collect()),
+                    (None, None) => Ok(json!([as_word(pin)?])),
+                }
+            }
+            _ => values::accept(pin, &self.schema, &self.id),
+        }
     }
 
     /// Adds a sentence to the description.
     pub(super) fn note(&mut self, sentence: &str) {
-        self.schema["description"] = match self.schema["description"].as_str() {
-            Some(before) => format!("{}. {sentence}", before.trim_end_matches('.')),
-            None => sentence.to_owned(),
-        }
-        .into();
+        self.schema["description"] =
+            append(self.schema["description"].as_str().unwrap_or_default(), sentence).into();
+        self.notes.push(sentence.to_owned());
     }
+}
+
+/// What clap alone can tell about an argument whose field the derive has not seen.
+pub(super) fn infer_field(arg: &Arg) -> Field {
+    let takes_several = arg.get_num_args().is_some_and(|counts| counts.max_values() > 1);
+    Field { list: takes_several || matches!(arg.get_action(), ArgAction::Append), ..Field::EMPTY }
+}
+
+pub(super) fn append(text: &str, sentence: &str) -> String {
+    if text.is_empty() { sentence.to_owned() } else { format!("{}. {sentence}", text.trim_end_matches('.')) }
+}
+
+pub(super) fn first_paragraph(text: &str) -> &str {
+    text.trim().split("\n\n").next().unwrap_or_default()
 }
 
 /// An argument with a variable may get its value from the server's environment.
@@ -209,9 +300,17 @@ fn narrow(mut schema: Value, field: &Field) -> Value {
     schema
 }
 
-fn description(arg: &Arg) -> Option<String> {
-    let mut lines: Vec<_> =
-        arg.get_long_help().or(arg.get_help()).map(ToString::to_string).into_iter().collect();
+fn short_help(arg: &Arg) -> Option<String> {
+    let long = || arg.get_long_help().map(|help| first_paragraph(&help.to_string()).to_owned());
+    with_value_help(arg.get_help().map(ToString::to_string).or_else(long), arg)
+}
+
+pub(super) fn long_help(arg: &Arg) -> Option<String> {
+    with_value_help(arg.get_long_help().or(arg.get_help()).map(ToString::to_string), arg)
+}
+
+fn with_value_help(help: Option<String>, arg: &Arg) -> Option<String> {
+    let mut lines: Vec<_> = help.into_iter().collect();
     for value in arg.get_possible_values().iter().filter(|value| !value.is_hide_set()) {
         lines.extend(value.get_help().map(|help| format!("{}: {help}", value.get_name())));
     }

@@ -2,16 +2,18 @@
 
 use serde_json::{Map, Number, Value};
 
+use super::BadInput;
 use super::schema::one_or_many;
 use crate::text;
 
-/// Checks an input, mending only what clients habitually get wrong. `path` names it in errors,
+/// Checks an input, correcting only what clients habitually get wrong. `path` names it in errors,
 /// which never repeat the value: it may be a secret.
-pub(super) fn accept(value: &Value, schema: &Value, path: &str) -> Result<Value, String> {
+pub(super) fn accept(value: &Value, schema: &Value, path: &str) -> Result<Value, BadInput> {
     let Some(wanted) = schema["type"].as_str() else {
         return Ok(value.clone());
     };
-    let wrong = || format!("`{path}` takes {}, but was given {}", expectation(schema), kind(value));
+    let wrong =
+        || BadInput::WrongType { path: path.to_owned(), expected: expectation(schema), given: kind(value) };
     let decoded;
     let value = match value {
         Value::String(encoded) if wanted != "string" => {
@@ -36,15 +38,15 @@ pub(super) fn accept(value: &Value, schema: &Value, path: &str) -> Result<Value,
     if within_bounds(&accepted, schema) {
         Ok(accepted)
     } else {
-        Err(format!("`{path}` is out of range: it takes {}", expectation(schema)))
+        Err(BadInput::OutOfRange { path: path.to_owned(), expected: expectation(schema) })
     }
 }
 
-pub(super) fn accept_members(
+pub(crate) fn accept_members(
     given: &Map<String, Value>,
     schema: &impl Keywords,
     prefix: &str,
-) -> Result<Map<String, Value>, String> {
+) -> Result<Map<String, Value>, BadInput> {
     let known = schema.keyword("properties");
     let mut accepted = Map::new();
     for (name, value) in given {
@@ -56,8 +58,8 @@ pub(super) fn accept_members(
                 let names = || known.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
                 let hint = text::did_you_mean(name, names());
                 return Err(match text::list(names()) {
-                    none if none.is_empty() => format!("unknown input `{path}`; there are no inputs"),
-                    all => format!("unknown input `{path}`{hint}; the inputs are {all}"),
+                    none if none.is_empty() => BadInput::NoInputs { path },
+                    known => BadInput::Unknown { path, hint, known },
                 });
             }
             (None, other) => other,
@@ -66,13 +68,15 @@ pub(super) fn accept_members(
     }
     let mut required = one_or_many(schema.keyword("required")).iter().filter_map(Value::as_str);
     match required.find(|name| !accepted.contains_key(*name)) {
-        Some(name) => Err(format!("`{prefix}{name}` is required; it takes {}", expectation(&known[name]))),
+        Some(name) => {
+            Err(BadInput::Missing { path: format!("{prefix}{name}"), expected: expectation(&known[name]) })
+        }
         None => Ok(accepted),
     }
 }
 
 /// A schema, held either as rmcp wants a tool's or as a plain value.
-pub(super) trait Keywords {
+pub(crate) trait Keywords {
     fn keyword(&self, name: &str) -> &Value;
 }
 

@@ -1,350 +1,376 @@
 //! Walks the derive's shapes and clap's commands side by side, collecting tools and mistakes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use clap::{Arg, Command};
+use clap::{Arg, ArgAction, Command};
+use heck::{ToKebabCase, ToLowerCamelCase, ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
 
-use super::input::{Input, must_be_given};
-use super::tool::{self, Tool};
-use super::values;
-use crate::shape::{Class, Field, Id, Marks, Shape, Spelling, Variant};
-use crate::text;
-
-const MAX_NAME: usize = 64;
+use super::arguments::{Declared, Rule, Selection};
+use super::claim::claim;
+use super::input::{self, EXTERNAL, Input, Source};
+use super::tool::{STDIN, Tool};
+use super::{Pins, Problem, is_name};
+use crate::program::Program;
+use crate::shape::{Case, Class, Field, Id, Marks, Shape, Spelling, Variant};
 
 #[derive(Default)]
 pub(super) struct Found {
     pub(super) tools: Vec<Tool>,
     pub(super) excluded: Vec<Vec<String>>,
-    pub(super) problems: Vec<String>,
+    pub(super) problems: Vec<Problem>,
 }
 
-/// A command on the way down, with what its parents hand it.
-#[derive(Clone, Default)]
-struct Position<'a> {
-    /// From the root to this command.
-    commands: Vec<&'a Command>,
+struct Walk<'a> {
+    pins: &'a Pins,
+    rules: Vec<Rc<Rule>>,
+    found: Found,
+}
+
+/// What a variant has from itself and from the types above it.
+#[derive(Clone)]
+struct Inherited {
     variants: Vec<usize>,
     marks: Marks,
-    arguments: Vec<Arc<Input>>,
+    /// The marks of the variant above, which are all that bind a further tool's class.
+    parent: Marks,
+    rules: Vec<Rc<Rule>>,
+    case: Option<Case>,
+}
+
+/// A command on the way down.
+#[derive(Clone)]
+pub(super) struct Position<'a> {
+    program: &'a Program,
+    /// From the root to this command.
+    pub(super) commands: Vec<&'a Command>,
+    pub(super) declared: Vec<Declared<'a>>,
+    inherited: Inherited,
 }
 
 /// The fields and variants of one command, gathered through everything that it flattens.
 #[derive(Default)]
 struct Level {
     fields: Vec<&'static Field>,
-    children: Vec<Child>,
+    foreign: Vec<fn(Command) -> Command>,
+    children: Vec<(&'static Variant, Inherited)>,
+    external: Option<(&'static Variant, Inherited)>,
 }
 
-struct Child {
-    variant: &'static Variant,
-    variants: Vec<usize>,
-    marks: Marks,
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Plain,
+    Further,
+    External { required: bool },
 }
 
-pub(super) fn program(root: &Command) -> &str {
-    root.get_bin_name().unwrap_or(root.get_name())
-}
-
-pub(super) fn walk(shape: &'static Shape, root: &Command) -> Found {
-    let mut found = Found::default();
-    if shape.marks.is_none() && !root.has_subcommands() {
-        found.problems.push(format!(
-            "`{}` has no subcommands, so the struct itself needs #[mcp(expose)], #[mcp(gated)] or #[mcp(exclude)]",
-            shape.name
-        ));
+pub(super) fn walk(shape: &'static Shape, root: &Command, program: &Program, pins: &Pins) -> Found {
+    let mut walk = Walk { pins, rules: Vec::new(), found: Found::default() };
+    if shape.marks.is_none() && !root.has_subcommands() && !root.is_allow_external_subcommands_set() {
+        walk.report(Problem::UnclassifiedRoot(shape.name));
     }
-    if root.find_subcommand("mcp").is_some() {
-        found.problems.push("it has a subcommand named `mcp`, which is the server's own; rename it".into());
+    if root.find_subcommand(shape.server_command()).is_some() {
+        walk.report(Problem::ServerCommandTaken(shape.server_command()));
     }
-    let position =
-        Position { commands: vec![root], marks: shape.marks.unwrap_or_default(), ..Position::default() };
-    found.visit(shape, root, position, shape.marks.is_some());
-    found
+    let (marks, case) = (Marks::EMPTY, shape.rename_all);
+    let above = Inherited { variants: Vec::new(), marks, parent: marks, rules: Vec::new(), case };
+    let inherited = walk.inherit(shape.marks.unwrap_or(marks), &above, shape.name);
+    let position = Position { program, commands: vec![root], declared: Vec::new(), inherited };
+    walk.visit(shape, position, shape.marks.is_some());
+    for rule in std::mem::take(&mut walk.rules) {
+        walk.found.problems.extend(rule.unknown_ids());
+    }
+    walk.found
 }
 
-impl Position<'_> {
+impl<'a> Position<'a> {
+    fn command(&self) -> &'a Command {
+        self.commands[self.depth()]
+    }
+
     fn path(&self) -> Vec<String> {
         self.commands[1..].iter().map(|command| command.get_name().to_owned()).collect()
     }
 
-    fn label(&self, depth: usize) -> String {
+    pub(super) fn label(&self, depth: usize) -> String {
         let names = self.commands[1..=depth].iter().map(|command| command.get_name());
-        std::iter::once(program(self.commands[0])).chain(names).collect::<Vec<_>>().join(" ")
+        std::iter::once(self.program.typed.as_str()).chain(names).collect::<Vec<_>>().join(" ")
     }
 
-    fn depth(&self) -> usize {
+    pub(super) fn depth(&self) -> usize {
         self.commands.len() - 1
     }
 
     /// Whether clap still demands the required arguments of the command at `depth`.
-    fn enforces_required(&self, depth: usize) -> bool {
+    pub(super) fn enforces_required(&self, depth: usize) -> bool {
         let command = self.commands[depth];
         depth == self.depth()
             || !(command.is_subcommand_negates_reqs_set() || command.is_args_conflicts_with_subcommands_set())
     }
+
+    /// The path joined by `_`, without the word by which cargo finds a plugin.
+    fn default_name(&self, suffix: Option<&str>, case: Option<Case>) -> String {
+        let mut words: Vec<_> =
+            self.commands[1..].iter().map(|command| command.get_name()).chain(suffix).collect();
+        if words.len() > 1 && Some(words[0]) == self.program.plugin.as_deref() {
+            words.remove(0);
+        }
+        let name = if words.is_empty() { self.command().get_name().to_owned() } else { words.join("_") };
+        match case {
+            None => name,
+            Some(Case::Snake) => name.to_snake_case(),
+            Some(Case::Kebab) => name.to_kebab_case(),
+            Some(Case::Camel) => name.to_lower_camel_case(),
+            Some(Case::Pascal) => name.to_upper_camel_case(),
+            Some(Case::ScreamingSnake) => name.to_shouty_snake_case(),
+        }
+    }
 }
 
-impl Found {
-    fn visit<'a>(
-        &mut self,
-        shape: &'static Shape,
-        command: &'a Command,
-        mut here: Position<'a>,
-        classified: bool,
-    ) {
-        if here.marks.class == Class::Exclude {
-            self.excluded.push(here.path());
+impl<'a> Walk<'a> {
+    /// The tools of one command often share a mistake, which is told once.
+    fn report(&mut self, problem: Problem) {
+        if !self.found.problems.contains(&problem) {
+            self.found.problems.push(problem);
+        }
+    }
+
+    fn visit(&mut self, shape: &'static Shape, mut here: Position<'a>, classified: bool) {
+        let (command, marks) = (here.command(), here.inherited.marks);
+        if marks.class == Class::Exclude {
+            self.found.excluded.push(here.path());
             return;
         }
         let mut level = Level::default();
-        self.gather(shape, &here.variants, here.marks, &mut level);
-        let own = self.inputs(&level.fields, command, &here);
-        here.arguments.extend(own);
+        self.gather(shape, here.inherited.clone(), &mut level);
+        self.declare(&level, &mut here);
 
-        if !command.is_subcommand_required_set() {
-            if classified {
-                self.offer(command, &here);
-            }
-        } else if classified && level.children.is_empty() {
+        let is_tool = classified && !command.is_subcommand_required_set();
+        if classified && !is_tool {
             let label = here.label(here.depth());
-            self.problems.push(format!(
-                "`{label}` requires a subcommand and classifies none; mark it #[mcp(exclude)]"
-            ));
+            if level.children.is_empty() && level.external.is_none() {
+                self.report(Problem::NoClassifiedSubcommand { label });
+            } else if !marks.also.is_empty() || marks.stdin || marks.produces.is_some() {
+                self.report(Problem::ToolOptionOnGroup { label });
+            }
         }
+        self.offer_all(&here, is_tool, level.external, shape.name);
 
         if command.is_args_conflicts_with_subcommands_set() {
             let depth = here.depth();
-            here.arguments.retain(|input| input.depth < depth || input.global);
+            here.declared.retain(|declared| declared.depth < depth || declared.arg.is_global_set());
         }
         let mut unclaimed: HashMap<_, _> =
             command.get_subcommands().map(|sub| (sub.get_name(), sub)).collect();
-        let subcommands = claim(&level.children, &mut unclaimed);
-        for (child, subcommand) in level.children.into_iter().zip(subcommands) {
-            let shape = &child.variant.shape;
+        let spellings: Vec<_> = level.children.iter().map(|(variant, _)| &variant.spelling).collect();
+        let subcommands = claim(&spellings, &mut unclaimed);
+        for ((variant, inherited), subcommand) in level.children.into_iter().zip(subcommands) {
             match subcommand {
                 Some(subcommand) => {
-                    let mut below = Position { variants: child.variants, marks: child.marks, ..here.clone() };
+                    let mut below = Position { inherited, ..here.clone() };
                     below.commands.push(subcommand);
-                    self.visit(shape, subcommand, below, true);
+                    self.visit(&variant.shape, below, true);
                 }
-                None if child.marks.class == Class::Exclude => {}
-                None => self.problems.push(format!(
-                    "clap has no subcommand for the variant `{}` under `{}`; name it with #[command(name = \"...\")]",
-                    shape.name,
-                    here.label(here.depth())
-                )),
+                None if inherited.marks.class == Class::Exclude => {}
+                None => self.report(Problem::NoSubcommand {
+                    variant: variant.shape.name,
+                    label: here.label(here.depth()),
+                }),
             }
         }
         for name in command.get_subcommands().map(Command::get_name) {
             if unclaimed.contains_key(name) && name != "help" {
-                self.excluded.push([here.path(), vec![name.to_owned()]].concat());
+                self.found.excluded.push([here.path(), vec![name.to_owned()]].concat());
             }
         }
     }
 
-    fn gather(&mut self, shape: &'static Shape, variants: &[usize], parent: Marks, level: &mut Level) {
+    fn gather(&mut self, shape: &'static Shape, mut above: Inherited, level: &mut Level) {
+        above.case = shape.rename_all.or(above.case);
         level.fields.extend(shape.fields);
+        level.foreign.extend(shape.foreign);
         for nested in shape.nested {
             if nested.marks.is_some() {
-                self.problems.push(format!(
-                    "the struct `{}` has a class, but is part of `{}`; only a variant or the root takes one",
-                    nested.name, shape.name
-                ));
+                self.report(Problem::ClassBelowRoot { inner: nested.name, outer: shape.name });
             }
-            self.gather(nested, variants, parent, level);
+            if nested.command.is_some() {
+                self.report(Problem::CommandBelowRoot(nested.name));
+            }
+            self.gather(nested, above.clone(), level);
         }
         for (index, variant) in shape.variants.iter().enumerate() {
-            let variants = [variants, &[index]].concat();
-            let marks = inherit(variant.marks, parent);
+            let mut inherited = self.inherit(variant.marks, &above, variant.shape.name);
+            inherited.variants.push(index);
             match variant.spelling {
-                Spelling::Flattened => self.gather(&variant.shape, &variants, marks, level),
-                _ => level.children.push(Child { variant, variants, marks }),
+                Spelling::Flattened => self.gather(&variant.shape, inherited, level),
+                Spelling::External => level.external = Some((variant, inherited)),
+                _ => level.children.push((variant, inherited)),
             }
         }
     }
 
-    fn inputs(
-        &mut self,
-        fields: &[&'static Field],
-        command: &Command,
-        here: &Position<'_>,
-    ) -> Vec<Arc<Input>> {
-        let depth = here.depth();
-        let mut inputs: Vec<(Input, &Arg)> = Vec::new();
-        for field in fields {
+    /// The strictest class on the path wins, and a group's say on how its commands run is handed down.
+    fn inherit(&mut self, own: Marks, above: &Inherited, owner: &'static str) -> Inherited {
+        let parent = above.marks;
+        let class = own.class.max(parent.class);
+        let marks = Marks {
+            class,
+            read_only: own.read_only && class == Class::Expose,
+            review: own.review || parent.review,
+            in_process: own.in_process || parent.in_process,
+            consequence: own.consequence.or(parent.consequence),
+            timeout: own.timeout.or(parent.timeout),
+            ..own
+        };
+        let mut inherited = Inherited { marks, parent, ..above.clone() };
+        if let Some(rule) = Rule::new(own, owner).map(Rc::new) {
+            self.rules.push(rule.clone());
+            inherited.rules.push(rule);
+        }
+        inherited
+    }
+
+    /// Records each argument that the command declares. One that no field accounts for is excluded.
+    fn declare(&mut self, level: &Level, here: &mut Position<'a>) {
+        let (command, depth) = (here.command(), here.depth());
+        let find = |id: &str| command.get_arguments().find(|arg| arg.get_id() == id);
+        let mut own = Vec::new();
+        for field in &level.fields {
             let id = match field.id {
                 Id::Derived(id) => id.to_owned(),
                 Id::Explicit(id) => id(),
             };
-            let Some(arg) = command.get_arguments().find(|arg| arg.get_id() == &id) else {
-                self.problems
-                    .push(format!("clap has no argument for the field `{id}` of `{}`", here.label(depth)));
-                continue;
-            };
-            let Some(mut input) =
-                Input::new(field, arg, depth).filter(|input| input.fixed.is_some() || !arg.is_hide_set())
-            else {
-                continue;
-            };
-            match input.fixed.as_ref().map(|value| values::accept(value, &input.schema, &id)) {
-                Some(Ok(value)) => input.fixed = Some(value),
-                Some(Err(problem)) => self.problems.push(format!("a fixed value of `{}` is wrong: {problem}", here.label(depth))),
-                None if !is_name(&id, "_-.") => self.problems.push(format!(
-                    "clients refuse the input name `{id}` of `{}`; give it an `id` of at most {MAX_NAME} ASCII letters, digits, `_`, `-` and `.`",
-                    here.label(depth)
-                )),
-                None => {}
+            match find(&id) {
+                Some(arg) => own.push(Declared { arg, field: **field, depth, foreign: false }),
+                None if field.excluded => {}
+                None => self.report(Problem::NoArgument { id, label: here.label(depth) }),
             }
-            inputs.push((input, arg));
         }
-        describe_conflicts(&mut inputs, command);
-        inputs.into_iter().map(|(input, _)| Arc::new(input)).collect()
+        for add_arguments in &level.foreign {
+            let alone = add_arguments(Command::new(""));
+            let args = alone.get_arguments().filter_map(|arg| find(arg.get_id().as_str()));
+            own.extend(args.map(|arg| Declared {
+                arg,
+                field: input::infer_field(arg),
+                depth,
+                foreign: true,
+            }));
+        }
+        for arg in command.get_arguments() {
+            let is_same = |declared: &Declared<'_>| declared.arg.get_id() == arg.get_id();
+            let is_handed_down = arg.is_global_set()
+                && here.declared.iter().any(|above| is_same(above) && above.arg.is_global_set());
+            if !is_handed_down && !own.iter().any(is_same) {
+                let field = Field { excluded: true, ..input::infer_field(arg) };
+                own.push(Declared { arg, field, depth, foreign: false });
+            }
+        }
+        here.declared.extend(own.into_iter().filter(|declared| holds_a_value(declared.arg)));
     }
 
-    fn offer(&mut self, command: &Command, here: &Position<'_>) {
-        let (path, label) = (here.path(), here.label(here.depth()));
-        let name = match here.marks.name {
-            Some(name) => name.to_owned(),
-            None if path.is_empty() => command.get_name().to_owned(),
-            None => path.join("_"),
-        };
+    /// A command's own tool, that of its external subcommand, and its further tools.
+    fn offer_all(
+        &mut self,
+        here: &Position<'a>,
+        is_tool: bool,
+        external: Option<(&'static Variant, Inherited)>,
+        owner: &'static str,
+    ) {
+        let own = &here.inherited;
+        match external {
+            // Both need approval, so one tool serves, and its list may be left out.
+            Some((_, mut external))
+                if is_tool && own.marks.class == Class::Gated && external.marks.name.is_none() =>
+            {
+                let (marks, command) = (&mut external.marks, own.marks);
+                marks.name = command.name;
+                marks.stdin |= command.stdin;
+                marks.description = marks.description.or(command.description);
+                if marks.output.is_none() && marks.produces.is_none() {
+                    (marks.output, marks.produces) = (command.output, command.produces);
+                }
+                self.offer(here, &external, None, Kind::External { required: false });
+            }
+            external => {
+                if is_tool {
+                    self.offer(here, own, None, Kind::Plain);
+                }
+                if let Some((variant, external)) = external {
+                    let suffix = (is_tool || here.depth() == 0).then(|| variant.shape.name.to_kebab_case());
+                    self.offer(here, &external, suffix.as_deref(), Kind::External { required: true });
+                }
+            }
+        }
+        for further in own.marks.also.iter().filter(|_| is_tool) {
+            let above = Inherited { marks: Marks { class: own.parent.class, ..own.marks }, ..own.clone() };
+            let further = self.inherit(*further, &above, owner);
+            self.offer(here, &further, None, Kind::Further);
+        }
+    }
+
+    fn offer(&mut self, here: &Position<'a>, inherited: &Inherited, suffix: Option<&str>, kind: Kind) {
+        let (command, label, marks) = (here.command(), here.label(here.depth()), inherited.marks);
+        let name = marks.name.map_or_else(|| here.default_name(suffix, inherited.case), str::to_owned);
         if !is_name(&name, "_-") {
-            self.problems.push(format!(
-                "`{label}` would be the tool `{name}`, but a tool name is at most {MAX_NAME} ASCII letters, digits, `_` and `-`; \
-                 give it #[mcp(name = \"...\")]"
-            ));
+            self.report(Problem::BadToolName { tool: name.clone(), label: label.clone() });
         }
 
-        let mut depths = HashMap::new();
-        for input in here.arguments.iter().filter(|input| input.fixed.is_none()) {
-            if let Some(first) = depths.insert(&input.id, input.depth) {
-                self.problems.push(format!(
-                    "the tool `{name}` gets the input `{}` from both `{}` and `{}`; give one another `id`, or exclude it",
-                    input.id,
-                    here.label(first),
-                    here.label(input.depth)
-                ));
-            }
-        }
-        for (depth, parent) in
-            here.commands.iter().enumerate().filter(|(depth, _)| here.enforces_required(*depth))
+        let further = (kind == Kind::Further).then_some(marks);
+        let selection = Selection { tool: &name, here, rules: &inherited.rules, further, pins: self.pins };
+        let (mut arguments, problems) = selection.select();
+        problems.into_iter().for_each(|problem| self.report(problem));
+        let is_external = matches!(kind, Kind::External { .. });
+        for (id, purpose, is_added) in
+            [(STDIN, "standard input", marks.stdin), (EXTERNAL, "its external subcommand", is_external)]
         {
-            let supplied = |arg: &Arg| {
-                here.arguments.iter().any(|input| input.depth == depth && arg.get_id() == &input.id)
-            };
-            for arg in parent.get_arguments().filter(|arg| must_be_given(arg) && !supplied(arg)) {
-                self.problems.push(format!(
-                    "the tool `{name}` can never run: `{}` requires `{}`, which is hidden or excluded; give it a default or #[mcp(fixed = ...)]",
-                    here.label(depth),
-                    arg.get_id()
-                ));
+            if is_added && arguments.inputs().any(|input| input.id == id) {
+                self.report(Problem::ReservedInputName { tool: name.clone(), id, purpose });
             }
         }
+        if let Kind::External { required } = kind {
+            arguments.passed.push(Input::external(here.depth(), required));
+        }
 
-        let is_required = |input: &Input| input.required && here.enforces_required(input.depth);
-        self.tools.push(Tool {
-            description: command
-                .get_long_about()
-                .or(command.get_about())
-                .map_or_else(|| format!("Runs `{label}`"), ToString::to_string),
-            input_schema: Arc::new(tool::input_schema(&here.arguments, is_required)),
-            data_schema: here.marks.output.map(|schema| schema()),
-            marks: here.marks,
-            arguments: here.arguments.clone(),
-            variants: here.variants.clone(),
+        let long_about = command
+            .get_long_about()
+            .or(command.get_about())
+            .map_or_else(|| format!("Runs `{label}`"), ToString::to_string);
+        let mut description = match (marks.description, command.get_about()) {
+            (Some(description), _) => description.to_owned(),
+            (None, Some(about)) => about.to_string(),
+            (None, None) => input::first_paragraph(&long_about).to_owned(),
+        };
+        // Without this a preview would be described as the command that it previews.
+        if kind == Kind::Further && marks.description.is_none() {
+            for input in arguments.passed.iter().filter(|input| !input.secret) {
+                let is_own = marks.fixed.iter().any(|(id, _)| *id == input.id);
+                if let (true, Some((value, Source::Command))) = (is_own, &input.fixed) {
+                    description =
+                        input::append(&description, &format!("Always with `{}` = {value}.", input.id));
+                }
+            }
+        }
+        self.found.tools.push(Tool {
+            input_schema: Arc::new(arguments.schema(marks.stdin)),
+            data_schema: marks.output.map(|schema| schema()),
+            variants: inherited.variants.clone(),
+            variants_without_external: here.inherited.variants.clone(),
+            path: here.path(),
+            is_further: kind == Kind::Further,
+            is_external,
             name,
-            path,
             label,
+            description,
+            long_about,
+            marks,
+            arguments,
         });
     }
 }
 
-/// The strictest class on the path wins, and a group's say on how its commands run is handed down.
-fn inherit(own: Marks, parent: Marks) -> Marks {
-    let class = own.class.max(parent.class);
-    Marks {
-        class,
-        read_only: own.read_only && class == Class::Expose,
-        review: own.review || parent.review,
-        in_process: own.in_process || parent.in_process,
-        consequence: own.consequence.or(parent.consequence),
-        timeout: own.timeout.or(parent.timeout),
-        ..own
-    }
-}
-
-/// Pairs each variant with clap's subcommand: by its exact name where that exists, and otherwise
-/// by its letters alone, which are all that `rename_all` keeps.
-fn claim<'a>(children: &[Child], unclaimed: &mut HashMap<&'a str, &'a Command>) -> Vec<Option<&'a Command>> {
-    let letters = |name: &str| name.replace(['-', '_'], "").to_lowercase();
-    let mut claimed = vec![None; children.len()];
-    for (child, slot) in children.iter().zip(&mut claimed) {
-        if let Spelling::Explicit(name) = child.variant.spelling {
-            *slot = unclaimed.remove(name().as_str());
-        }
-    }
-    let derived = |child: &Child| match child.variant.spelling {
-        Spelling::Derived(usual) => Some(usual),
-        _ => None,
-    };
-    for (child, slot) in children.iter().zip(&mut claimed) {
-        *slot = slot.or_else(|| unclaimed.remove(derived(child)?));
-    }
-    // Last declared first, so that names with the same letters are popped in their variants' order.
-    let mut leftovers: Vec<_> = unclaimed.values().copied().collect();
-    leftovers.sort_by_key(|command| std::cmp::Reverse((command.get_display_order(), command.get_name())));
-    let mut renamed: HashMap<String, Vec<&str>> = HashMap::new();
-    for command in leftovers {
-        renamed.entry(letters(command.get_name())).or_default().push(command.get_name());
-    }
-    for (child, slot) in children.iter().zip(&mut claimed) {
-        *slot = slot.or_else(|| unclaimed.remove(renamed.get_mut(&letters(derived(child)?))?.pop()?));
-    }
-    claimed
-}
-
-/// Clients reject `oneOf`, so what excludes what is said in words, and clap enforces it.
-fn describe_conflicts(inputs: &mut [(Input, &Arg)], command: &Command) {
-    let offered: Vec<_> =
-        inputs.iter().filter(|(input, _)| input.fixed.is_none()).map(|(_, arg)| *arg).collect();
-    let mut pairs = HashSet::new();
-    // clap panics when asked about a global argument that conflicts with a group.
-    for arg in offered.iter().filter(|arg| !arg.is_global_set()) {
-        let others =
-            if arg.is_exclusive_set() { offered.clone() } else { command.get_arg_conflicts_with(arg) };
-        pairs.extend(
-            others.iter().flat_map(|other| [(arg.get_id(), other.get_id()), (other.get_id(), arg.get_id())]),
-        );
-    }
-    for group in command.get_groups().filter(|group| !(*group).clone().is_multiple()) {
-        pairs.extend(group.get_args().flat_map(|one| group.get_args().map(move |other| (one, other))));
-    }
-    for (input, arg) in inputs {
-        let ids = || offered.iter().map(|other| other.get_id());
-        for group in command
-            .get_groups()
-            .filter(|group| group.is_required_set() && group.get_args().any(|id| id == arg.get_id()))
-        {
-            let members = ids().filter(|id| group.get_args().any(|member| member == *id));
-            input.note(&format!("One of {} is required.", text::list(members.map(clap::Id::as_str))));
-        }
-        let rivals = text::list(
-            ids()
-                .filter(|id| *id != arg.get_id() && pairs.contains(&(arg.get_id(), id)))
-                .map(clap::Id::as_str),
-        );
-        if !rivals.is_empty() {
-            // clap lets a conflict excuse a required argument.
-            let words =
-                if std::mem::take(&mut input.required) { "Required, except with" } else { "Not with" };
-            input.note(&format!("{words} {rivals}."));
-        }
-    }
-}
-
-fn is_name(name: &str, punctuation: &str) -> bool {
-    (1..=MAX_NAME).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+/// False for an argument that only prints help or a version.
+fn holds_a_value(arg: &Arg) -> bool {
+    use ArgAction::{Append, Count, Set, SetFalse, SetTrue};
+    matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count)
 }

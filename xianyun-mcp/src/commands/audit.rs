@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
+use std::path::PathBuf;
 
 use clap::{ArgMatches, Command};
 use serde_json::json;
@@ -12,21 +13,34 @@ use crate::app::App;
 use crate::audit::{self, Event, Record};
 use crate::{settings, text};
 
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error(transparent)]
+    Settings(#[from] settings::Error),
+    #[error(transparent)]
+    NoLocation(#[from] audit::NoLocation),
+    #[error("cannot read {}: {source}", .path.display())]
+    Unreadable { path: PathBuf, source: io::Error },
+    #[error(transparent)]
+    Print(#[from] io::Error),
+}
+
 pub(super) fn definition(app: &App) -> Command {
     Command::new("audit")
         .about("Show the calls that changed something, or tried to")
         .args(settings::flags(app, false).filter(|flag| flag.get_id() == "audit_log"))
 }
 
-pub(super) fn run(app: &App, matches: &ArgMatches) -> Result<(), String> {
+pub(super) fn run(app: &App, matches: &ArgMatches) -> Result<(), Error> {
     let path = audit::location(app, &settings::load(app, matches)?)?;
     match File::open(&path) {
-        Ok(file) => print(|out| table(BufReader::new(file), out)),
+        Ok(file) => print(|out| table(BufReader::new(file), out))?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            print(|out| writeln!(out, "Nothing is recorded: {} does not exist.", path.display()))
+            print(|out| writeln!(out, "Nothing is recorded: {} does not exist.", path.display()))?;
         }
-        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+        Err(source) => return Err(Error::Unreadable { path, source }),
     }
+    Ok(())
 }
 
 /// Calls are shown as they ended, so that memory holds only those that have not.
@@ -59,6 +73,9 @@ fn show(out: &mut dyn Write, record: &Record) -> io::Result<()> {
         .command
         .clone()
         .unwrap_or_else(|| format!("{} {}", record.tool, text::escape(&record.arguments.to_string())));
+    if let Some(stdin) = &record.stdin {
+        what += &format!("  (with {} bytes on standard input)", stdin.bytes);
+    }
     if record.event == Event::Started {
         what += "  (no end recorded: still running, or the server died)";
     } else if let Some(refusal) = &record.refusal {

@@ -5,27 +5,53 @@ mod audit;
 mod install;
 mod tools;
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{ArgMatches, Command};
 
-use crate::app::App;
-use crate::catalog::Catalog;
+use crate::app::{App, BoxError};
+use crate::catalog::{Catalog, Invalid, Pins};
+use crate::program::{self, Program};
 use crate::server::{Server, Transport};
 use crate::{settings, stdio};
 
 /// Mostly for the audit log, whose flushes the disk can take together.
 const FILE_THREADS: usize = 16;
 
-pub(crate) fn definition(app: &App) -> Command {
+/// A command line that is for the library.
+pub(crate) struct Request {
+    /// `NAME`, if it came as `cargo NAME mcp`.
+    plugin: Option<String>,
+    /// From `mcp` on.
+    arguments: Vec<OsString>,
+}
+
+/// The CLI's clap command, on its way to becoming a catalog.
+struct Cli {
+    root: Command,
+    program: Program,
+}
+
+impl Cli {
+    fn into_catalog(self, app: &App, pins: &Pins) -> Result<Catalog, Invalid> {
+        Catalog::new(app.definition, self.program, self.root, pins)
+    }
+}
+
+fn start_definition(app: &App) -> Command {
     let start =
         Command::new("start").visible_alias("stdio").about("Serve the tools on standard input and output");
-    let mcp = Command::new("mcp")
+    start.args(settings::flags(app, false))
+}
+
+pub(crate) fn definition(app: &App) -> Command {
+    let mcp = Command::new(app.definition.shape.server_command())
         .about("Offer these commands to AI agents, as an MCP server")
         .subcommand_required(true)
         .arg_required_else_help(true)
-        .subcommand(start.args(settings::flags(app, false)));
+        .subcommand(start_definition(app));
     #[cfg(feature = "http")]
     let mcp = mcp.subcommand(crate::http::definition(app));
     #[cfg(feature = "install")]
@@ -33,15 +59,43 @@ pub(crate) fn definition(app: &App) -> Command {
     mcp.subcommand(tools::definition()).subcommand(audit::definition(app))
 }
 
-/// Runs the command line `arguments`, which starts with `mcp`, and gives the exit code.
-pub(crate) fn run(mut app: App, arguments: Vec<OsString>) -> i32 {
-    let cli = (app.definition.command)();
-    if app.name.is_empty() {
-        app.name = cli.get_name().to_owned();
+/// Every ordinary run comes through here, so clap's command is built only for a cargo plugin's `mcp`.
+pub(crate) fn asked_for(app: &App) -> Option<Request> {
+    let mcp = app.definition.shape.server_command();
+    let mut words = env::args_os();
+    let (arg0, first) = (words.next().unwrap_or_default(), words.next());
+    let Some(first) = first else {
+        return app
+            .bare_serves
+            .then(|| Request { plugin: None, arguments: vec![mcp.into(), "start".into()] });
+    };
+    if first == mcp {
+        return Some(Request { plugin: None, arguments: std::iter::once(first).chain(words).collect() });
     }
-    let matches = definition(&app).bin_name(format!("{} mcp", cli.get_name())).get_matches_from(arguments);
 
-    let dispatch = move || dispatch(app, cli, &matches);
+    let plugin = program::plugin_name(&arg0).filter(|name| first == *name)?;
+    let arguments: Vec<_> = words.collect();
+    if arguments.first()? != mcp {
+        return None;
+    }
+    let root = (app.definition.command)();
+    let command = root.find_subcommand(plugin).or(app.parses_itself.then_some(&root))?;
+    // In `cargo add mcp`, the word is a value.
+    let could_be_a_value =
+        command.get_positionals().next().is_some() || command.is_allow_external_subcommands_set();
+    let goes_on = || arguments.get(1).is_some_and(|next| definition(app).find_subcommand(next).is_some());
+    let is_ours = command.find_subcommand(mcp).is_none() && (!could_be_a_value || goes_on());
+    is_ours.then(|| Request { plugin: Some(plugin.to_owned()), arguments })
+}
+
+/// Gives the exit code.
+pub(crate) fn run(mut app: App, Request { plugin, arguments }: Request) -> i32 {
+    let root = (app.definition.command)();
+    app.name_after(&root, plugin.as_deref());
+    let program = Program::new(&app, &root, plugin);
+    let matches = definition(&app).bin_name(program.typed_server()).get_matches_from(arguments);
+
+    let dispatch = move || dispatch(app, Cli { root, program }, &matches);
     // A runtime cannot start on a thread that is in one already, as under `#[tokio::main]`.
     let outcome = match tokio::runtime::Handle::try_current() {
         Ok(_) => std::thread::spawn(dispatch).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -56,45 +110,51 @@ pub(crate) fn run(mut app: App, arguments: Vec<OsString>) -> i32 {
     }
 }
 
-fn dispatch(app: App, cli: Command, matches: &ArgMatches) -> Result<(), String> {
+fn dispatch(app: App, cli: Cli, matches: &ArgMatches) -> Result<(), BoxError> {
     let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
-    let catalog = Catalog::new(app.definition, cli)?;
     match name {
         "start" => {
             let settings = settings::load(&app, matches)?;
-            let handles = stdio::Handles::take()
-                .map_err(|error| format!("cannot take over standard input and output: {error}"))?;
-            block_on(stdio::serve(Server::new(app, catalog, settings, Transport::Stdio, &[])?, handles))
+            let catalog = cli.into_catalog(&app, &settings.set)?;
+            let handles = stdio::Handles::take().map_err(stdio::Error::Handles)?;
+            block_on(stdio::serve(Server::new(app, catalog, settings, Transport::Stdio, &[])?, handles))??;
         }
         #[cfg(feature = "http")]
-        "stream" => block_on(crate::http::Listener::prepare(app, catalog, matches)?.serve()),
+        "stream" => {
+            let settings = settings::load(&app, matches)?;
+            let catalog = cli.into_catalog(&app, &settings.set)?;
+            block_on(crate::http::Listener::prepare(app, catalog, settings, matches)?.serve())??;
+        }
         #[cfg(feature = "install")]
-        "install" => install::install(&app, matches),
+        "install" => install::install(&app, cli, matches)?,
         #[cfg(feature = "install")]
-        "uninstall" => install::uninstall(&app, matches),
-        "tools" => tools::run(&catalog, matches),
-        "audit" => audit::run(&app, matches),
+        "uninstall" => install::uninstall(&app, &cli.program, matches)?,
+        "tools" => tools::run(&cli.into_catalog(&app, &Pins::new())?, matches)?,
+        "audit" => audit::run(&app, matches)?,
         _ => unreachable!("`{name}` is not in the definition"),
     }
+    Ok(())
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start the server: {0}")]
+struct NoRuntime(io::Error);
+
 /// One thread serves the protocol. Commands run in other processes, or on the handlers' runtime.
-fn block_on(serving: impl Future<Output = Result<(), String>>) -> Result<(), String> {
+fn block_on<T>(serving: impl Future<Output = T>) -> Result<T, NoRuntime> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
-    // `build` would link the threaded scheduler too; see `Callback::start_runtime`.
-    let runtime = builder.max_blocking_threads(FILE_THREADS).enable_all().build_local(Default::default());
-    let runtime = runtime.map_err(|error| format!("cannot start the server: {error}"))?;
+    let runtime = builder.max_blocking_threads(FILE_THREADS).enable_all().build().map_err(NoRuntime)?;
     let outcome = runtime.block_on(serving);
     // Dropping it would wait for a read of standard input that may never return.
     runtime.shutdown_background();
-    outcome
+    Ok(outcome)
 }
 
 /// Prints to standard output, where a reader that stops early, as `head` does, is no error.
-fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(), String> {
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut stdout = io::BufWriter::new(io::stdout().lock());
     match write(&mut stdout).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.to_string()),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error),
         _ => Ok(()),
     }
 }

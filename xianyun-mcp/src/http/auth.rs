@@ -10,16 +10,16 @@ use http::header::AUTHORIZATION;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::errors::{AuthError, TokenFileError};
 use crate::app::App;
 use crate::server::{Caller, random};
 use crate::settings::Settings;
-use crate::{files, text};
+use crate::{environment, files, text};
 
 /// The caller of a token that was given no name.
 const DEFAULT_CALLER: &str = "default";
-const SHORT_TOKEN: usize = 16;
+pub(super) const SHORT_TOKEN: usize = 16;
 const MAX_TOKEN_BYTES: usize = 4096;
-const TOKEN_RULE: &str = "a token is 1 to 4096 visible ASCII characters, without spaces";
 
 pub(super) enum Auth {
     Open,
@@ -45,20 +45,15 @@ impl Known {
 }
 
 impl Auth {
-    pub(super) fn new(app: &App, settings: &Settings, no_auth: bool) -> Result<Self, String> {
+    pub(super) fn new(app: &App, settings: &Settings, no_auth: bool) -> Result<Self, AuthError> {
         let variable = app.token_variable();
-        let from_variable = std::env::var_os(&variable).filter(|token| !token.is_empty());
+        let from_variable = environment::variable(&variable);
         if app.pass_bearer_through {
             let own_tokens =
                 settings.token_file.as_ref().map(|_| "token_file").or(from_variable.map(|_| &*variable));
             return match (no_auth, own_tokens) {
-                (true, _) => Err(
-                    "--no-auth is refused: each caller's bearer token is its own key to the upstream service"
-                        .into(),
-                ),
-                (_, Some(source)) => Err(format!(
-                    "`{source}` is refused: the upstream service checks each caller's bearer token"
-                )),
+                (true, _) => Err(AuthError::OpenWithPassThrough),
+                (_, Some(source)) => Err(AuthError::TokensWithPassThrough(source.to_owned())),
                 _ => Ok(Self::PassThrough),
             };
         }
@@ -69,20 +64,23 @@ impl Auth {
         let (mut known, mut sources) = (Vec::new(), Vec::new());
         if let Some(token) = from_variable {
             let token = token.to_str().map(str::trim).filter(|token| is_token(token));
-            known.push(Known::new(DEFAULT_CALLER, token.ok_or_else(|| format!("{variable}: {TOKEN_RULE}"))?));
+            let token = token.ok_or_else(|| AuthError::BadVariable { variable: variable.clone() })?;
+            known.push(Known::new(DEFAULT_CALLER, token));
             sources.push(variable.clone());
         }
         if let Some(file) = &settings.token_file {
             read_token_file(file, &mut known)
-                .map_err(|problem| format!("the token file {}: {problem}", file.display()))?;
+                .map_err(|source| AuthError::File { path: file.clone(), source })?;
             sources.push(file.display().to_string());
         }
         if known.is_empty() {
             let file = files::state_folder(&app.name)
-                .ok_or_else(|| format!("there is no home folder to keep a token in; set {variable}"))?
+                .ok_or_else(|| AuthError::NoHome { variable: variable.clone() })?
                 .join("token");
-            let token = own_token(&file).map_err(|error| {
-                format!("cannot keep a token in {}: {error}; or set {variable}", file.display())
+            let token = own_token(&file).map_err(|source| AuthError::Store {
+                path: file.clone(),
+                variable,
+                source,
             })?;
             known.push(Known::new(DEFAULT_CALLER, &token));
             sources.push(file.display().to_string());
@@ -149,29 +147,23 @@ fn is_probably_a_name(first: &str, second: &str) -> bool {
     second.eq_ignore_ascii_case("token") || (second.len() < SHORT_TOKEN && first.len() >= SHORT_TOKEN)
 }
 
-/// Errors give a line's number and none of its text: with the columns swapped, the name is the token.
-fn read_token_file(path: &Path, known: &mut Vec<Known>) -> Result<(), String> {
-    let text = files::read_text(path).map_err(|error| error.to_string())?;
+fn read_token_file(path: &Path, known: &mut Vec<Known>) -> Result<(), TokenFileError> {
+    let text = files::read_text(path)?;
     let mut seen: HashSet<_> = known.iter().map(|known| known.digest).collect();
     let before = known.len();
-    for (line, number) in text.lines().zip(1..) {
-        match line.split_whitespace().take_while(|word| !word.starts_with('#')).collect::<Vec<_>>()[..] {
+    for (words, line) in text.lines().map(str::split_whitespace).zip(1..) {
+        match words.take_while(|word| !word.starts_with('#')).collect::<Vec<_>>()[..] {
             [] => continue,
-            [name, token] if is_probably_a_name(name, token) => {
-                return Err(format!(
-                    "line {number}: this looks like a heading or swapped columns; expected `NAME TOKEN`, with a token \
-                     of {SHORT_TOKEN} characters or more"
-                ));
-            }
+            [name, token] if is_probably_a_name(name, token) => return Err(TokenFileError::Heading { line }),
             [name, token] if is_token(token) => known.push(Known::new(name, token)),
-            [_, _] => return Err(format!("line {number}: {TOKEN_RULE}")),
-            _ => return Err(format!("line {number}: expected `NAME TOKEN`")),
+            [_, _] => return Err(TokenFileError::BadToken { line }),
+            _ => return Err(TokenFileError::BadLine { line }),
         }
         if !seen.insert(known[known.len() - 1].digest) {
-            return Err(format!("line {number}: this token is already another entry's"));
+            return Err(TokenFileError::Repeated { line });
         }
     }
-    if known.len() == before { Err("it has no `NAME TOKEN` line".into()) } else { Ok(()) }
+    if known.len() == before { Err(TokenFileError::Empty) } else { Ok(()) }
 }
 
 /// The token that this user's servers share, made by the first of them.

@@ -60,12 +60,17 @@ impl Endpoint {
 
     pub(super) async fn answer(&self, request: Request<Incoming>) -> Response {
         let (parts, mut body) = request.into_parts();
+        let is_oauth = is_oauth_route(parts.uri.path());
         match self.try_answer(parts, &mut body).await {
             Ok(response) => response,
             Err((status, reason)) => {
                 let _ = tokio::time::timeout(DRAIN, async { while let Some(Ok(_)) = body.frame().await {} })
                     .await;
-                refuse(status, &reason)
+                if is_oauth && status == StatusCode::NOT_FOUND {
+                    refuse_oauth()
+                } else {
+                    refuse(status, &reason)
+                }
             }
         }
     }
@@ -163,11 +168,27 @@ impl Endpoint {
                 }
             };
         // What is not JSON goes on as it is, for rmcp to refuse.
-        let mended = serde_json::from_slice(&body)
+        let corrected = serde_json::from_slice(&body)
             .ok()
             .and_then(|mut message| server::drop_null_parameters(&mut message).then(|| message.to_string()));
-        Ok(mended.map_or(body, Bytes::from))
+        Ok(corrected.map_or(body, Bytes::from))
     }
+}
+
+/// Where a client that can do OAuth goes after a 401, once it has found no metadata.
+fn is_oauth_route(path: &str) -> bool {
+    matches!(path, "/register" | "/authorize" | "/token")
+}
+
+/// Such a client shows its user this reply, and never the 401's.
+fn refuse_oauth() -> Response {
+    let description = "This server does not use OAuth. Configure the client to send the header \
+                       `Authorization: Bearer TOKEN`. The server says at its start which token it takes.";
+    let body = serde_json::json!({"error": "invalid_request", "error_description": description});
+    let mut response = Response::new(Full::from(body.to_string()).boxed());
+    *response.status_mut() = StatusCode::NOT_FOUND;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
 }
 
 fn shown(header: Option<&HeaderValue>) -> String {

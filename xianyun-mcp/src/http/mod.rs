@@ -2,6 +2,7 @@
 
 mod auth;
 mod endpoint;
+mod errors;
 mod sessions;
 mod stall;
 mod tls;
@@ -26,10 +27,11 @@ use tokio_util::task::TaskTracker;
 
 use self::auth::Auth;
 use self::endpoint::{Endpoint, refuse};
+use self::errors::Error;
 use crate::app::App;
 use crate::catalog::Catalog;
 use crate::server::{self, Server, Transport};
-use crate::settings;
+use crate::settings::{self, Settings};
 
 /// How many connections beyond `max_connections` are told why they are refused. More are just closed.
 const TOLD_BUSY: usize = 32;
@@ -55,48 +57,43 @@ pub(crate) struct Listener {
 }
 
 impl Listener {
-    pub(crate) fn prepare(app: App, catalog: Catalog, matches: &ArgMatches) -> Result<Self, String> {
-        let settings = settings::load(&app, matches)?;
+    pub(crate) fn prepare(
+        app: App,
+        catalog: Catalog,
+        settings: Settings,
+        matches: &ArgMatches,
+    ) -> Result<Self, Error> {
         let (host, no_auth) = (settings.host, matches.get_flag("no_auth"));
         if !host.is_loopback() && no_auth {
-            return Err(format!("--no-auth is allowed on loopback only, and {host} is not loopback"));
+            return Err(Error::OpenBeyondLoopback(host));
         }
         if !host.is_loopback() && settings.allowed_hosts.is_none() {
-            return Err(format!(
-                "listening on {host} needs `allowed_hosts`, the names by which clients reach this server; set --allowed-hosts or {}_ALLOWED_HOSTS",
-                app.variable()
-            ));
+            return Err(Error::NoAllowedHosts { host, prefix: app.variable() });
         }
         if let Some(tool) =
             catalog.tools.iter().find(|tool| app.pass_bearer_through && !tool.marks.in_process)
         {
-            return Err(format!(
-                "`{}` must be `in_process`: a child would run for any bearer, with the server's own rights",
-                tool.name
-            ));
+            return Err(Error::ChildForAnyBearer(tool.name.clone()));
         }
         let tls = tls::acceptor(&settings)?;
         let address = SocketAddr::new(host, settings.port);
-        let socket = std::net::TcpListener::bind(address).map_err(|error| match error.kind() {
-            io::ErrorKind::AddrInUse => format!(
-                "cannot listen on {address}: the port is in use; choose another with --port, or 0 for any"
-            ),
-            _ => format!("cannot listen on {address}: {error}"),
+        let socket = std::net::TcpListener::bind(address).map_err(|source| match source.kind() {
+            io::ErrorKind::AddrInUse => Error::PortInUse(address),
+            _ => Error::Bind { address, source },
         })?;
         let auth = Auth::new(&app, &settings, no_auth)?;
         let server = Server::new(app, catalog, settings, Transport::Http, &auth.tokens())?;
         Ok(Self { socket, tls, auth, server })
     }
 
-    pub(crate) async fn serve(self) -> Result<(), String> {
+    pub(crate) async fn serve(self) -> Result<(), Error> {
         let Self { socket, tls, auth, server } = self;
-        let failed = |error: io::Error| format!("cannot start listening: {error}");
         // Under `nohup` it must outlive the terminal.
         let is_at_a_terminal = cfg!(windows) || io::stdout().is_terminal() || io::stderr().is_terminal();
-        let mut signal = std::pin::pin!(server::stop_signal(is_at_a_terminal).map_err(failed)?);
-        socket.set_nonblocking(true).map_err(failed)?;
-        let listener = TcpListener::from_std(socket).map_err(failed)?;
-        let address = listener.local_addr().map_err(failed)?;
+        let mut signal = std::pin::pin!(server::stop_signal(is_at_a_terminal).map_err(Error::Listen)?);
+        socket.set_nonblocking(true).map_err(Error::Listen)?;
+        let listener = TcpListener::from_std(socket).map_err(Error::Listen)?;
+        let address = listener.local_addr().map_err(Error::Listen)?;
         if tls.is_none() && !address.ip().is_loopback() {
             let _ = writeln!(
                 io::stderr(),

@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::confirm::{self, Answer};
 use super::trail::Trail;
-use super::{Caller, Server, Streams, execute, in_process, result};
-use crate::catalog::Tool;
+use super::{Caller, Lane, Server, Streams, execute, in_process, result};
+use crate::catalog::{BadInput, Tool};
 use crate::redact::{MAX_FROM_ARGUMENTS, Redactor};
 use crate::text;
 
@@ -66,13 +66,16 @@ impl Server {
         // First, so that a no closes its question even if this call is refused for another reason.
         let answer =
             Answer::take(&self.approvals, &client.caller, request.request_state, request.input_responses);
+        let arguments = request.arguments.unwrap_or_default();
+        if self.listing.help_name() == Some(&request.name) {
+            return Ok(self.help(&arguments).into());
+        }
         let Some(tool) = self.catalog.find(&request.name) else {
             return Err(ErrorData::invalid_params(
                 format!("unknown tool {:?}", text::abridge(&request.name, 80)),
                 None,
             ));
         };
-        let arguments = request.arguments.unwrap_or_default();
         let call = Call::new(self, tool, client);
         let mut trail = Trail::begin(&call, &arguments);
 
@@ -80,8 +83,7 @@ impl Server {
             let _place = call.admit()?;
             let arguments = tool.check(&arguments).map_err(bad_arguments)?;
             call.learn_secrets(&arguments)?;
-            let invocation =
-                self.catalog.invoke(tool, &arguments, self.app.bare_serves).map_err(bad_arguments)?;
+            let invocation = self.catalog.invoke(tool, &arguments).map_err(bad_arguments)?;
             trail.set_command(&invocation);
             let review = in_process::review(&call, &invocation).await?;
             let cleared = confirm::confirm(&call, invocation, review, answer, &mut trail).await?;
@@ -117,23 +119,25 @@ impl<'a> Call<'a> {
 
     fn learn_secrets(&self, arguments: &Map<String, Value>) -> Result<(), Stop> {
         let mut redactor = self.standing_secrets.clone();
-        for input in self.tool.arguments.iter().filter(|input| input.secret) {
-            let given = input.fixed.as_ref().or_else(|| arguments.get(&input.id));
-            for value in given.into_iter().chain(&input.secret_defaults) {
-                Arc::make_mut(&mut redactor).add_value(value);
-            }
+        let secret_inputs = self.tool.arguments.passed.iter().filter(|input| input.secret);
+        let given =
+            secret_inputs.filter_map(|input| input.fixed_value().or_else(|| arguments.get(&input.id)));
+        for value in given.chain(&self.tool.arguments.secret_defaults) {
+            Arc::make_mut(&mut redactor).add_value(value);
         }
         if self.all_secrets.get_or_init(|| redactor).is_overfull() {
-            return Err(bad_arguments(format!(
-                "the secret inputs hold more than {MAX_FROM_ARGUMENTS} separate values or lines"
-            )));
+            return Err(bad_arguments(BadInput::TooManySecrets(MAX_FROM_ARGUMENTS)));
         }
         Ok(())
     }
 
+    fn lane(&self) -> &'a Lane {
+        if self.tool.marks.read_only { &self.server.reads } else { &self.server.changes }
+    }
+
     fn admit(&self) -> Result<SemaphorePermit<'a>, Stop> {
         let name = &self.tool.name;
-        if let Some(setting) = self.server.withheld_by(self.tool) {
+        if let Some(setting) = self.server.offer.withheld_by(self.tool) {
             let why = if setting == "read_only" {
                 "this server is read-only"
             } else {
@@ -143,7 +147,7 @@ impl<'a> Call<'a> {
                 "`{name}` did not run: {why}. A person can change that with the setting `{setting}`."
             )));
         }
-        self.server.admitted.try_acquire().map_err(|_| {
+        self.lane().admitted.try_acquire().map_err(|_| {
             Stop::Refused(format!(
                 "`{name}` did not run: the server is busy and its queue is full (`max_concurrent`). Try again when other calls have finished."
             ))
@@ -154,7 +158,7 @@ impl<'a> Call<'a> {
         tokio::select! {
             biased;
             () = self.client.cancel.cancelled() => Err(cancelled()),
-            turn = self.server.running.acquire() => turn.map_err(|_| cancelled()),
+            turn = self.lane().running.acquire() => turn.map_err(|_| cancelled()),
         }
     }
 
@@ -175,7 +179,7 @@ impl<'a> Call<'a> {
     }
 }
 
-fn bad_arguments(problem: String) -> Stop {
+pub(super) fn bad_arguments(problem: BadInput) -> Stop {
     Stop::Refused(format!("Nothing ran. Correct the arguments and call again: {problem}"))
 }
 

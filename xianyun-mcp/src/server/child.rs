@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Command;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 
 use self::group::Group;
-use super::call::{Call, Stop};
+use super::call::{self, Call, Stop};
 use super::execute::{self, Ending};
 use super::{Stream, Streams};
 use crate::FINGERPRINT_VARIABLE;
@@ -25,6 +25,12 @@ const LAST_OUTPUT: Duration = Duration::from_millis(100);
 
 const FIRST_READ: usize = 1 << 10;
 const LARGEST_READ: usize = 64 << 10;
+
+struct Pipes {
+    stdin: Option<ChildStdin>,
+    stdout: Option<ChildStdout>,
+    stderr: Option<ChildStderr>,
+}
 
 /// The build whose commands were listed, which is the only one that may run them.
 pub(super) struct Executable {
@@ -62,18 +68,21 @@ pub(super) async fn run(
     if executable.was_replaced() {
         return Err(Stop::Refused("Nothing ran: the executable was replaced after this server started. Ask a person to restart the server.".into()));
     }
+    let program = &call.server.catalog.program;
+    // Again, since a file may have appeared while the call waited.
+    invocation.check_argument_files(program).map_err(call::bad_arguments)?;
     let mut command = Command::new(&executable.path);
-    command.args(invocation.argv()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(program.leading_word()).args(invocation.argv());
+    command.stdin(if invocation.stdin.is_some() { Stdio::piped() } else { Stdio::null() });
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.env_clear().envs(call.server.child_environment.iter().copied());
     #[cfg(unix)]
-    command.arg0(&call.server.catalog.program);
-    for variable in &call.server.withheld_variables {
-        command.env_remove(variable);
-    }
+    command.arg0(&program.arg0);
     if let Some(fingerprint) = fingerprint {
         command.env(FINGERPRINT_VARIABLE, fingerprint);
     }
 
-    let (mut group, stdout, stderr) = Group::spawn(command).map_err(|error| {
+    let (mut group, Pipes { stdin, stdout, stderr }) = Group::spawn(command).map_err(|error| {
         let advice = match error.kind() {
             io::ErrorKind::ArgumentListTooLong => "Send shorter values.",
             _ => "Try again, and tell a person if it goes on.",
@@ -82,7 +91,8 @@ pub(super) async fn run(
     })?;
 
     let mut output = pin!(async {
-        tokio::join!(copy(stdout, streams, Stream::Stdout), copy(stderr, streams, Stream::Stderr))
+        let fed = feed(stdin, invocation.stdin.as_deref());
+        tokio::join!(fed, copy(stdout, streams, Stream::Stdout), copy(stderr, streams, Stream::Stderr))
     });
     let mut ending = pin!(async {
         tokio::select! {
@@ -101,6 +111,13 @@ pub(super) async fn run(
             Ok(ending)
         }
         _ = &mut output => Ok(ending.await),
+    }
+}
+
+/// A command need not read all of its input, so a closed pipe is no error.
+async fn feed(pipe: Option<ChildStdin>, text: Option<&str>) {
+    if let Some((mut pipe, text)) = pipe.zip(text) {
+        let _ = pipe.write_all(text.as_bytes()).await;
     }
 }
 

@@ -144,7 +144,7 @@ fn cannot_ask(demanded: bool, by_hand: &str) -> Stop {
 
 fn subject(call: &Call<'_>, invocation: &Invocation, review: &Review) -> Subject {
     let argv: Vec<_> = invocation.argv().collect();
-    Sha256::digest(json!([call.tool.name, argv, review]).to_string()).into()
+    Sha256::digest(json!([call.tool.name, argv, invocation.stdin.as_deref(), review]).to_string()).into()
 }
 
 fn ask_in_result(call: &Call<'_>, subject: Subject, message: String) -> Stop {

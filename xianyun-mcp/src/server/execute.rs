@@ -36,7 +36,11 @@ pub(super) async fn execute(call: &Call<'_>, cleared: Cleared) -> Result<Finishe
     }
     let (invocation, fingerprint) = cleared.into_parts();
     let settings = &call.server.settings;
-    let data_limit = if call.tool.data_schema.is_some() { settings.max_result_bytes } else { 0 };
+    let data_limit = if call.tool.data_schema.is_some() || call.tool.marks.produces.is_some() {
+        settings.max_result_bytes
+    } else {
+        0
+    };
     let streams = Streams::new(
         settings.max_output_bytes.max(data_limit),
         settings.max_output_bytes,

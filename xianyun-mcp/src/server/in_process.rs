@@ -23,16 +23,12 @@ const STAY_AWAKE: Duration = Duration::from_micros(50);
 #[derive(Default)]
 pub(super) struct Workers(OnceLock<io::Result<Runtime>>);
 
-pub(crate) fn start_workers() -> io::Result<Runtime> {
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(THREADS)
-        .thread_name("mcp-handler")
-        .enable_all()
-        .build()
-}
-
 impl Workers {
-    fn runtime(&self, start: fn() -> io::Result<Runtime>) -> Result<&Runtime, Stop> {
+    fn runtime(&self) -> Result<&Runtime, Stop> {
+        let start = || {
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            builder.worker_threads(THREADS).thread_name("mcp-handler").enable_all().build()
+        };
         let runtime = self.0.get_or_init(start).as_ref();
         runtime.map_err(|error| {
             Stop::Refused(format!(
@@ -65,16 +61,22 @@ pub(super) async fn review(call: &Call<'_>, invocation: &Invocation) -> Result<R
     }
     let _turn = call.wait_for_turn().await?;
     let discarded = Arc::new(Streams::new(0, 0, call.redactor().clone()));
-    let problem =
-        match drive(call, call.server.app.reviewer.as_ref(), invocation.matches.clone(), None, &discarded)
-            .await?
-        {
-            Outcome::Returned(Ok(review)) => return Ok(review),
-            Outcome::Returned(Err(error)) => text::chain(&*error),
-            Outcome::Panicked(message) => format!("its review panicked: {message}"),
-            Outcome::Interrupted(Ending::TimedOut(_)) => "its review timed out".to_owned(),
-            Outcome::Interrupted(_) => return Err(call::cancelled()),
-        };
+    let problem = match drive(
+        call,
+        call.server.app.reviewer.as_ref(),
+        invocation.matches.clone(),
+        invocation.stdin.clone(),
+        None,
+        &discarded,
+    )
+    .await?
+    {
+        Outcome::Returned(Ok(review)) => return Ok(review),
+        Outcome::Returned(Err(error)) => text::chain(&*error),
+        Outcome::Panicked(message) => format!("its review panicked: {message}"),
+        Outcome::Interrupted(Ending::TimedOut(_)) => "its review timed out".to_owned(),
+        Outcome::Interrupted(_) => return Err(call::cancelled()),
+    };
     let problem = call.redactor().text(&problem);
     Err(Stop::Refused(format!(
         "`{}` did not run: {}",
@@ -93,6 +95,7 @@ pub(super) async fn run(
         call,
         call.server.app.handler.as_ref(),
         invocation.matches,
+        invocation.stdin,
         fingerprint,
         streams,
     )
@@ -117,11 +120,12 @@ async fn drive<T: Send + 'static>(
     call: &Call<'_>,
     callback: Option<&Callback<T>>,
     matches: ArgMatches,
+    stdin: Option<Arc<str>>,
     fingerprint: Option<String>,
     streams: &Arc<Streams>,
 ) -> Result<Outcome<T>, Stop> {
     let callback = callback.expect("the server does not start without the callbacks that its tools need");
-    let (runtime, begin) = (call.server.workers.runtime(callback.start_runtime)?, callback.begin.clone());
+    let (runtime, begin) = (call.server.workers.runtime()?, callback.clone());
     let cancel = call.client.cancel.child_token();
     let context = Context {
         caller: call.client.caller.clone(),
@@ -129,6 +133,7 @@ async fn drive<T: Send + 'static>(
         streams: streams.clone(),
         cancel: cancel.clone(),
         fingerprint,
+        stdin,
     };
     let mut work = runtime.spawn(async move { begin(matches, context).await });
     let _ended = cancel.drop_guard_ref();

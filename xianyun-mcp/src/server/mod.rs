@@ -6,6 +6,8 @@ mod child;
 mod confirm;
 mod execute;
 mod in_process;
+mod listing;
+mod offer;
 mod protocol;
 mod question;
 mod result;
@@ -24,14 +26,15 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub(crate) use self::in_process::start_workers;
+use self::listing::Listing;
+pub(crate) use self::offer::Offer;
 pub(crate) use self::protocol::{Protocol, drop_null_parameters};
 pub(crate) use self::streams::{Stream, Streams};
 use crate::app::App;
-use crate::catalog::{Catalog, Tool};
+use crate::catalog::{Catalog, Invalid};
 use crate::redact::Redactor;
 use crate::settings::Settings;
-use crate::{audit, text};
+use crate::{audit, environment, text};
 
 /// How many calls may wait, for each that may run.
 const QUEUE_FACTOR: usize = 4;
@@ -52,12 +55,48 @@ pub(crate) enum Transport {
     Http,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum StartError {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("the setting `{key}` names `{name}`, which is not a tool and matches none{hint}")]
+    UnknownTool { key: &'static str, name: String, hint: String },
+    #[error(
+        "even the briefest list of these {count} tools takes {needed} bytes, and `max_listing_bytes` is {limit}; \
+         raise it, or offer fewer with `tools` or `hide_tools`"
+    )]
+    TooManyTools { count: usize, needed: usize, limit: usize },
+    #[error(transparent)]
+    AuditLog(#[from] audit::NoLocation),
+    #[error("cannot find this executable: {0}")]
+    Executable(io::Error),
+    #[error("cannot enter `cwd` {}: {source}", .path.display())]
+    Cwd { path: PathBuf, source: io::Error },
+    #[error("cannot read the working directory: {0}")]
+    WorkingDirectory(io::Error),
+}
+
+/// The calls of one kind. Read-only calls have their own, so that they never wait behind changes.
+struct Lane {
+    /// A place in the server, running or waiting.
+    admitted: Semaphore,
+    running: Semaphore,
+}
+
+impl Lane {
+    fn new(width: usize) -> Self {
+        Self { admitted: Semaphore::new(width * (1 + QUEUE_FACTOR)), running: Semaphore::new(width) }
+    }
+}
+
 pub(crate) struct Server {
     pub(crate) app: App,
     pub(crate) settings: Arc<Settings>,
     /// Every call's cancellation follows from this.
     pub(crate) stopping: CancellationToken,
     catalog: Catalog,
+    offer: Offer,
+    listing: Listing,
     transport: Transport,
     cwd: String,
     audit_log: PathBuf,
@@ -66,12 +105,10 @@ pub(crate) struct Server {
     approvals: approvals::Approvals,
     tasks: tasks::Tasks,
     executable: child::Executable,
-    /// Those of the server's variables that no child gets.
-    withheld_variables: Vec<String>,
+    child_environment: Vec<(&'static OsStr, &'static OsStr)>,
     workers: in_process::Workers,
-    /// A place in the server, running or waiting.
-    admitted: Semaphore,
-    running: Semaphore,
+    reads: Lane,
+    changes: Lane,
     calls: TaskTracker,
     /// With `serial`, makes a call's id unique among the servers that share an audit log.
     run_id: String,
@@ -86,46 +123,45 @@ impl Server {
         settings: Settings,
         transport: Transport,
         tokens: &[&str],
-    ) -> Result<Arc<Self>, String> {
-        app.check_callbacks(&catalog)?;
-        for (key, names) in
-            [("tools", settings.tools.as_deref().unwrap_or_default()), ("hide_tools", &settings.hide_tools)]
-        {
-            if let Some(unknown) = names.iter().find(|name| catalog.find(name).is_none()) {
-                let hint = text::did_you_mean(unknown, catalog.tools.iter().map(|tool| tool.name.as_str()));
-                return Err(format!("the setting `{key}` names `{unknown}`, which is not a tool{hint}"));
+    ) -> Result<Arc<Self>, StartError> {
+        Invalid::unless_empty(&catalog.program.typed, app.missing_callbacks(&catalog))?;
+        let audit_log = audit::location(&app, &settings)?;
+        let executable = child::Executable::current().map_err(StartError::Executable)?;
+        if let Some(path) = &settings.cwd {
+            env::set_current_dir(path).map_err(|source| StartError::Cwd { path: path.clone(), source })?;
+        }
+        let cwd = env::current_dir().map_err(StartError::WorkingDirectory)?;
+        let offer = Offer::new(&catalog, &settings)?;
+        let listing =
+            Listing::new(&catalog, &offer.among(&catalog).collect::<Vec<_>>(), settings.max_listing_bytes)?;
+
+        let token_variable = app.token_variable();
+        let hidden = || app.hidden_variables.iter().chain([&token_variable]).map(OsStr::new);
+        let secret =
+            catalog.tools.iter().flat_map(|tool| &tool.arguments.secret_variables).map(AsRef::as_ref);
+        let mut redactor = Redactor::default();
+        for name in hidden().chain(secret) {
+            // A child gets the first of these values, and a handler sees the second.
+            for value in [environment::variable(name), env::var_os(name).as_deref()].into_iter().flatten() {
+                redactor.add(value.to_string_lossy().trim());
             }
         }
-        let audit_log = audit::location(&app, &settings)?;
-        let executable =
-            child::Executable::current().map_err(|error| format!("cannot find this executable: {error}"))?;
-        if let Some(cwd) = &settings.cwd {
-            env::set_current_dir(cwd)
-                .map_err(|error| format!("cannot enter `cwd` {}: {error}", cwd.display()))?;
-        }
-        let cwd =
-            env::current_dir().map_err(|error| format!("cannot read the working directory: {error}"))?;
-
-        let mut redactor = Redactor::default();
-        let mut withheld_variables = [app.hidden_variables.clone(), vec![app.token_variable()]].concat();
-        let inputs = catalog.tools.iter().flat_map(|tool| &tool.arguments);
-        withheld_variables
-            .iter()
-            .map(OsStr::new)
-            .chain(inputs.filter_map(|input| input.secret_variable.as_deref()))
-            .filter_map(|name| env::var(name).ok())
-            .for_each(|value| redactor.add(value.trim()));
         tokens
             .iter()
             .copied()
             .chain(app.secrets.iter().map(String::as_str))
             .for_each(|secret| redactor.add(secret));
-        withheld_variables.push(crate::FINGERPRINT_VARIABLE.to_owned());
-        // Any change makes std copy the whole environment for each child.
-        withheld_variables.retain(|name| env::var_os(name).is_some());
-        if app.pass_bearer_through
-            || catalog.tools.iter().any(|tool| tool.arguments.iter().any(|input| input.secret))
-        {
+
+        let is_withheld = |name: &OsStr| {
+            let mut withheld = hidden().chain([OsStr::new(crate::FINGERPRINT_VARIABLE)]);
+            withheld.any(|withheld| environment::is_same_name(withheld, name))
+        };
+        let child_environment = (environment::variables().iter())
+            .map(|(name, value)| (name.as_os_str(), value.as_os_str()))
+            .filter(|(name, _)| !is_withheld(name))
+            .collect();
+        let mut arguments = catalog.tools.iter().flat_map(|tool| &tool.arguments.passed);
+        if app.pass_bearer_through || arguments.any(|input| input.secret) {
             in_process::keep_panic_messages_off_stderr();
         }
 
@@ -136,8 +172,8 @@ impl Server {
             approvals: approvals::Approvals::new(&settings),
             tasks: tasks::Tasks::default(),
             workers: in_process::Workers::default(),
-            admitted: Semaphore::new(settings.max_concurrent * (1 + QUEUE_FACTOR)),
-            running: Semaphore::new(settings.max_concurrent),
+            reads: Lane::new(settings.max_concurrent),
+            changes: Lane::new(settings.max_concurrent),
             calls: TaskTracker::new(),
             run_id: text::hex(&random::<6>()),
             serial: AtomicU64::new(1),
@@ -147,20 +183,10 @@ impl Server {
             transport,
             audit_log,
             executable,
-            withheld_variables,
+            child_environment,
+            offer,
+            listing,
         }))
-    }
-
-    /// The setting that keeps a tool from being listed or called, if one does.
-    fn withheld_by(&self, tool: &Tool) -> Option<&'static str> {
-        let settings = &self.settings;
-        if settings.read_only && !tool.marks.read_only {
-            Some("read_only")
-        } else if settings.tools.as_ref().is_some_and(|names| !names.contains(&tool.name)) {
-            Some("tools")
-        } else {
-            settings.hide_tools.contains(&tool.name).then_some("hide_tools")
-        }
     }
 
     /// Gives the calls under way `patience` to finish, cancels the rest, and waits until their

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CancelTaskParams, CancelledNotificationParam, CreateTaskResult,
     GetTaskParams, GetTaskResult, Implementation, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ServerCapabilities, ServerConfig, ToolAnnotations, UpdateTaskParams,
+    ProgressNotificationParam, ServerCapabilities, ServerConfig, UpdateTaskParams,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::call::{Asking, Client};
-use super::{Caller, Server, Streams, Transport, result};
+use super::{Caller, Server, Streams, Transport};
 
 /// At most one progress notification is sent in this time.
 const TICK: Duration = Duration::from_millis(100);
@@ -42,22 +42,7 @@ impl ServerHandler for Protocol {
         _: Option<PaginatedRequestParams>,
         _: Request,
     ) -> Result<ListToolsResult, ErrorData> {
-        let untyped = Arc::new(result::schema(None));
-        let offered = self.0.catalog.tools.iter().filter(|tool| self.0.withheld_by(tool).is_none());
-        let listed = offered.map(|tool| {
-            let output = tool
-                .data_schema
-                .as_ref()
-                .map_or_else(|| untyped.clone(), |data| Arc::new(result::schema(Some(data))));
-            let hints = ToolAnnotations::new()
-                .read_only(tool.marks.read_only)
-                .destructive(tool.is_gated())
-                .idempotent(tool.marks.idempotent || tool.marks.read_only);
-            rmcp::model::Tool::new(tool.name.clone(), tool.description.clone(), tool.input_schema.clone())
-                .with_raw_output_schema(output)
-                .annotate(hints)
-        });
-        Ok(ListToolsResult::with_all_items(listed.collect()))
+        Ok(ListToolsResult::with_all_items(self.0.listing.tools.clone()))
     }
 
     async fn call_tool(

@@ -48,6 +48,9 @@ pub(super) fn message(
         line(&text::escape(label), &text::escape(&call.standing_secrets.text(value)));
     }
     line("Command", &invocation.shown(&call.server.catalog.program, &call.standing_secrets));
+    if let Some(stdin) = &invocation.stdin {
+        line("Standard input", &text::escape(&call.standing_secrets.text(stdin)));
+    }
     line("Directory", &text::escape(&call.server.cwd));
     if message.len() > MAX_BYTES {
         return Err(cannot_be_shown(&format!(

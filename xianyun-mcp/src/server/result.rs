@@ -1,11 +1,13 @@
 //! The envelope that every result comes in, and its schema.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rmcp::model::{CallToolResult, ContentBlock};
 use serde_json::{Map, Value, json};
 
 use super::Stream;
 use super::call::{Call, Stop};
 use super::execute::{Ending, Finished};
+use super::streams::Printed;
 use crate::catalog::values;
 
 pub(super) const ABORTED: i32 = 1;
@@ -64,18 +66,17 @@ pub(super) fn of_command(call: &Call<'_>, finished: Finished) -> Result<CallTool
                 }
             }
             None if remark.is_some() => {}
-            None => {
-                return Err(Stop::Refused(format!(
-                    "The result is larger than {data_limit} bytes (`max_result_bytes`), so it is not returned. Ask for less. \
-                     The command did run, with exit code {exit_code}, so the operation may have completed."
-                )));
-            }
+            None => return Err(too_large(data_limit, exit_code)),
         }
     }
+    let media = match call.tool.marks.produces {
+        Some(media_type) if exit_code == 0 => media(call, &stdout, media_type)?,
+        _ => None,
+    };
 
-    let truncated =
-        stderr.within(text_limit).is_none() || (data.is_none() && stdout.within(text_limit).is_none());
-    let stdout = if data.is_some() { String::new() } else { stdout.text(text_limit, call.redactor()) };
+    let is_text = data.is_none() && media.is_none();
+    let truncated = stderr.within(text_limit).is_none() || (is_text && stdout.within(text_limit).is_none());
+    let stdout = if is_text { stdout.text(text_limit, call.redactor()) } else { String::new() };
     let mut stderr = stderr.text(text_limit, call.redactor());
     if let Some(remark) = remark {
         let gap = if stderr.is_empty() || stderr.ends_with('\n') { "" } else { "\n" };
@@ -89,11 +90,45 @@ pub(super) fn of_command(call: &Call<'_>, finished: Finished) -> Result<CallTool
     if truncated {
         envelope["truncated"] = true.into();
     }
-    Ok(if exit_code == 0 {
+    let mut result = if exit_code == 0 {
         CallToolResult::structured(envelope)
     } else {
         CallToolResult::structured_error(envelope)
-    })
+    };
+    result.content.extend(media);
+    Ok(result)
+}
+
+/// An answer of the server's own, in the same envelope as a command's.
+pub(super) fn of_data(data: Value) -> CallToolResult {
+    let mut envelope = envelope(0, String::new(), String::new());
+    envelope["data"] = data;
+    CallToolResult::structured(envelope)
+}
+
+/// Standard output as a picture or a sound, which can be neither cut nor redacted.
+fn media(call: &Call<'_>, stdout: &Printed, media_type: &str) -> Result<Option<ContentBlock>, Stop> {
+    let limit = call.server.settings.max_result_bytes;
+    // Base64 writes four bytes for each three.
+    let bytes = stdout.within(limit / 4 * 3).ok_or_else(|| too_large(limit, 0))?;
+    let as_text = String::from_utf8_lossy(bytes);
+    if call.redactor().text(&as_text) != as_text {
+        return Err(Stop::Refused(format!(
+            "The {media_type} holds a secret, so it is not returned. The command did run, with exit code 0."
+        )));
+    }
+    let encoded = BASE64_STANDARD.encode(bytes);
+    Ok((!bytes.is_empty()).then(|| match media_type.starts_with("audio/") {
+        true => ContentBlock::audio(encoded, media_type),
+        false => ContentBlock::image(encoded, media_type),
+    }))
+}
+
+fn too_large(limit: usize, exit_code: i32) -> Stop {
+    Stop::Refused(format!(
+        "The result is larger than {limit} bytes (`max_result_bytes`), so it is not returned. Ask for less. \
+         The command did run, with exit code {exit_code}, so the operation may have completed."
+    ))
 }
 
 fn envelope(exit_code: i32, stdout: String, stderr: String) -> Value {

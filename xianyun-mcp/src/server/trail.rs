@@ -5,27 +5,30 @@ use std::sync::atomic::Ordering;
 use std::time::{Instant, SystemTime};
 
 use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
 
 use super::call::{Call, Stop};
 use super::{Server, Transport};
 use crate::audit::{self, Confirmation, Event, Record};
-use crate::catalog::Invocation;
+use crate::catalog::{Invocation, STDIN};
 use crate::redact::REDACTED;
 use crate::text;
 
 const MAX_REFUSAL: usize = 500;
+const MAX_STDIN_CHARS: usize = 4096;
 
 pub(super) struct Trail<'a> {
     call: &'a Call<'a>,
     /// `None` for a read-only tool, whose calls are not recorded.
     record: Option<Record>,
     began: Instant,
+    has_started: bool,
 }
 
 impl<'a> Trail<'a> {
     pub(super) fn begin(call: &'a Call<'a>, arguments: &Map<String, Value>) -> Self {
         let server = call.server;
-        let record = (!call.tool.marks.read_only).then(|| Record {
+        let mut record = (!call.tool.marks.read_only).then(|| Record {
             v: audit::VERSION,
             time: String::new(),
             call: next_id(server),
@@ -40,8 +43,15 @@ impl<'a> Trail<'a> {
             exit_code: None,
             duration_ms: None,
             refusal: None,
+            stdin: None,
+            abridged: false,
         });
-        Self { call, record, began: Instant::now() }
+        if let Some(record) = record.as_mut().filter(|_| call.tool.marks.stdin)
+            && let Some(Value::String(stdin)) = record.arguments.get_mut(STDIN)
+        {
+            record.abridged = text::abridge_in_place(stdin, MAX_STDIN_CHARS);
+        }
+        Self { call, record, began: Instant::now(), has_started: false }
     }
 
     fn update(&mut self, change: impl FnOnce(&mut Record)) {
@@ -53,7 +63,9 @@ impl<'a> Trail<'a> {
     pub(super) fn set_command(&mut self, invocation: &Invocation) {
         let call = self.call;
         self.update(|record| {
-            record.command = Some(invocation.shown(&call.server.catalog.program, &call.standing_secrets))
+            record.command = Some(invocation.shown(&call.server.catalog.program, &call.standing_secrets));
+            record.stdin = (invocation.stdin.as_deref())
+                .map(|stdin| audit::Stdin { bytes: stdin.len(), sha256: text::hex(&Sha256::digest(stdin)) });
         });
     }
 
@@ -78,7 +90,8 @@ impl<'a> Trail<'a> {
         self.write(question, Event::Finished).await.map_err(|error| self.unwritable(&error))
     }
 
-    pub(super) async fn started(&self) -> Result<(), Stop> {
+    pub(super) async fn started(&mut self) -> Result<(), Stop> {
+        self.has_started = true;
         let Some(record) = self.record.clone() else { return Ok(()) };
         self.write(record, Event::Started).await.map_err(|error| self.unwritable(&error))
     }
@@ -95,6 +108,10 @@ impl<'a> Trail<'a> {
     }
 
     async fn write(&self, mut record: Record, event: Event) -> io::Result<()> {
+        // Calls that run nothing cost an agent nothing, and must not fill the disk.
+        if !self.has_started || record.refusal.is_some() {
+            record.abridge();
+        }
         record.event = event;
         record.time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
         record.duration_ms = (event == Event::Finished).then(|| self.began.elapsed().as_millis() as u64);
@@ -104,7 +121,7 @@ impl<'a> Trail<'a> {
 
     fn unwritable(&self, error: &io::Error) -> Stop {
         Stop::Refused(format!(
-            "Nothing ran, because the audit log {} cannot be written: {error}. Ask a person to mend that, or to set `audit_log`.",
+            "Nothing ran, because the audit log {} cannot be written: {error}. Ask a person to fix that, or to set `audit_log`.",
             self.call.server.audit_log.display()
         ))
     }
@@ -118,8 +135,10 @@ fn without_secrets(call: &Call<'_>, arguments: &Map<String, Value>) -> Value {
     let has_secrets = call.tool.inputs().any(|input| input.secret);
     let shown = |(name, value): (&String, &Value)| {
         // An unknown key may be a secret's, misspelt.
-        let is_secret =
-            call.tool.inputs().find(|input| input.id == *name).map_or(has_secrets, |input| input.secret);
+        let is_secret = match call.tool.inputs().find(|input| input.id == *name) {
+            Some(input) => input.secret,
+            None => has_secrets && !(call.tool.marks.stdin && name == STDIN),
+        };
         (name.clone(), if is_secret { REDACTED.into() } else { value.clone() })
     };
     let mut arguments = Value::Object(arguments.iter().map(shown).collect());

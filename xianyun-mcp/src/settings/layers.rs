@@ -1,8 +1,9 @@
 //! Lays the sources of settings over one another: defaults, files, variables, flags.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fmt, io};
+use std::{env, fmt};
 
 use clap::{Arg, ArgAction, ArgMatches};
 use serde::Deserialize;
@@ -11,15 +12,20 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::parse::Raw;
-use super::{KEYS, Settings};
+use super::{BadValue, Error, KEYS, Settings};
 use crate::app::App;
-use crate::{files, text};
+use crate::{environment, files, text};
+
+/// Settings that narrow what agents can do. To ignore one would leave the server wider open than was meant.
+const NARROWING: &[&str] = &["read_only", "tools", "hide_tools", "max_unconfirmed_changes"];
+/// Words that are just as likely to be the app's own keys.
+const COMMON_WORDS: &[&str] = &["host", "port", "cwd", "timeout", "set"];
 
 /// A flag for each setting that a server on this transport reads.
 pub(crate) fn flags(app: &App, http: bool) -> impl Iterator<Item = Arg> {
     let stock =
         KEYS.iter().filter(move |key| http || !key.http_only).map(|key| (key.name, key.value_name, key.help));
-    let added = app.integer_settings.iter().map(|setting| (setting.key, "N", setting.help));
+    let added = app.own_settings.iter().map(|setting| (setting.key, setting.value_name, setting.help));
     stock.chain(added).map(|(key, value_name, help)| {
         let help = match app.defaults.iter().rfind(|(changed, _)| changed == key) {
             Some((_, default)) => {
@@ -31,27 +37,44 @@ pub(crate) fn flags(app: &App, http: bool) -> impl Iterator<Item = Arg> {
         let flag = Arg::new(key).long(key.replace('_', "-")).help(help);
         match value_name {
             "" => flag.num_args(0..=1).require_equals(true).default_missing_value("true").value_name("BOOL"),
-            "NAMES" | "ORIGINS" => flag.value_name(value_name).action(ArgAction::Append),
+            "NAMES" | "ORIGINS" | "ID=VALUE" => flag.value_name(value_name).action(ArgAction::Append),
             _ => flag.value_name(value_name),
         }
     })
 }
 
-pub(crate) fn load(app: &App, flags: &ArgMatches) -> Result<Settings, String> {
-    let start = env::current_dir().map_err(|error| format!("cannot read the working directory: {error}"))?;
-    let mut layers = Layers { app, start, settings: Settings::default() };
-    for setting in &app.integer_settings {
-        layers.settings.integers.insert(setting.key, setting.default);
-    }
-    for (key, value) in &app.defaults {
-        layers.set(key, value, None, "the app's defaults")?;
-    }
-    for file in files::config_files(&app.name) {
-        layers.file(&file)?;
-    }
-    layers.variables(env::vars_os().collect())?;
+pub(crate) fn load(app: &App, flags: &ArgMatches) -> Result<Settings, Error> {
+    let mut layers = Layers::with_defaults(app)?;
+    layers.files()?;
+    layers.variables()?;
     layers.flags(flags)?;
     Ok(layers.settings)
+}
+
+/// The settings of a server that a client will start, which does not get this shell's variables.
+#[cfg(feature = "install")]
+pub(crate) fn load_for_an_entry(
+    app: &App,
+    variables: &[(&str, &str)],
+    flags: &ArgMatches,
+) -> Result<Settings, Error> {
+    let mut layers = Layers::with_defaults(app)?;
+    layers.files()?;
+    layers.among(variables.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))))?;
+    layers.flags(flags)?;
+    Ok(layers.settings)
+}
+
+pub(crate) fn check_defaults(app: &App) -> Result<(), Error> {
+    let layers = Layers::with_defaults(app)?;
+    match layers
+        .keys()
+        .enumerate()
+        .find(|(index, key)| layers.keys().take(*index).any(|earlier| earlier == *key))
+    {
+        Some((_, key)) => Err(Error::KeyTaken(key)),
+        None => Ok(()),
+    }
 }
 
 struct Layers<'a> {
@@ -61,80 +84,98 @@ struct Layers<'a> {
 }
 
 impl<'a> Layers<'a> {
+    fn with_defaults(app: &'a App) -> Result<Self, Error> {
+        let start = env::current_dir().map_err(Error::WorkingDirectory)?;
+        let own = app.own_settings.iter().map(|setting| (setting.key, setting.default.clone())).collect();
+        let mut layers = Self { app, start, settings: Settings { own, ..Settings::default() } };
+        for (key, value) in &app.defaults {
+            layers.set(key, value, None, "the app's defaults")?;
+        }
+        Ok(layers)
+    }
+
     fn keys(&self) -> impl Iterator<Item = &'static str> + use<'a> {
-        KEYS.iter().map(|key| key.name).chain(self.app.integer_settings.iter().map(|setting| setting.key))
+        KEYS.iter().map(|key| key.name).chain(self.app.own_settings.iter().map(|setting| setting.key))
     }
 
-    fn set(&mut self, key: &str, value: &Value, base: Option<&Path>, source: &str) -> Result<(), String> {
+    fn set(&mut self, key: &str, value: &Value, base: Option<&Path>, origin: &str) -> Result<(), Error> {
         let raw = Raw { value, base: base.unwrap_or(&self.start) };
-        let outcome = if let Some(stock) = KEYS.iter().find(|stock| stock.name == key) {
-            (stock.set)(&mut self.settings, &raw)
-        } else if let Some(added) = self.app.integer_settings.iter().find(|added| added.key == key) {
-            raw.integer(added.range.clone())
-                .map(|number| self.settings.integers.extend([(added.key, number)]))
-        } else if key == "token" {
-            Err(format!(
-                "a token is not a setting; put it in the variable {}, or use `token_file`",
-                self.app.token_variable()
-            ))
-        } else {
-            return Err(format!(
-                "{source}: unknown setting `{}`{}",
-                text::escape(key),
-                text::did_you_mean(key, self.keys())
-            ));
-        };
-        match outcome {
-            Err(_) if value.is_null() && key != "token" => Ok(()),
-            other => other.map_err(|problem| format!("{source}: `{key}`: {problem}")),
-        }
-    }
-
-    fn object(&mut self, json: &str, base: Option<&Path>, source: &str) -> Result<(), String> {
-        let members = members(json).map_err(|problem| format!("{source}: {problem}"))?;
-        for (index, (key, value)) in members.iter().enumerate() {
-            if members[..index].iter().any(|(earlier, _)| earlier == key) {
-                return Err(format!("{source}: `{key}` is given twice; keep one"));
+        let own = self.app.own_settings.iter().find(|own| own.key == key);
+        let outcome = match (KEYS.iter().find(|stock| stock.name == key), own) {
+            (Some(_), _) | (_, Some(_)) if value.is_null() => Ok(()),
+            (Some(stock), _) => (stock.set)(&mut self.settings, &raw),
+            (None, Some(own)) => (own.read)(&raw).map(|value| self.settings.own.extend([(own.key, value)])),
+            (None, None) if key == "token" => Err(BadValue::Token(self.app.token_variable())),
+            (None, None) => {
+                let hint = text::did_you_mean(key, self.keys());
+                return Err(Error::Unknown { origin: origin.to_owned(), key: text::escape(key), hint });
             }
-            let value =
-                serde_json::from_str(value.get()).map_err(|error| format!("{source}: `{key}`: {error}"))?;
-            self.set(key, &value, base, source)?;
-        }
-        Ok(())
+        };
+        outcome.map_err(|source| Error::BadValue { origin: origin.to_owned(), key: key.to_owned(), source })
     }
 
-    fn file(&mut self, path: &Path) -> Result<(), String> {
-        let source = path.display().to_string();
+    /// Gives the keys that the object has.
+    fn object(&mut self, json: &str, base: Option<&Path>, origin: &str) -> Result<Vec<String>, Error> {
+        let mut keys = Vec::new();
+        for (key, value) in members(json, origin)? {
+            if keys.contains(&key) {
+                return Err(Error::Repeated { origin: origin.to_owned(), key });
+            }
+            let value = serde_json::from_str(value.get());
+            let value =
+                value.map_err(|source| Error::NotJson { origin: format!("{origin}: `{key}`"), source })?;
+            self.set(&key, &value, base, origin)?;
+            keys.push(key);
+        }
+        Ok(keys)
+    }
+
+    fn files(&mut self) -> Result<(), Error> {
+        files::settings_files(&self.app.name).iter().try_for_each(|path| self.file(path))
+    }
+
+    fn file(&mut self, path: &Path) -> Result<(), Error> {
+        let origin = path.display().to_string();
         let json = match files::read_text(path) {
             Ok(json) if json.trim().is_empty() => return Ok(()),
             Ok(json) => json,
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Ok(());
             }
-            Err(error) => return Err(format!("cannot read {source}: {error}")),
+            Err(source) => return Err(Error::Unreadable { origin, source }),
         };
-        let mut ours = members(&json).map_err(|problem| format!("{source}: {problem}"))?;
-        ours.retain(|(key, value)| key.trim().eq_ignore_ascii_case("mcp") && value.get() != "null");
-        match ours.as_slice() {
-            [] => Ok(()),
-            [(_, object)] => self.object(object.get(), path.parent(), &format!("{source}, under `mcp`")),
-            _ => Err(format!("{source}: `mcp` is given twice; keep one")),
-        }
+        let present = members(&json, &origin)?.into_iter().filter(|(_, value)| value.get() != "null");
+        let (ours, others): (Vec<_>, Vec<_>) =
+            present.partition(|(key, _)| key.trim().eq_ignore_ascii_case("mcp"));
+        let inside = match ours.as_slice() {
+            [] => Vec::new(),
+            [(_, object)] => self.object(object.get(), path.parent(), &format!("{origin}, under `mcp`"))?,
+            _ => return Err(Error::Repeated { origin, key: "mcp".to_owned() }),
+        };
+        others.into_iter().try_for_each(|(written, _)| check_outside_key(written, &inside, &origin))
     }
 
-    fn variables(&mut self, mut all: Vec<(OsString, OsString)>) -> Result<(), String> {
+    fn variables(&mut self) -> Result<(), Error> {
+        self.among(environment::variables().iter().map(|(name, value)| (name.as_os_str(), value.as_os_str())))
+    }
+
+    fn among<'v>(&mut self, variables: impl Iterator<Item = (&'v OsStr, &'v OsStr)>) -> Result<(), Error> {
         let (prefix, token) = (self.app.variable(), self.app.token_variable());
         // An empty variable is how compose files and CI leave one unset.
-        all.retain(|(name, value)| {
-            name.as_encoded_bytes().starts_with(prefix.as_bytes()) && !value.is_empty() && *name != *token
-        });
+        let mut ours: Vec<_> = variables
+            .filter(|(name, value)| {
+                name.as_encoded_bytes().starts_with(prefix.as_bytes())
+                    && !value.is_empty()
+                    && **name != *token
+            })
+            .collect();
         // `APP_MCP` sorts before each `APP_MCP_<KEY>`, which must win over it.
-        all.sort();
-        for (name, value) in all {
+        ours.sort();
+        for (name, value) in ours {
             let name = name.to_string_lossy();
-            let value = value.into_string().map_err(|_| format!("{name}: not valid UTF-8"))?;
+            let value = value.to_str().ok_or_else(|| Error::NotUtf8 { origin: name.to_string() })?;
             if name == prefix {
-                self.object(&value, None, &name)?;
+                self.object(value, None, &name)?;
             } else if let Some(key) = name[prefix.len()..].strip_prefix('_') {
                 self.set(&key.to_ascii_lowercase(), &value.into(), None, &name)?;
             }
@@ -142,19 +183,38 @@ impl<'a> Layers<'a> {
         Ok(())
     }
 
-    fn flags(&mut self, flags: &ArgMatches) -> Result<(), String> {
+    fn flags(&mut self, flags: &ArgMatches) -> Result<(), Error> {
         for key in self.keys() {
             if let Ok(Some(uses)) = flags.try_get_many::<String>(key) {
-                let value = uses.map(String::as_str).collect::<Vec<_>>().join(",");
-                self.set(key, &value.into(), None, &format!("--{}", key.replace('_', "-")))?;
+                let uses: Vec<_> = uses.map(String::as_str).collect();
+                // A pinned value may hold commas.
+                let value = if key == "set" && uses.len() > 1 { uses.into() } else { uses.join(",").into() };
+                self.set(key, &value, None, &format!("--{}", key.replace('_', "-")))?;
             }
         }
         Ok(())
     }
 }
 
+/// The rest of a settings file is the app's own, but a key there may be a setting put in the wrong place.
+fn check_outside_key(written: String, inside: &[String], origin: &str) -> Result<(), Error> {
+    let letters = |key: &str| key.trim().replace(['_', '-'], "").to_ascii_lowercase();
+    let meant = KEYS.iter().map(|key| key.name).find(|key| letters(key) == letters(&written));
+    let Some(key) =
+        meant.filter(|key| !COMMON_WORDS.contains(key) && !inside.iter().any(|given| given == key))
+    else {
+        return Ok(());
+    };
+    let misplaced = Error::Misplaced { origin: origin.to_owned(), written, key };
+    if NARROWING.contains(&key) {
+        return Err(misplaced);
+    }
+    let _ = writeln!(io::stderr(), "warning: {misplaced}");
+    Ok(())
+}
+
 /// An object's members in order, repeats included, which a map would drop without a word.
-fn members(json: &str) -> Result<Vec<(String, Box<RawValue>)>, String> {
+fn members(json: &str, origin: &str) -> Result<Vec<(String, Box<RawValue>)>, Error> {
     struct Members(Vec<(String, Box<RawValue>)>);
 
     impl<'de> Visitor<'de> for Members {
@@ -181,7 +241,7 @@ fn members(json: &str) -> Result<Vec<(String, Box<RawValue>)>, String> {
     match serde_json::from_str::<Members>(json) {
         Ok(members) => Ok(members.0),
         // serde would quote the value, which could be a token put in the wrong variable.
-        Err(error) if error.is_data() => Err("expected a JSON object".to_owned()),
-        Err(error) => Err(format!("not valid JSON: {error}")),
+        Err(error) if error.is_data() => Err(Error::NotAnObject { origin: origin.to_owned() }),
+        Err(source) => Err(Error::NotJson { origin: origin.to_owned(), source }),
     }
 }

@@ -1,6 +1,8 @@
 //! The server's settings, and how each one is read.
 
+mod errors;
 mod layers;
+mod own;
 mod parse;
 
 use std::collections::BTreeMap;
@@ -8,12 +10,19 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use self::layers::{flags, load};
+use self::errors::BadValue;
+pub(crate) use self::errors::Error;
+#[cfg(feature = "install")]
+pub(crate) use self::layers::load_for_an_entry;
+pub(crate) use self::layers::{check_defaults, flags, load};
+pub(crate) use self::own::OwnSetting;
 use self::parse::Raw;
+use crate::catalog::Pins;
 
 const MIB: usize = 1 << 20;
 
-#[derive(Debug)]
+pub(crate) const DEFAULT_LISTING_BYTES: usize = 64 << 10;
+
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub(crate) struct Settings {
     pub(crate) host: IpAddr,
@@ -31,10 +40,13 @@ pub(crate) struct Settings {
     pub(crate) read_only: bool,
     pub(crate) tools: Option<Vec<String>>,
     pub(crate) hide_tools: Vec<String>,
+    pub(crate) set: Pins,
     pub(crate) cwd: Option<PathBuf>,
     pub(crate) max_request_bytes: usize,
     pub(crate) max_result_bytes: usize,
     pub(crate) max_output_bytes: usize,
+    /// `None` unless somebody set it.
+    pub(crate) max_listing_bytes: Option<usize>,
     pub(crate) timeout: Duration,
     pub(crate) question_timeout: Duration,
     pub(crate) max_concurrent: usize,
@@ -42,7 +54,7 @@ pub(crate) struct Settings {
     pub(crate) audit_log: Option<PathBuf>,
 
     /// The settings that the app added.
-    pub(crate) integers: BTreeMap<&'static str, i64>,
+    pub(crate) own: BTreeMap<&'static str, own::AnyValue>,
 }
 
 impl Default for Settings {
@@ -61,16 +73,18 @@ impl Default for Settings {
             read_only: false,
             tools: None,
             hide_tools: Vec::new(),
+            set: Pins::new(),
             cwd: None,
             max_request_bytes: MIB,
             max_result_bytes: MIB,
             max_output_bytes: 64 << 10,
+            max_listing_bytes: None,
             timeout: Duration::from_secs(10 * 60),
             question_timeout: Duration::from_secs(5 * 60),
             max_concurrent: 16,
             max_unconfirmed_changes: Some(20),
             audit_log: None,
-            integers: BTreeMap::new(),
+            own: BTreeMap::new(),
         }
     }
 }
@@ -82,17 +96,18 @@ struct Key {
     value_name: &'static str,
     help: &'static str,
     http_only: bool,
-    set: fn(&mut Settings, &Raw<'_>) -> Result<(), String>,
+    set: fn(&mut Settings, &Raw<'_>) -> Result<(), BadValue>,
 }
 
 macro_rules! keys {
-    ($($http_only:literal { $($name:ident($value_name:literal, $help:literal) = |$raw:ident| $read:expr;)* })*) => {
+    ($($http_only:literal { $($name:ident($value_name:literal, $help:literal) = |$raw:ident $(, $earlier:ident)?| $read:expr;)* })*) => {
         &[$($(Key {
             name: stringify!($name),
             value_name: $value_name,
             help: $help,
             http_only: $http_only,
             set: |settings, $raw| {
+                $(let $earlier = &settings.$name;)?
                 settings.$name = $read;
                 Ok(())
             },
@@ -115,15 +130,17 @@ const KEYS: &[Key] = keys! {
     }
     false {
         read_only("", "Offer read-only tools alone") = |raw| raw.switch()?;
-        tools("NAMES", "Offer only these tools") = |raw| Some(raw.list()?);
-        hide_tools("NAMES", "Do not offer these tools") = |raw| raw.list()?;
+        tools("NAMES", "Offer only these tools; `*` and `?` are wildcards") = |raw| Some(raw.list()?);
+        hide_tools("NAMES", "Do not offer these tools; `*` and `?` are wildcards") = |raw| raw.list()?;
+        set("ID=VALUE", "Pass this argument to every command that has it, and offer it to no agent") = |raw, earlier| earlier.clone().into_iter().chain(raw.pins()?).collect();
         cwd("FOLDER", "Where commands run [default: where the server starts]") = |raw| Some(raw.path()?);
         max_request_bytes("BYTES", "Largest request [default: 1048576]") = |raw| raw.integer(1024..=1024 * MIB)?;
-        max_result_bytes("BYTES", "Largest typed result [default: 1048576]") = |raw| raw.integer(1..=1024 * MIB)?;
+        max_result_bytes("BYTES", "Largest typed result or picture [default: 1048576]") = |raw| raw.integer(1..=1024 * MIB)?;
         max_output_bytes("BYTES", "Text kept of each stream, from its head and tail [default: 65536]") = |raw| raw.integer(1..=1024 * MIB)?;
+        max_listing_bytes("BYTES", "Largest list of tools; one that does not fit is made brief [default: 65536]") = |raw| Some(raw.integer(1024..=1024 * MIB)?);
         timeout("DURATION", "How long a command may run, unless it sets its own [default: 10m]") = |raw| raw.duration()?;
         question_timeout("DURATION", "How long a person has to answer [default: 5m]") = |raw| raw.duration()?;
-        max_concurrent("N", "Most commands running at once; four times as many may wait [default: 16]") = |raw| raw.integer(1..=4096)?;
+        max_concurrent("N", "Most changes running at once, and as many read-only commands; four times as many may wait [default: 16]") = |raw| raw.integer(1..=4096)?;
         max_unconfirmed_changes("N|off", "Changes a caller may make before a person is asked [default: 20]") = |raw| raw.limit()?;
         audit_log("FILE", "The audit log [default: audit.jsonl in the app's state folder]") = |raw| Some(raw.path()?);
     }

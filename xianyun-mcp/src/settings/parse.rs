@@ -9,6 +9,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::BadValue;
+use crate::catalog::Pins;
+use crate::{environment, text};
+
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub(super) struct Raw<'a> {
@@ -18,15 +22,19 @@ pub(super) struct Raw<'a> {
 }
 
 impl Raw<'_> {
-    fn expected(&self, what: impl Display) -> String {
-        format!("expected {what}, found {}", crate::text::abridge(&self.value.to_string(), 80))
+    fn found(&self) -> String {
+        text::abridge(&self.value.to_string(), 80).into_owned()
+    }
+
+    fn expected(&self, what: impl Display) -> BadValue {
+        BadValue::Expected { what: what.to_string(), found: self.found() }
     }
 
     fn word(&self) -> String {
         self.value.as_str().map_or_else(|| self.value.to_string(), |text| text.trim().to_ascii_lowercase())
     }
 
-    pub(super) fn switch(&self) -> Result<bool, String> {
+    pub(super) fn switch(&self) -> Result<bool, BadValue> {
         match self.word().as_str() {
             "true" | "1" | "yes" | "on" => Ok(true),
             "false" | "0" | "no" | "off" => Ok(false),
@@ -37,14 +45,14 @@ impl Raw<'_> {
     pub(super) fn integer<T: FromStr + PartialOrd + Display>(
         &self,
         range: RangeInclusive<T>,
-    ) -> Result<T, String> {
+    ) -> Result<T, BadValue> {
         let parsed = self.word().parse().ok().filter(|number| range.contains(number));
         parsed.ok_or_else(|| {
             self.expected(format_args!("a whole number from {} to {}", range.start(), range.end()))
         })
     }
 
-    pub(super) fn limit(&self) -> Result<Option<usize>, String> {
+    pub(super) fn limit(&self) -> Result<Option<usize>, BadValue> {
         match self.word().as_str() {
             "off" => Ok(None),
             number => number.parse().map(Some).map_err(|_| self.expected("a whole number or \"off\"")),
@@ -52,24 +60,24 @@ impl Raw<'_> {
     }
 
     /// A bare number is refused: it could be seconds or milliseconds.
-    pub(super) fn duration(&self) -> Result<Duration, String> {
+    pub(super) fn duration(&self) -> Result<Duration, BadValue> {
         let parsed = humantime::parse_duration(&self.word()).ok();
         parsed.filter(|duration| !duration.is_zero() && *duration <= MAX_DURATION).ok_or_else(|| {
             self.expected("a duration with its unit, such as \"90s\" or \"10m\", of at most 30 days")
         })
     }
 
-    pub(super) fn path(&self) -> Result<PathBuf, String> {
+    pub(super) fn path(&self) -> Result<PathBuf, BadValue> {
         let text =
             self.value.as_str().filter(|text| !text.is_empty()).ok_or_else(|| self.expected("a path"))?;
         // No shell has been here to expand it, and a folder named `~` is never what was meant.
         match Path::new(text).strip_prefix("~") {
-            Ok(below) => Ok(etcetera::home_dir().map_err(|error| error.to_string())?.join(below)),
+            Ok(below) => Ok(environment::home().ok_or(BadValue::NoHome)?.join(below)),
             Err(_) => Ok(self.base.join(text)),
         }
     }
 
-    pub(super) fn address(&self) -> Result<IpAddr, String> {
+    pub(super) fn address(&self) -> Result<IpAddr, BadValue> {
         match self.word().trim_matches(['[', ']']) {
             "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
             address => address.parse().map_err(|_| self.expected("an IP address, such as 127.0.0.1 or ::1")),
@@ -77,8 +85,8 @@ impl Raw<'_> {
     }
 
     /// A JSON list, or names between commas.
-    pub(super) fn list(&self) -> Result<Vec<String>, String> {
-        let wrong = |error: serde_json::Error| format!("{} ({error})", self.expected("a JSON list of text"));
+    pub(super) fn list(&self) -> Result<Vec<String>, BadValue> {
+        let wrong = |source| BadValue::NotAList { found: self.found(), source };
         let Value::String(text) = self.value else {
             return serde_json::from_value(self.value.clone()).map_err(wrong);
         };
@@ -90,22 +98,44 @@ impl Raw<'_> {
         Ok(text.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect())
     }
 
+    /// A JSON object, one `ID=VALUE`, or a list of those. An error quotes no value, which may be a secret.
+    pub(super) fn pins(&self) -> Result<Pins, BadValue> {
+        let assignments = match self.value {
+            Value::Object(pins) => {
+                return Ok(pins.clone().into_iter().filter(|(_, pin)| !pin.is_null()).collect());
+            }
+            Value::String(json) if json.trim_start().starts_with(['{', '[']) => {
+                let value = serde_json::from_str(json).map_err(|_| BadValue::NotPins)?;
+                return Raw { value: &value, base: self.base }.pins();
+            }
+            Value::Array(assignments) => assignments.as_slice(),
+            one => std::slice::from_ref(one),
+        };
+        let mut pins = Pins::new();
+        for assignment in assignments {
+            let (id, pin) =
+                assignment.as_str().and_then(|text| text.split_once('=')).ok_or(BadValue::NotPins)?;
+            if pins.insert(id.trim().to_owned(), pin.into()).is_some() {
+                return Err(BadValue::RepeatedPin(text::escape(id)));
+            }
+        }
+        Ok(pins)
+    }
+
     /// Names as a `Host` header has them: in lower case, with an IPv6 address in brackets.
-    pub(super) fn hosts(&self) -> Result<Vec<String>, String> {
+    pub(super) fn hosts(&self) -> Result<Vec<String>, BadValue> {
         let host = |name: &String| match name.trim_matches(['[', ']']).parse() {
             Ok(IpAddr::V6(address)) => Ok(format!("[{address}]")),
             _ if !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) => {
                 Ok(name.to_ascii_lowercase())
             }
-            _ => {
-                Err(format!("{name:?} is not a host name; give each name in full, without a scheme or port"))
-            }
+            _ => Err(BadValue::NotAHost(name.clone())),
         };
         let hosts: Vec<_> = self.list()?.iter().map(host).collect::<Result<_, _>>()?;
         if hosts.is_empty() { Err(self.expected("at least one host name")) } else { Ok(hosts) }
     }
 
-    pub(super) fn origins(&self) -> Result<Vec<String>, String> {
+    pub(super) fn origins(&self) -> Result<Vec<String>, BadValue> {
         let origin = |given: &String| {
             let origin = given.trim_end_matches('/').to_ascii_lowercase();
             match origin.strip_suffix(":*").unwrap_or(&origin).split_once("://") {
@@ -114,9 +144,7 @@ impl Raw<'_> {
                 {
                     Ok(origin)
                 }
-                _ => Err(format!(
-                    "{given:?} is not an origin such as https://app.example or http://localhost:*"
-                )),
+                _ => Err(BadValue::NotAnOrigin(given.clone())),
             }
         };
         self.list()?.iter().map(origin).collect()

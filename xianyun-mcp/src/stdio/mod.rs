@@ -29,10 +29,21 @@ const LAST_REPLIES: Duration = Duration::from_millis(200);
 /// With this many messages waiting for the client to read them, no more requests are read.
 const MAX_UNSENT: usize = 1024;
 
-pub(crate) async fn serve(server: Arc<Server>, handles: Handles) -> Result<(), String> {
-    let signal = server::stop_signal(true).map_err(|error| format!("cannot listen for signals: {error}"))?;
-    let (input, output) =
-        handles.into_async().map_err(|error| format!("cannot use standard input and output: {error}"))?;
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("cannot listen for signals: {0}")]
+    Signals(io::Error),
+    #[error("cannot use standard input and output: {0}")]
+    Handles(io::Error),
+    #[error("the client did not start a session: {0}")]
+    NoSession(Box<ServerInitializeError>),
+    #[error(transparent)]
+    Session(tokio::task::JoinError),
+}
+
+pub(crate) async fn serve(server: Arc<Server>, handles: Handles) -> Result<(), Error> {
+    let signal = server::stop_signal(true).map_err(Error::Signals)?;
+    let (input, output) = handles.into_async().map_err(Error::Handles)?;
     let closed = CancellationToken::new();
     let transport = Stdio {
         input: Lines::new(input, server.settings.max_request_bytes),
@@ -45,10 +56,10 @@ pub(crate) async fn serve(server: Arc<Server>, handles: Handles) -> Result<(), S
     let session = tokio::spawn(async move {
         let _ended = ended.drop_guard();
         match protocol.serve(transport).await {
-            Ok(running) => running.waiting().await.map(drop).map_err(|error| error.to_string()),
+            Ok(running) => running.waiting().await.map(drop).map_err(Error::Session),
             // Some clients start a server only to see whether it starts.
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-            Err(error) => Err(format!("the client did not start a session: {error}")),
+            Err(error) => Err(Error::NoSession(error.into())),
         }
     });
     let patience = tokio::select! {

@@ -1,15 +1,20 @@
 //! Where each client keeps its servers, and what it wants in an entry.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
-use etcetera::BaseStrategy;
 use serde_json::{Value, json};
 
+use super::Error;
 use super::entry::Launch;
-use crate::settings::Settings;
+use super::setup::{Origin, Setup};
+use crate::{environment, files};
+
+/// Zed takes any longer timeout as this.
+const ZED_MAX_SECONDS: u64 = 600;
 
 #[derive(Clone, Copy)]
 pub(super) enum Client {
@@ -66,13 +71,15 @@ impl Client {
     }
 
     /// Always one of the user's own files: a project's are shared with others, and the agent can edit them.
-    pub(super) fn file(self) -> Result<PathBuf, String> {
-        let folders = etcetera::base_strategy::choose_native_strategy().ok();
-        let folders = folders.filter(|folders| folders.home_dir().is_absolute());
-        let folders = folders.ok_or("cannot find the home folder; name the client's file with --file")?;
-        let home = folders.home_dir();
+    pub(super) fn file(self) -> Result<PathBuf, Error> {
+        let home = &environment::home().filter(|home| home.is_absolute()).ok_or(Error::NoHome)?;
         let on_macos = cfg!(target_os = "macos");
-        let apps = if on_macos { folders.data_dir() } else { folders.config_dir() };
+        let apps = match (on_macos, cfg!(windows)) {
+            (true, _) => Some(home.join("Library/Application Support")),
+            (_, true) => files::user_folder(("APPDATA", "AppData/Roaming")),
+            _ => files::user_folder(("XDG_CONFIG_HOME", ".config")),
+        };
+        let apps = apps.ok_or(Error::NoHome)?;
         Ok(match self {
             Self::ClaudeCode => folder_in("CLAUDE_CONFIG_DIR").unwrap_or(home.into()).join(".claude.json"),
             Self::ClaudeDesktop => {
@@ -105,39 +112,58 @@ impl Client {
         }
     }
 
-    pub(super) fn fields(self, launch: &Launch) -> Vec<(&'static str, Value)> {
-        let stdio = ("type", json!("stdio"));
-        let (command, args) = (("command", json!(launch.command)), ("args", json!(launch.arguments())));
+    pub(super) fn fields(self, launch: &Launch, setup: &Setup) -> Vec<(&'static str, Value)> {
+        let mut fields = Vec::new();
+        if matches!(self, Self::ClaudeCode | Self::Cursor | Self::VsCode | Self::VsCodeLegacy) {
+            fields.push(("type", json!("stdio")));
+        }
+        fields
+            .extend([("command", json!(launch.command)), ("args", json!(launch.arguments(&setup.settings)))]);
+        if let Self::VsCode = self {
+            fields.push(("tools", json!(["*"])));
+        }
+        fields.extend(self.timeout(setup.longest_call).map(|(key, limit)| (key, limit.into())));
+        if !setup.variables.is_empty() {
+            fields.push(("env", setup.variables.iter().map(|each| (&*each.name, &*each.value)).collect()));
+        }
+        fields
+    }
+
+    /// The key and the value that keep a client from giving up on a call before the server does.
+    pub(super) fn timeout(self, longest_call: Duration) -> Option<(&'static str, u64)> {
+        let seconds = longest_call.as_secs_f64().ceil() as u64;
         match self {
-            Self::ClaudeCode | Self::Cursor | Self::VsCodeLegacy => vec![stdio, command, args],
-            Self::ClaudeDesktop | Self::Zed => vec![command, args],
-            // Codex would otherwise give up on a call long before the server does.
-            Self::Codex => {
-                vec![command, args, ("tool_timeout_sec", json!(Settings::default().timeout.as_secs()))]
-            }
-            Self::VsCode => vec![stdio, command, args, ("tools", json!(["*"]))],
+            Self::Codex => Some(("tool_timeout_sec", seconds)),
+            // Milliseconds, which a JavaScript timer holds in 31 bits.
+            Self::VsCode => Some(("timeout", seconds.saturating_mul(1000).min(i32::MAX as u64))),
+            Self::Zed => Some(("timeout", seconds.min(ZED_MAX_SECONDS))),
+            // Claude Code waits for more than a day. The others have no such key.
+            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor | Self::VsCodeLegacy => None,
         }
     }
 
-    /// Fails if the client would expand part of a path as a variable, and so serve some other folder.
-    pub(super) fn check_literal(self, launch: &Launch) -> Result<(), String> {
-        let variable = match self {
+    /// Fails if the client would expand part of the entry as a variable, and so start something else.
+    pub(super) fn check_literal(self, launch: &Launch, setup: &Setup) -> Result<(), Error> {
+        let marker = match self {
             Self::ClaudeCode | Self::Cursor | Self::VsCodeLegacy => "${",
             Self::VsCode => "$",
             Self::ClaudeDesktop | Self::Codex | Self::Zed => return Ok(()),
         };
-        match [&launch.command, &launch.folder].into_iter().find(|path| path.contains(variable)) {
-            Some(path) => Err(format!(
-                "{} would take the `{variable}` in {path} for a variable; rename it",
-                self.title()
-            )),
+        let path = [&launch.command, &launch.folder].into_iter().find(|path| path.contains(marker)).cloned();
+        let setting =
+            setup.settings.iter().any(|word| word.contains(marker)).then(|| "the settings".to_owned());
+        // In `--env NAME=VALUE` it is the user's way to keep a secret out of the file.
+        let mut copied = setup.variables.iter().filter(|variable| variable.origin != Origin::Given);
+        let variable = copied.find(|variable| variable.value.contains(marker));
+        match path.or(setting).or(variable.map(|variable| format!("the value of `{}`", variable.name))) {
+            Some(place) => Err(Error::WouldExpand { client: self.title(), marker, place }),
             None => Ok(()),
         }
     }
 }
 
 fn folder_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|folder| !folder.is_empty()).map(PathBuf::from)
+    environment::variable(variable).map(PathBuf::from)
 }
 
 /// Windows redirects the files of a packaged (MSIX) app, which then ignores those in `%APPDATA%`.

@@ -3,6 +3,10 @@
 use std::env;
 use std::path::{self, Path, PathBuf};
 
+use super::Error;
+use crate::environment;
+use crate::program::Program;
+
 /// Clients put the server's name before each tool's, and limit the two together to about 60 characters.
 const MAX_FOLDER_IN_NAME: usize = 16;
 
@@ -14,10 +18,6 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    fn starts_a_server(&self) -> bool {
-        matches!(&self.arguments[..], [mcp, start, ..] if mcp == "mcp" && (start == "start" || start == "stdio"))
-    }
-
     fn folder(&self) -> Option<&Path> {
         let mut rest = self.arguments.iter().skip_while(|word| !word.starts_with("--cwd"));
         rest.next()?.strip_prefix("--cwd=").or_else(|| rest.next().map(String::as_str)).map(Path::new)
@@ -31,24 +31,36 @@ pub(super) struct Launch {
     /// The name that the user asked for.
     pub(super) name: Option<String>,
     app: String,
+    /// The arguments before `start`.
+    server_words: Vec<String>,
 }
 
 impl Launch {
-    pub(super) fn new(app: &str, folder: &Path, name: Option<String>) -> Result<Self, String> {
-        let executable =
-            env::current_exe().map_err(|error| format!("cannot find this executable: {error}"))?;
+    pub(super) fn new(
+        app: &str,
+        program: &Program,
+        folder: &Path,
+        name: Option<String>,
+    ) -> Result<Self, Error> {
+        let executable = env::current_exe().map_err(Error::Executable)?;
         let folder = match folder.canonicalize() {
             // On Windows that would be a `\\?\` path, which many programs cannot run in.
             Ok(resolved) if cfg!(unix) => resolved,
             // A project that has been deleted can still be uninstalled.
-            _ => path::absolute(folder).map_err(|error| format!("{}: {error}", folder.display()))?,
+            _ => path::absolute(folder).map_err(|source| Error::Folder { path: folder.into(), source })?,
         };
         let command = as_text(&link_on_path(&executable).unwrap_or(executable))?;
-        Ok(Self { command, folder: as_text(&folder)?, name, app: as_name(app) })
+        let server_words = program.server_words().map(str::to_owned).collect();
+        Ok(Self { command, folder: as_text(&folder)?, name, app: as_name(app), server_words })
     }
 
-    pub(super) fn arguments(&self) -> [&str; 4] {
-        ["mcp", "start", "--cwd", &self.folder]
+    pub(super) fn arguments(&self, settings: &[String]) -> Vec<String> {
+        [&self.server_words, &["start".into(), "--cwd".into(), self.folder.clone()][..], settings].concat()
+    }
+
+    pub(super) fn is_started_by(&self, entry: &Entry) -> bool {
+        let rest = entry.arguments.strip_prefix(self.server_words.as_slice());
+        matches!(rest, Some([start, ..]) if start == "start" || start == "stdio")
     }
 
     /// Whether `entry` is this one, even if the user has renamed it or the executable has moved.
@@ -63,28 +75,22 @@ impl Launch {
                     || unnumbered.is_some_and(|(name, _)| name == self.long_name())
             }
         };
-        is_this_app && entry.starts_a_server() && entry.folder() == Some(Path::new(&self.folder))
+        is_this_app && self.is_started_by(entry) && entry.folder() == Some(Path::new(&self.folder))
     }
 
-    pub(super) fn free_name(&self, entries: &[Entry]) -> Result<String, String> {
+    pub(super) fn free_name(&self, entries: &[Entry]) -> Result<String, Error> {
         let is_free = |name: &String| entries.iter().all(|entry| entry.name != *name);
         if let Some(name) = &self.name {
-            return is_free(name).then(|| name.clone()).ok_or_else(|| {
-                format!("`{name}` is taken by another server or project; choose another --name")
-            });
+            return is_free(name).then(|| name.clone()).ok_or_else(|| Error::NameTaken(name.clone()));
         }
         let numbered = (2..).map(|number| format!("{}-{number}", self.long_name()));
         let mut names = [self.app.clone(), self.long_name()].into_iter().chain(numbered);
         Ok(names.find(is_free).expect("the numbers outlast the entries"))
     }
 
-    /// A name picks its entry whatever folder that serves, but never one that `install` did not write.
-    pub(super) fn names_to_remove(&self, mut entries: Vec<Entry>) -> Result<Vec<String>, String> {
-        entries.retain(|entry| self.name.as_ref().map_or_else(|| self.is(entry), |name| entry.name == *name));
-        match entries.iter().find(|entry| !entry.starts_a_server()) {
-            Some(other) => Err(format!("`{}` does not run `mcp start`, so it was left alone", other.name)),
-            None => Ok(entries.into_iter().map(|entry| entry.name).collect()),
-        }
+    /// A name picks its entry whatever folder that serves.
+    pub(super) fn picks(&self, entry: &Entry) -> bool {
+        self.name.as_ref().map_or_else(|| self.is(entry), |name| entry.name == *name)
     }
 
     fn long_name(&self) -> String {
@@ -110,15 +116,15 @@ fn as_name(text: &str) -> String {
     words.collect::<Vec<_>>().join("-")
 }
 
-fn as_text(path: &Path) -> Result<String, String> {
+fn as_text(path: &Path) -> Result<String, Error> {
     let text = path.to_str().filter(|text| !text.contains(char::is_control));
-    text.map(String::from).ok_or_else(|| format!("a client's configuration cannot hold the path {path:?}"))
+    text.map(String::from).ok_or_else(|| Error::BadPath(path.into()))
 }
 
 /// A package manager's link on `PATH` outlives an upgrade, unlike the versioned file that it leads to.
 fn link_on_path(executable: &Path) -> Option<PathBuf> {
     let (name, target) = (executable.file_name()?, executable.canonicalize().ok()?);
-    env::split_paths(&env::var_os("PATH")?)
+    env::split_paths(environment::variable("PATH")?)
         .map(|folder| folder.join(name))
         .find(|link| link.is_absolute() && link.canonicalize().is_ok_and(|resolved| resolved == target))
 }

@@ -6,6 +6,7 @@ use std::path::{self, Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::Error;
 use crate::files;
 
 const BOM: &str = "\u{feff}";
@@ -18,7 +19,7 @@ pub(super) struct ConfigFile {
 }
 
 impl ConfigFile {
-    pub(super) fn read(path: &Path) -> Result<Self, String> {
+    pub(super) fn read(path: &Path) -> Result<Self, Error> {
         let read = || {
             // First, since it also finds a loop of links.
             let original = read_if_present(path)?;
@@ -29,15 +30,15 @@ impl ConfigFile {
             }
             Ok(Self { path, original })
         };
-        read().map_err(|error: io::Error| format!("cannot read {}: {error}", path.display()))
+        read().map_err(|source| Error::Unreadable { path: path.into(), source })
     }
 
     pub(super) fn text(&self) -> &str {
         self.original.trim_start_matches(BOM)
     }
 
-    pub(super) fn replace(&self, text: &str) -> Result<(), String> {
-        self.write(text).map_err(|error| format!("cannot write {}: {error}", self.path.display()))
+    pub(super) fn replace(&self, text: &str) -> Result<(), Error> {
+        self.write(text).map_err(|source| Error::Unwritable { path: self.path.clone(), source })
     }
 
     fn write(&self, text: &str) -> io::Result<()> {

@@ -6,6 +6,7 @@ use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
 
+use super::errors::Malformed;
 use super::{Document, Entry};
 use crate::text;
 
@@ -28,13 +29,13 @@ struct Json {
     servers: CstObject,
 }
 
-pub(super) fn parse(source: &str, keys: &[String]) -> Result<Box<dyn Document>, String> {
+pub(super) fn parse(source: &str, keys: &[String]) -> Result<Box<dyn Document>, Malformed> {
     let source = if source.trim().is_empty() { "" } else { source };
-    let root = CstRootNode::parse(source, &JSONC).map_err(|error| error.to_string())?;
-    let mut object = root.object_value_or_create().ok_or("it does not hold a JSON object")?;
+    let root = CstRootNode::parse(source, &JSONC)?;
+    let mut object = root.object_value_or_create().ok_or(Malformed::NoObject)?;
     for key in keys {
         check_unique(names(&object).filter(|name| name == key))?;
-        object = object.object_value_or_create(key).ok_or_else(|| format!("`{key}` is not an object"))?;
+        object = object.object_value_or_create(key).ok_or_else(|| Malformed::NotAnObject(key.clone()))?;
     }
     check_unique(names(&object))?;
     Ok(Box::new(Json { root, servers: object }))
@@ -45,10 +46,10 @@ fn names(object: &CstObject) -> impl Iterator<Item = String> {
 }
 
 /// A client reads only one of two equal keys, and an edit of the other would do nothing.
-fn check_unique(mut names: impl Iterator<Item = String>) -> Result<(), String> {
+fn check_unique(mut names: impl Iterator<Item = String>) -> Result<(), Malformed> {
     let mut seen = HashSet::new();
     match names.find(|name| !seen.insert(name.clone())) {
-        Some(name) => Err(format!("`{}` is given twice", text::escape(&name))),
+        Some(name) => Err(Malformed::Repeated(text::escape(&name))),
         None => Ok(()),
     }
 }
@@ -73,11 +74,18 @@ impl Document for Json {
         self.servers.append(name, CstInputValue::Object(fields.collect()));
     }
 
-    fn set_command(&mut self, name: &str, command: &str) {
+    fn get(&self, name: &str, table: Option<&str>, key: &str) -> Option<Value> {
+        let server = self.servers.object_value(name)?;
+        let object = table.map_or(Some(server.clone()), |table| server.object_value(table))?;
+        jsonc_parser::parse_to_serde_value(&object.get(key)?.value()?.to_string(), &JSONC).ok()
+    }
+
+    fn set(&mut self, name: &str, table: Option<&str>, key: &str, value: &Value) {
         let server = self.servers.object_value_or_set(name);
-        match server.get("command") {
-            Some(field) => field.set_value(command.into()),
-            None => drop(server.append("command", command.into())),
+        let object = table.map_or(server.clone(), |table| server.object_value_or_set(table));
+        match object.get(key) {
+            Some(field) => field.set_value(input(value)),
+            None => drop(object.append(key, input(value))),
         }
     }
 
@@ -96,6 +104,11 @@ fn input(value: &Value) -> CstInputValue {
     match value {
         Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
         Value::String(text) => text.as_str().into(),
-        other => unreachable!("no JSON client's entry holds {other}"),
+        Value::Object(members) => {
+            CstInputValue::Object(members.iter().map(|(key, member)| (key.clone(), input(member))).collect())
+        }
+        Value::Number(number) => CstInputValue::Number(number.to_string()),
+        Value::Bool(switch) => CstInputValue::Bool(*switch),
+        Value::Null => CstInputValue::Null,
     }
 }

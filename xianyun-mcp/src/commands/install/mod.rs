@@ -2,8 +2,10 @@
 
 mod clients;
 mod entry;
+mod errors;
 mod file;
 mod json;
+mod setup;
 mod toml;
 
 use std::io::{self, Write};
@@ -14,14 +16,24 @@ use serde_json::Value;
 
 use self::clients::Client;
 use self::entry::{Entry, Launch};
+use self::errors::Error;
 use self::file::ConfigFile;
+use self::setup::{Origin, Setup};
+use super::Cli;
 use crate::app::App;
+use crate::program::Program;
+use crate::text;
+
+/// What version 0.1.0 gave every entry of Codex, so it is not a user's choice.
+const FIRST_CODEX_TIMEOUT: u64 = 600;
 
 /// A client's configuration, edited so that the rest of its text stays as the user wrote it.
 trait Document {
     fn entries(&self) -> Vec<Entry>;
     fn add(&mut self, name: &str, fields: &[(&str, Value)]);
-    fn set_command(&mut self, name: &str, command: &str);
+    /// A field of the entry `name`, or of a table in it.
+    fn get(&self, name: &str, table: Option<&str>, key: &str) -> Option<Value>;
+    fn set(&mut self, name: &str, table: Option<&str>, key: &str, value: &Value);
     fn remove(&mut self, name: &str);
     fn text(&self) -> String;
 }
@@ -44,49 +56,62 @@ pub(super) fn definitions() -> [Command; 2] {
         path("file").value_name("FILE").help("Edit this file instead of the client's usual one"),
     ];
     let print = Arg::new("print").long("print").action(ArgAction::SetTrue);
+    let env = Arg::new("env").long("env").value_name("NAME[=VALUE]").action(ArgAction::Append);
+    let settings = Arg::new("settings").value_name("SETTINGS").num_args(1..).last(true);
     [
         Command::new("install")
             .about("Register the server with a client, for this project")
             .args(shared.clone())
-            .arg(print.help("Print the entry and change nothing")),
+            .arg(
+                env.value_parser(setup::parse_variable)
+                    .help("Give the server a variable [default: its value here]"),
+            )
+            .arg(print.help("Print the entry and change nothing"))
+            .arg(settings.help("Flags for `start`, such as --read-only or --set profile=work")),
         Command::new("uninstall").about("Remove this project's entry from a client").args(shared),
     ]
 }
 
-pub(super) fn install(app: &App, matches: &ArgMatches) -> Result<(), String> {
-    let place = Place::new(app, matches)?;
+pub(super) fn install(app: &App, cli: Cli, matches: &ArgMatches) -> Result<(), Error> {
+    let place = Place::new(app, &cli.program, matches)?;
     let Place { client, launch, .. } = &place;
     if !Path::new(&launch.folder).is_dir() {
-        return Err(format!("{} is not a folder; give the project folder with --cwd", launch.folder));
+        return Err(Error::NotAFolder(launch.folder.clone()));
     }
-    client.check_literal(launch)?;
+    let setup = Setup::new(app, cli, matches)?;
+    client.check_literal(launch, &setup)?;
     if matches.get_flag("print") {
         let mut document = place.parse("")?;
-        document.add(&launch.free_name(&[])?, &client.fields(launch));
+        document.add(&launch.free_name(&[])?, &client.fields(launch, &setup));
         let _ = writeln!(io::stderr(), "For {}:", place.path.display());
-        return super::print(|out| out.write_all(document.text().as_bytes()));
+        return Ok(super::print(|out| out.write_all(document.text().as_bytes()))?);
     }
 
     let file = ConfigFile::read(&place.path)?;
     let mut document = place.parse(file.text())?;
-    let entries = document.entries();
-    let (name, outcome) = match entries.iter().find(|entry| launch.is(entry)) {
-        Some(entry) if entry.command == launch.command => {
-            return say(&format!("`{}` in {} is up to date.", entry.name, place.path.display()));
-        }
-        Some(entry) => {
-            document.set_command(&entry.name, &launch.command);
-            (entry.name.clone(), "Updated")
-        }
+    let (entries, before) = (document.entries(), document.text());
+    let (name, outcome, notes) = match entries.iter().find(|entry| launch.is(entry)) {
+        Some(entry) => (entry.name.clone(), "Updated", update(&mut *document, entry, &place, &setup)),
         None => {
             let name = launch.free_name(&entries)?;
-            document.add(&name, &client.fields(launch));
-            (name, "Added")
+            document.add(&name, &client.fields(launch, &setup));
+            let names = text::list(setup.variables.iter().map(|variable| variable.name.as_str()));
+            (
+                name,
+                "Added",
+                Vec::from_iter((!names.is_empty()).then(|| format!("It sets the variables {names}."))),
+            )
         }
     };
-    file.replace(&document.text())?;
     let (path, folder, title) = (place.path.display(), &launch.folder, client.title());
-    say(&format!("{outcome} `{name}` in {path}. It serves {folder}.\nRestart {title} to load it."))?;
+    if document.text() == before {
+        say(&format!("`{name}` in {path} is up to date."))?;
+        return notes.iter().try_for_each(|note| say(note));
+    }
+    file.replace(&document.text())?;
+    say(&format!("{outcome} `{name}` in {path}. It serves {folder}."))?;
+    notes.iter().try_for_each(|note| say(note))?;
+    say(&format!("Restart {title} to load it."))?;
     if !client.can_confirm() {
         say(&format!(
             "{title} cannot show a confirmation, so commands that need one are left to a terminal."
@@ -95,23 +120,66 @@ pub(super) fn install(app: &App, matches: &ArgMatches) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) fn uninstall(app: &App, matches: &ArgMatches) -> Result<(), String> {
-    let place = Place::new(app, matches)?;
+/// Changes what was asked for and adds what is missing. The rest may be the user's own, and stays.
+/// Gives what the user should know about that.
+fn update(document: &mut dyn Document, entry: &Entry, place: &Place, setup: &Setup) -> Vec<String> {
+    let (Place { client, launch, .. }, name, mut notes) = (place, &entry.name, Vec::new());
+    if entry.command != launch.command {
+        document.set(name, None, "command", &launch.command.as_str().into());
+    }
+    let arguments = launch.arguments(&setup.settings);
+    if !setup.settings.is_empty() && entry.arguments != arguments {
+        document.set(name, None, "args", &arguments.into());
+        notes.push("The settings that you gave replace all those that it had.".to_owned());
+    }
+    if let Some((key, needed)) = client.timeout(setup.longest_call) {
+        let is_outdated = |limit: &Value| matches!(client, Client::Codex) && *limit == FIRST_CODEX_TIMEOUT;
+        match document.get(name, None, key).filter(|limit| !is_outdated(limit)) {
+            None => document.set(name, None, key, &needed.into()),
+            Some(limit) if limit.as_f64().is_some_and(|limit| limit < needed as f64) => {
+                notes.push(format!("Its `{key}` of {limit} was kept, but a call can need {needed}."));
+            }
+            Some(_) => {}
+        }
+    }
+    for variable in &setup.variables {
+        let key = &variable.name;
+        match document.get(name, Some("env"), key) {
+            Some(value) if value == variable.value => {}
+            Some(_) if variable.origin == Origin::Needed => {
+                notes.push(format!(
+                    "Its `{key}` differs from this shell's and was kept; --env {key} replaces it."
+                ));
+            }
+            _ => {
+                document.set(name, Some("env"), key, &variable.value.as_str().into());
+                notes.push(format!("It now sets the variable `{key}`."));
+            }
+        }
+    }
+    notes
+}
+
+pub(super) fn uninstall(app: &App, program: &Program, matches: &ArgMatches) -> Result<(), Error> {
+    let place = Place::new(app, program, matches)?;
     let file = ConfigFile::read(&place.path)?;
     let mut document = place.parse(file.text())?;
-    let path = place.path.display();
-    let names =
-        place.launch.names_to_remove(document.entries()).map_err(|problem| format!("{path}: {problem}"))?;
-    if names.is_empty() {
-        let wanted = match &place.launch.name {
+    let (path, launch) = (place.path.display(), &place.launch);
+    let mut entries = document.entries();
+    entries.retain(|entry| launch.picks(entry));
+    if let Some(other) = entries.iter().find(|entry| !launch.is_started_by(entry)) {
+        return Err(Error::NotOurs { path: place.path.clone(), name: other.name.clone() });
+    }
+    if entries.is_empty() {
+        let wanted = match &launch.name {
             Some(name) => format!("`{name}`"),
-            None => format!("of {} for {}", app.name, place.launch.folder),
+            None => format!("of {} for {}", app.name, launch.folder),
         };
         return say(&format!("{path} has no entry {wanted}."));
     }
-    names.iter().for_each(|name| document.remove(name));
+    entries.iter().for_each(|entry| document.remove(&entry.name));
     file.replace(&document.text())?;
-    names.iter().try_for_each(|name| say(&format!("Removed `{name}` from {path}.")))
+    entries.iter().try_for_each(|entry| say(&format!("Removed `{}` from {path}.", entry.name)))
 }
 
 /// Which entry is meant, and where it goes.
@@ -124,10 +192,10 @@ struct Place {
 }
 
 impl Place {
-    fn new(app: &App, matches: &ArgMatches) -> Result<Self, String> {
+    fn new(app: &App, program: &Program, matches: &ArgMatches) -> Result<Self, Error> {
         let client = *matches.get_one::<Client>("client").expect("it is required");
         let folder = matches.get_one::<PathBuf>("cwd").map_or(Path::new("."), PathBuf::as_path);
-        let launch = Launch::new(&app.name, folder, matches.get_one("name").cloned())?;
+        let launch = Launch::new(&app.name, program, folder, matches.get_one("name").cloned())?;
         let (path, mut keys) = match matches.get_one::<PathBuf>("file") {
             Some(file) => (file.clone(), Vec::new()),
             None => (client.file()?, client.project_keys(Path::new(&launch.folder))),
@@ -136,17 +204,15 @@ impl Place {
         Ok(Self { client, launch, path, keys })
     }
 
-    fn parse(&self, text: &str) -> Result<Box<dyn Document>, String> {
+    fn parse(&self, text: &str) -> Result<Box<dyn Document>, Error> {
         let document = match self.client {
             Client::Codex => toml::parse(text, self.client.servers_key()),
             _ => json::parse(text, &self.keys),
         };
-        document.map_err(|problem| {
-            format!("{}: {problem}\nNothing was changed. Mend the file, then try again.", self.path.display())
-        })
+        document.map_err(|source| Error::Malformed { path: self.path.clone(), source })
     }
 }
 
-fn say(line: &str) -> Result<(), String> {
-    super::print(|out| writeln!(out, "{line}"))
+fn say(line: &str) -> Result<(), Error> {
+    Ok(super::print(|out| writeln!(out, "{line}"))?)
 }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 use toml_edit::visit_mut::{VisitMut, visit_table_mut};
-use toml_edit::{DocumentMut, Item, RawString, Table, TableLike};
+use toml_edit::{DocumentMut, InlineTable, Item, RawString, Table, TableLike};
 
+use super::errors::Malformed;
 use super::{Document, Entry};
 
 struct Toml {
@@ -13,12 +14,11 @@ struct Toml {
     has_crlf: bool,
 }
 
-pub(super) fn parse(source: &str, key: &'static str) -> Result<Box<dyn Document>, String> {
-    // The error's own text would quote the line, which may hold another server's token.
+pub(super) fn parse(source: &str, key: &'static str) -> Result<Box<dyn Document>, Malformed> {
     let mut document = source.parse::<DocumentMut>().map_err(|error| {
         let before = &source.as_bytes()[..error.span().map_or(0, |span| span.start)];
         let line = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
-        format!("{} on line {line}", error.message())
+        Malformed::Toml { message: error.message().to_owned(), line }
     })?;
     let servers = document.entry(key).or_insert_with(|| {
         let mut table = Table::new();
@@ -26,7 +26,7 @@ pub(super) fn parse(source: &str, key: &'static str) -> Result<Box<dyn Document>
         table.into()
     });
     if !servers.is_table_like() {
-        return Err(format!("`{key}` is not a table"));
+        return Err(Malformed::NotATable(key));
     }
     Ok(Box::new(Toml { document, key, has_crlf: source.contains("\r\n") }))
 }
@@ -68,9 +68,20 @@ impl Document for Toml {
         self.servers().insert(name, server.into());
     }
 
-    fn set_command(&mut self, name: &str, command: &str) {
-        let field = &mut self.document[self.key][name]["command"];
-        let mut value = toml_edit::Value::from(command);
+    fn get(&self, name: &str, table: Option<&str>, key: &str) -> Option<Value> {
+        let server = self.document[self.key].get(name)?;
+        Some(output(table.map_or(Some(server), |table| server.get(table))?.get(key)?.as_value()?))
+    }
+
+    fn set(&mut self, name: &str, table: Option<&str>, key: &str, value: &Value) {
+        let mut parent = &mut self.document[self.key][name];
+        if let Some(table) = table {
+            parent = &mut parent[table];
+            if !parent.is_table_like() {
+                *parent = toml_edit::value(InlineTable::new());
+            }
+        }
+        let (field, mut value) = (&mut parent[key], input(value));
         if let Some(old) = field.as_value() {
             value.decor_mut().clone_from(old.decor());
         }
@@ -127,8 +138,19 @@ fn raw(text: Option<&RawString>) -> &str {
 fn input(value: &Value) -> toml_edit::Value {
     match (value, value.as_i64()) {
         (Value::Array(items), _) => items.iter().map(input).collect(),
+        (Value::Object(members), _) => members.iter().map(|(key, member)| (key, input(member))).collect(),
         (Value::String(text), _) => text.into(),
         (_, Some(number)) => number.into(),
         (other, None) => unreachable!("no entry of Codex holds {other}"),
+    }
+}
+
+fn output(value: &toml_edit::Value) -> Value {
+    match value {
+        toml_edit::Value::Array(items) => items.iter().map(output).collect(),
+        toml_edit::Value::String(text) => text.value().as_str().into(),
+        toml_edit::Value::Integer(number) => (*number.value()).into(),
+        toml_edit::Value::Float(number) => (*number.value()).into(),
+        other => other.to_string().into(),
     }
 }

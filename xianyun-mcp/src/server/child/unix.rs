@@ -5,8 +5,9 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
-use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+use tokio::process::{Child, Command};
 
+use super::Pipes;
 use crate::server::execute::{Ending, GRACE};
 
 const POLL: Duration = Duration::from_millis(10);
@@ -17,14 +18,13 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn spawn(
-        mut command: Command,
-    ) -> io::Result<(Self, Option<ChildStdout>, Option<ChildStderr>)> {
+    pub(super) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
         let mut leader = command.process_group(0).kill_on_drop(true).spawn()?;
         let id =
             leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).expect("a new child has an id");
-        let (stdout, stderr) = (leader.stdout.take(), leader.stderr.take());
-        Ok((Self { leader, id }, stdout, stderr))
+        let pipes =
+            Pipes { stdin: leader.stdin.take(), stdout: leader.stdout.take(), stderr: leader.stderr.take() };
+        Ok((Self { leader, id }, pipes))
     }
 
     /// Waits for the leader alone: what a command leaves running, it left on purpose.

@@ -3,17 +3,19 @@
 use std::io;
 
 use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject};
-use tokio::process::{ChildStderr, ChildStdout, Command};
+use tokio::process::Command;
 
+use super::Pipes;
 use crate::server::execute::{Ending, GRACE};
 
 pub(super) struct Group(Box<dyn ChildWrapper>);
 
 impl Group {
-    pub(super) fn spawn(command: Command) -> io::Result<(Self, Option<ChildStdout>, Option<ChildStderr>)> {
+    pub(super) fn spawn(command: Command) -> io::Result<(Self, Pipes)> {
         let mut job = CommandWrap::from(command).wrap(JobObject).spawn()?;
-        let (stdout, stderr) = (job.stdout().take(), job.stderr().take());
-        Ok((Self(job), stdout, stderr))
+        let pipes =
+            Pipes { stdin: job.stdin().take(), stdout: job.stdout().take(), stderr: job.stderr().take() };
+        Ok((Self(job), pipes))
     }
 
     /// Waits for the first process alone: what a command leaves running, it left on purpose.

@@ -1,0 +1,12 @@
+use clap::Subcommand;
+use xianyun_mcp::Mcp;
+
+#[derive(Subcommand, Mcp)]
+enum Command {
+    #[mcp(expose, output = Report)]
+    Status,
+}
+
+struct Report;
+
+fn main() {}
