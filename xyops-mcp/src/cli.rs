@@ -26,13 +26,14 @@ pub struct Cli {
 }
 
 #[derive(Subcommand, Mcp)]
+#[mcp(rename_all = "snake_case")]
 pub enum Command {
     /// List events and workflows, as summaries
-    #[mcp(expose, read_only, in_process, name = "list_events", output = report::Page<report::EventSummary>)]
+    #[mcp(expose, read_only, in_process, output = report::Page<report::EventSummary>)]
     ListEvents(EventFilter),
 
     /// Show an event's definition and its revision
-    #[mcp(expose, read_only, in_process, name = "get_event", output = report::EventDetail)]
+    #[mcp(expose, read_only, in_process, output = report::EventDetail)]
     GetEvent {
         /// The event's ID
         id: Id,
@@ -42,7 +43,7 @@ pub enum Command {
     },
 
     /// List the categories, server groups and plugins that an event can use, and describe its parts
-    #[mcp(expose, read_only, in_process, name = "get_event_options", output = report::EventOptions)]
+    #[mcp(expose, read_only, in_process, output = report::EventOptions)]
     GetEventOptions {
         /// Also show the parameters of this plugin
         #[arg(long)]
@@ -63,7 +64,6 @@ pub enum Command {
         expose,
         review,
         in_process,
-        name = "create_event",
         consequence = "Creates this xyOps event.",
         output = report::EventDetail
     )]
@@ -82,7 +82,6 @@ pub enum Command {
         expose,
         review,
         in_process,
-        name = "update_event",
         consequence = "Changes this xyOps event.",
         output = report::EventDetail
     )]
@@ -103,7 +102,6 @@ pub enum Command {
         gated,
         review,
         in_process,
-        name = "delete_event",
         consequence = "Deletes this xyOps event and its schedule. This cannot be undone.",
         output = report::DeletedEvent
     )]
@@ -117,7 +115,6 @@ pub enum Command {
         expose,
         review,
         in_process,
-        name = "run_event",
         consequence = "Starts a job from this xyOps event.",
         output = report::Launch
     )]
@@ -138,7 +135,7 @@ pub enum Command {
     ///
     /// It has ended once final is true. Then code is 0 for success, and otherwise description says why. Long
     /// output comes in pages: pass output_page.next_offset as output_offset.
-    #[mcp(expose, read_only, in_process, name = "get_job", output = report::JobDetail)]
+    #[mcp(expose, read_only, in_process, output = report::JobDetail)]
     GetJob {
         /// The job's ID
         id: Id,
@@ -153,7 +150,7 @@ pub enum Command {
     ///
     /// Query fields: code, date, source, tags, event, category, plugin, server, groups, workflow,
     /// tickets. Example: "event:backup tags:_error date:>=today".
-    #[mcp(expose, read_only, in_process, name = "search_jobs", output = report::Page<report::Job>)]
+    #[mcp(expose, read_only, in_process, output = report::Page<report::Job>)]
     SearchJobs {
         #[command(flatten)]
         search: Search,
@@ -165,7 +162,7 @@ pub enum Command {
     /// Create a ticket
     ///
     /// Unless it is a draft, xyOps may mail its assignees.
-    #[mcp(expose, in_process, name = "create_ticket", output = report::SavedTicket)]
+    #[mcp(expose, in_process, output = report::SavedTicket)]
     CreateTicket {
         /// The ticket, a JSON object with at least a subject
         ticket: Json<NewTicket>,
@@ -174,7 +171,7 @@ pub enum Command {
     /// Change a ticket
     ///
     /// Omitted fields stay as they are. A given list replaces the saved one.
-    #[mcp(expose, in_process, name = "update_ticket", output = report::SavedTicket)]
+    #[mcp(expose, in_process, output = report::SavedTicket)]
     UpdateTicket {
         /// The ticket's ID, not its number
         id: Id,
@@ -187,14 +184,13 @@ pub enum Command {
         gated,
         review,
         in_process,
-        name = "delete_ticket",
         consequence = "Deletes this xyOps ticket and its comments. This cannot be undone.",
         output = report::Deleted
     )]
     DeleteTicket(Deletion),
 
     /// Add a comment to a ticket
-    #[mcp(expose, in_process, name = "comment_ticket", output = report::Commented)]
+    #[mcp(expose, in_process, output = report::Commented)]
     CommentTicket {
         /// The ticket's ID, not its number
         id: Id,
@@ -205,7 +201,7 @@ pub enum Command {
     /// Search active and cleared alerts
     ///
     /// Query fields: active, alert, groups, server, start, end, jobs, tickets. Example: "active:true".
-    #[mcp(expose, read_only, in_process, name = "search_alerts", output = report::Page<report::Alert>)]
+    #[mcp(expose, read_only, in_process, output = report::Page<report::Alert>)]
     SearchAlerts {
         #[command(flatten)]
         search: Search,
@@ -218,7 +214,7 @@ pub enum Command {
     ///
     /// Query fields: type, source, server, groups, date, alerts, jobs. Example: "source:alert". A row
     /// can be 12 KB, and far more when verbose, so ask for few.
-    #[mcp(expose, read_only, in_process, name = "search_snapshots", output = report::Page<report::Snapshot>)]
+    #[mcp(expose, read_only, in_process, output = report::Page<report::Snapshot>)]
     SearchSnapshots {
         #[command(flatten)]
         search: Search,
@@ -231,11 +227,11 @@ pub enum Command {
     },
 
     /// Store the latest monitoring sample of one server or one group
-    #[mcp(expose, in_process, name = "take_snapshot", output = report::TakenSnapshot)]
+    #[mcp(expose, in_process, output = report::TakenSnapshot)]
     TakeSnapshot(SnapshotTarget),
 
     /// List the connected worker servers
-    #[mcp(expose, read_only, in_process, name = "list_servers", output = report::Page<report::Server>)]
+    #[mcp(expose, read_only, in_process, output = report::Page<report::Server>)]
     ListServers(ServerFilter),
 }
 
