@@ -141,7 +141,7 @@ impl Operation {
 
 /// The change itself matters more than the note of it: on a full disk, it may be what makes room.
 fn note(session: &Session, path: &Path, stored: &Stored) {
-    if let Err(error) = files::store(path, stored) {
+    if let Err(error) = files::store_unsynced(path, stored) {
         session.progress(format_args!("warning: {error:#}"));
         // An older note would be taken for this one.
         let _ = files::remove(path);

@@ -1,53 +1,97 @@
 //! `deploy`: applies deployers in `needs` order, independent ones at once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use xianyun_cli_def::workloads::{DeployArgs, DeployReport, DeployState, Deployed, Failure, Reason, Wait};
+use tokio::sync::watch;
+use xianyun_cli_def::workloads::{
+    DeployArgs, DeployReport, DeployState, Deployed, Failure, Reason, VerifyReport, Wait,
+};
 
 use super::failures::with_findings;
 use crate::cluster::Operation;
 use crate::deploy::apply::{self, Applied};
 use crate::deploy::hooks::{self, HookKey};
-use crate::deploy::ledger::Progress;
-use crate::deploy::plan::{self, DeployerSnapshot, Plan};
-use crate::deploy::risks::Risks;
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, time_limit};
+use crate::deploy::ledger::{Entry, Progress};
+use crate::deploy::plan::{DeployerSnapshot, Plan};
+use crate::deploy::risks::{self, Risks};
+use crate::deploy::{ROLLOUT_TIMEOUT, Target, stamps, time_limit};
 use crate::images;
 use crate::k8s::rollout::Outcome;
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
+use crate::verdict::{self, checks::Checks};
 
 const DEPLOYERS_AT_ONCE: usize = 8;
 
+/// What a call sets out to do. Its risks are those of the deploy and of the checks.
+struct Survey {
+    plan: Plan,
+    checks: Option<Checks>,
+}
+
+impl Survey {
+    async fn of(target: &Target, args: &DeployArgs) -> Result<Self> {
+        let plan = Plan::survey(target, &args.deployers, args.prune).await?;
+        let checks = if args.verify { Some(Checks::survey(target, &[]).await?) } else { None };
+        Ok(Self { plan, checks })
+    }
+
+    fn impact(&self, target: &Target) -> Result<Impact> {
+        let impact = self.plan.impact(target)?;
+        Ok(match &self.checks {
+            Some(checks) => impact.and(checks.impact(target)?),
+            None => impact,
+        })
+    }
+}
+
 pub async fn review(target: &Target, args: &DeployArgs) -> Result<Impact> {
-    Plan::survey(target, &args.deployers).await?.impact(target)
+    Survey::of(target, args).await?.impact(target)
 }
 
 pub async fn command(target: &Target, args: &DeployArgs) -> Result<u8> {
-    let mut plan = Plan::survey(target, &args.deployers).await?;
-    plan.confirm(target, args.yes.yes)?;
+    let survey = Survey::of(target, args).await?;
+    let impact = survey.impact(target)?;
+    let Survey { mut plan, mut checks } = survey;
+    plan.risks.extend(checks.iter().flat_map(|checks| checks.risks.clone()));
+    plan.confirm(target, &impact, args.yes.yes)?;
 
-    let report = match run_hooks(target, HookKey::PreDeploy).await {
+    let mut report = match hooks::run_for_deploy(target, HookKey::PreDeploy).await? {
         Some(failure) => not_begun(&plan.deployers, failure),
         None => {
             if !target.project.config.hooks.pre_deploy.is_empty() {
                 // A hook may write the files. The approved risks still bound what they may hold.
-                plan.deployers = plan::snapshots(&target.project, &args.deployers)?;
+                let now = Survey::of(target, args).await?;
+                (plan, checks) = (Plan { risks: plan.risks, ..now.plan }, now.checks);
             }
             deploy(target, &plan, args.timeout).await?
         }
     };
+    if let Some(checks) = checks.filter(|_| report.failures.is_empty()) {
+        report.verify =
+            Some(verify(target, &checks, &plan.risks, args.deployers.is_empty(), args.timeout).await?);
+    }
     target.session.report(&report)?;
-    Ok(u8::from(!report.failures.is_empty()))
+    Ok(u8::from(!report.failures.is_empty() || report.verify.is_some_and(|verdict| !verdict.passed)))
 }
 
-pub async fn run_hooks(target: &Target, key: HookKey) -> Option<Failure> {
-    let error = hooks::run_as_part_of("deploy", &target.session, &target.project, key).await.err()?;
-    Some(Failure::new(&key.to_string(), Reason::HookFailed, format!("{error:#}")))
+/// The verdict after a deploy, unless the checks have come to need more than was `approved`.
+pub async fn verify(
+    target: &Target,
+    checks: &Checks,
+    approved: &Risks,
+    everything: bool,
+    timeout: Option<Wait>,
+) -> Result<VerifyReport> {
+    if let Some(error) = risks::unapproved(&checks.risks_now(target).await?, approved) {
+        let failure = Failure::new("verify", Reason::NotApproved, error.to_string());
+        return Ok(VerifyReport { failures: vec![failure], ..VerifyReport::default() });
+    }
+    verdict::verify(target, checks, everything, timeout).await
 }
 
 pub fn not_begun(deployers: &[DeployerSnapshot], failure: Failure) -> DeployReport {
@@ -56,7 +100,7 @@ pub fn not_begun(deployers: &[DeployerSnapshot], failure: Failure) -> DeployRepo
     DeployReport {
         deployers: deployers.iter().map(skipped).collect(),
         failures: vec![failure],
-        notes: Vec::new(),
+        ..DeployReport::default()
     }
 }
 
@@ -67,7 +111,8 @@ pub async fn deploy(target: &Target, plan: &Plan, timeout: Option<Wait>) -> Resu
     let run = Run {
         target,
         operation: &operation,
-        approved: &plan.risks,
+        plan,
+        applied: watch::Sender::default(),
         timeout,
         has_failed: AtomicBool::new(false),
     };
@@ -79,14 +124,25 @@ pub async fn deploy(target: &Target, plan: &Plan, timeout: Option<Wait>) -> Resu
         }
         other => operation.finish(other)?,
     };
-    report.failures.extend(run_hooks(target, HookKey::PostDeploy).await);
+    report.failures.extend(hooks::run_for_deploy(target, HookKey::PostDeploy).await?);
+    if report.failures.is_empty() && !target.project.config.hooks.post_deploy.is_empty() {
+        let _lock = target.cluster.hold(&target.session).await?;
+        for DeployerSnapshot { name, .. } in &plan.deployers {
+            if let Some(mut entry) = Entry::load(&target.cluster, name)? {
+                apply::accept_edits(target, &mut entry, |_| true).await?;
+                entry.store(&target.cluster, name)?;
+            }
+        }
+    }
     Ok(report)
 }
 
 struct Run<'a> {
     target: &'a Target,
     operation: &'a Operation,
-    approved: &'a Risks,
+    plan: &'a Plan,
+    /// The deployers whose objects have been sent.
+    applied: watch::Sender<BTreeSet<String>>,
     timeout: Option<Wait>,
     has_failed: AtomicBool,
 }
@@ -106,7 +162,9 @@ impl Run<'_> {
         cluster.kubeconfig()?;
         images::load::changed_archives(cluster, project, session).await?;
 
-        let mut report = DeployReport::default();
+        let mut report = self.prune_retired().await?;
+        self.has_failed.store(!report.failures.is_empty(), Ordering::Relaxed);
+        let mut applied = self.applied.subscribe();
         let mut states = BTreeMap::new();
         let mut waiting: Vec<&DeployerSnapshot> = deployers.iter().collect();
         let mut running = FuturesUnordered::new();
@@ -115,11 +173,16 @@ impl Run<'_> {
             while running.len() < DEPLOYERS_AT_ONCE && !self.has_failed.load(Ordering::Relaxed) {
                 let is_due = |deployer: &&DeployerSnapshot| {
                     deployer.config.needs.iter().all(|need| states.contains_key(need))
+                        && self.plan.lenders[&deployer.name].is_subset(&applied.borrow())
                 };
                 let Some(index) = waiting.iter().position(is_due) else { break };
                 running.push(self.one(waiting.remove(index)));
             }
-            let Some(ending) = running.next().await else { break };
+            let ending = tokio::select! {
+                ending = running.next() => ending,
+                _ = applied.changed() => continue,
+            };
+            let Some(ending) = ending else { break };
             let ending = ending?;
             states.insert(ending.deployer.name.clone(), ending.state);
             report.failures.extend(ending.failures);
@@ -136,22 +199,45 @@ impl Run<'_> {
         Ok(report)
     }
 
+    /// Deletes what is left of the deployers that have left xianyun.yaml, if the call prunes.
+    async fn prune_retired(&self) -> Result<DeployReport> {
+        let mut report = DeployReport::default();
+        for retired in self.plan.retired_to_prune(self.target).await? {
+            let name = &retired.name;
+            if let Some(error) = risks::unapproved(&risks::of_pruning(&retired.leftovers), &self.plan.risks) {
+                report.failures.push(Failure::new(name, Reason::NotApproved, error.to_string()));
+                continue;
+            }
+            self.operation.step(format_args!("pruning {name}"));
+            retired.prune(self.target).await?;
+            let ids: Vec<_> = retired.leftovers.iter().map(|leftover| &leftover.id).collect();
+            report
+                .notes
+                .extend((!ids.is_empty()).then(|| format!("{name}: pruned: {}", output::some_of(&ids))));
+        }
+        Ok(report)
+    }
+
     async fn one<'a>(&self, deployer: &'a DeployerSnapshot) -> Result<Ending<'a>> {
         let (target, name) = (self.target, deployer.name.as_str());
         let timeout = time_limit(self.timeout, deployer.config.timeout, ROLLOUT_TIMEOUT);
         self.operation.step(format_args!("deploying {name}"));
-        let Applied { mut entry, failures, orphans } =
-            apply::apply(target, deployer, self.approved, timeout).await?;
+        let Applied { mut entry, failures, orphans, pruned, started_job } =
+            apply::apply(target, deployer, self.plan, timeout).await?;
         let mut ending = Ending { deployer, state: DeployState::Failed, failures, notes: Vec::new() };
-        if !orphans.is_empty() {
-            let orphans = output::some_of(&orphans);
+        let kept = match &self.plan.declared.unreadable {
+            Some(other) => format!("not in its files any more, but kept while {other} cannot be rendered"),
+            None => "not in its files any more, but kept until `deploy --prune`".to_owned(),
+        };
+        for (what, ids) in [("pruned", pruned), (&kept, orphans)] {
             ending
                 .notes
-                .push(format!("{name}: not in its files any more, but kept until `undeploy`: {orphans}"));
+                .extend((!ids.is_empty()).then(|| format!("{name}: {what}: {}", output::some_of(&ids))));
         }
         if !ending.failures.is_empty() {
             return Ok(ending);
         }
+        self.applied.send_modify(|applied| applied.extend([name.to_owned()]));
 
         ending.state = DeployState::Applied;
         let workloads = entry.workloads();
@@ -164,6 +250,11 @@ impl Run<'_> {
         match rollout.wait(timeout, &self.has_failed).await? {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;
+                if started_job {
+                    // As when a Job fills in a Secret that the files leave empty.
+                    apply::accept_edits(target, &mut entry, |id| !id.is_workload()).await?;
+                }
+                stamps::note_awaited(target, &mut entry).await?;
                 entry.progress = Progress::RolledOut;
                 entry.store(&target.cluster, name)?;
             }
@@ -177,6 +268,7 @@ impl Run<'_> {
 impl Report for DeployReport {
     fn render(&self) -> String {
         let rows = self.deployers.iter().map(|deployer| [deployer.name.clone(), word(&deployer.state)]);
-        with_findings(table(rows), &self.failures, &self.notes)
+        let verdict = self.verify.as_ref().map(Report::render).unwrap_or_default();
+        with_findings(table(rows), &self.failures, &self.notes) + &verdict
     }
 }

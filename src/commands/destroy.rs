@@ -6,18 +6,18 @@ use xianyun_cli_def::consequence;
 use xianyun_cli_def::reports::{State, StopReport};
 
 use crate::cluster::Cluster;
-use crate::deploy::removal::Leftovers;
+use crate::deploy::removal::Remains;
 use crate::project::Project;
 use crate::session::{Impact, Session};
 
-pub async fn review(session: &Session, project: &Project, cluster: &Cluster) -> Result<(Impact, Leftovers)> {
+pub async fn review(session: &Session, project: &Project, cluster: &Cluster) -> Result<(Impact, Remains)> {
     let impact = cluster.describe(Impact::new(project))?;
-    let leftovers = Leftovers::find(session, project, cluster).await?;
+    let remains = Remains::find(session, project, cluster).await?;
     let impact = match cluster.driver()? {
-        Driver::External => leftovers.describe(impact),
+        Driver::External => remains.describe(impact),
         Driver::Native | Driver::Kind => impact.detail("State folder", cluster.dir().display().to_string()),
     };
-    Ok((impact, leftovers))
+    Ok((impact, remains))
 }
 
 pub async fn command(session: &Session, yes: bool) -> Result<()> {
@@ -28,9 +28,9 @@ pub async fn command(session: &Session, yes: bool) -> Result<()> {
     let operation = cluster.lock(session, "destroy").await?;
     let changed = cluster.dir().exists();
     let result = async {
-        let (now, leftovers) = review(session, &project, &cluster).await?;
+        let (now, remains) = review(session, &project, &cluster).await?;
         impact.ensure_same(&now)?;
-        leftovers.remove(&operation).await?;
+        remains.remove(&operation).await?;
         cluster.delete().await
     };
     match result.await {

@@ -6,11 +6,11 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{DiffArgs, DiffReport};
 
 use super::failures::with_more;
-use crate::deploy::{Target, changes};
+use crate::deploy::{Target, diff};
 use crate::session::output::{Report, word};
 
 pub async fn command(target: &Target, args: &DiffArgs) -> Result<u8> {
-    let report = changes::report(target, args).await?;
+    let report = diff::report(target, args).await?;
     target.session.report(&report)?;
     Ok(u8::from(!report.errors.is_empty()))
 }

@@ -1,23 +1,23 @@
-//! Putting one deployer's objects into the cluster.
+//! Carrying out one deployer's [`Changes`].
 
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use super::Target;
-use super::ledger::{Entry, Progress};
-use super::plan::DeployerSnapshot;
-use super::risks::{self, Risks};
+use super::changes::{Changes, State};
+use super::ledger::{Entry, HelmState, Progress};
+use super::plan::{DeployerSnapshot, Plan};
 use super::source::Lookups;
-use super::source::helm::{self, upgrade};
-use super::stamps::{self, Stamped};
-use crate::k8s::POLL;
+use super::source::helm::{self, Release};
+use super::{Target, leftovers, pod_security, risks, stamps};
 use crate::k8s::api::{self, Api, status_of};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
 use crate::k8s::rollout::FAILURES_SHOWN;
+use crate::k8s::{POLL, discovery};
 
 /// The field manager of what xianyun applies itself.
 pub const MANAGER: &str = "xianyun";
@@ -27,47 +27,68 @@ pub const DELETION_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFINITION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What came of applying a deployer. The ledger says the same.
+#[derive(Default)]
 pub struct Applied {
     pub entry: Entry,
     pub failures: Vec<Failure>,
     /// Objects that its files no longer hold, and that stay in the cluster.
     pub orphans: Vec<Id>,
+    pub pruned: Vec<Id>,
+    /// Whether a Job or bare pod was started.
+    pub started_job: bool,
 }
 
-/// Renders a deployer now that its needs are met, and applies it unless it has a risk that is
-/// not among those `approved`.
+/// Renders a deployer now that its needs are met, and applies what differs, unless that has a risk
+/// which the plan was not approved for.
 pub async fn apply(
     target: &Target,
     deployer: &DeployerSnapshot,
-    approved: &Risks,
+    plan: &Plan,
     timeout: Duration,
 ) -> Result<Applied> {
     let entry = Entry::load(&target.cluster, &deployer.name)?.unwrap_or_default();
-    let mut applied = Applied { entry, failures: Vec::new(), orphans: Vec::new() };
+    let mut applied = Applied { entry, ..Applied::default() };
     applied.entry.inputs = deployer.digest();
-    target.api.forget_kinds().await;
+    applied.entry.prune = deployer.config.prune;
+    if !deployer.config.needs.is_empty() {
+        target.api.forget_kinds().await;
+    }
 
-    let mut objects = Vec::new();
+    // Enough of the objects to know the secrets that an error may quote.
+    let mut secrets = Vec::new();
     let faults = match deployer.render(target, Lookups::Live).await {
         Err(error) => vec![Fault { reason: Reason::InvalidManifest, object: None, error }],
-        Ok(rendered) => {
-            objects = rendered;
-            let result = install(target, deployer, &mut objects, approved, timeout, &mut applied).await;
+        Ok(objects) => {
+            let mut namespaces = HashSet::new();
+            let telling =
+                objects.iter().filter(|it| namespaces.insert(&it.id.namespace) || it.id.is_secret());
+            secrets.extend(telling.cloned());
+            let result = install(target, deployer, objects, plan, timeout, &mut applied).await;
             result.unwrap_or_else(|error| vec![Fault::new(None, error)])
         }
     };
     if !faults.is_empty() {
-        let redactor = deployer.redactor(target, &objects).await?;
+        let redactor = deployer.redactor(target, &secrets).await?;
         for Fault { reason, object, error } in faults.into_iter().take(FAILURES_SHOWN) {
             let object = object.as_ref().map(Id::to_string);
-            applied.failures.push(Failure { object, ..deployer.failure(&redactor, reason, &error) });
+            let mut failure = Failure { object, ..deployer.failure(&redactor, reason, &error) };
+            if is_about_immutable_field(&error) {
+                failure.message += &format!(
+                    "; Kubernetes cannot change that in place, so give the object a new name, or `undeploy {}` first",
+                    deployer.name
+                );
+            }
+            applied.failures.push(failure);
         }
     }
-    applied.entry.progress = match applied.failures.first() {
-        Some(failure) => Progress::Rejected(Box::new(failure.clone())),
-        None => Progress::Applied,
-    };
-    applied.entry.store(&target.cluster, &deployer.name)?;
+    let entry = &mut applied.entry;
+    match applied.failures.first() {
+        Some(failure) => entry.progress = Progress::Rejected(Box::new(failure.clone())),
+        // Nothing was sent.
+        None if matches!(entry.progress, Progress::RolledOut) => {}
+        None => entry.progress = Progress::Applied,
+    }
+    entry.store(&target.cluster, &deployer.name)?;
     Ok(applied)
 }
 
@@ -96,81 +117,218 @@ pub fn reason_for(error: &anyhow::Error) -> Reason {
     }
 }
 
+/// Each kind has words of its own for this, and no code.
+fn is_about_immutable_field(error: &anyhow::Error) -> bool {
+    let text = format!("{error:#}");
+    let signs = ["immutable", "may not change once set", "cannot change roleRef", "are forbidden"];
+    text.contains(" is invalid: ") && signs.iter().any(|sign| text.contains(sign))
+}
+
 async fn install(
     target: &Target,
     deployer: &DeployerSnapshot,
-    objects: &mut [Object],
-    approved: &Risks,
+    objects: Vec<Object>,
+    plan: &Plan,
     timeout: Duration,
     applied: &mut Applied,
 ) -> Result<Vec<Fault>> {
-    let release = deployer.release(target);
-    if let Some(release) = &release {
+    if let Some(release) = deployer.release(target) {
         release.prepare().await?;
     }
-    let risks = risks::find(target, objects, release.as_ref()).await?;
-    if let Some(error) = risks::unapproved(&risks, approved) {
+    let mut changes = Changes::find(target, deployer, objects, &plan.declared).await?;
+    // What the ledger has never seen is sent anyway.
+    changes.settle(|changes, index| changes.entry.baseline(&changes.objects[index].id).is_some()).await?;
+    let risks = risks::of_changes(target, &mut changes, &plan.risks).await?;
+    if let Some(error) = risks::unapproved(&risks, &plan.risks) {
         return Ok(vec![Fault { reason: Reason::NotApproved, object: None, error }]);
     }
-    let Stamped { live, borrowed } = stamps::stamp(target, &deployer.name, objects).await?;
+    let changes = &changes;
+    let upgrades = changes.upgrades_release();
+    let is_due = |&index: &usize| changes.is_sent(index) || (upgrades && !changes.is_hook(index));
+    let due: Vec<usize> = (0..changes.objects.len()).filter(is_due).collect();
+    let runs = |&index: &usize| upgrades || !changes.is_hook(index);
+    let running = (0..changes.objects.len()).filter(runs).map(|index| &changes.objects[index]);
+    let opened = pod_security::needed_by(target, running, &changes.objects).await?;
 
     // Noted first, so that `undeploy` finds whatever an interrupted deploy leaves.
-    let is_hook = |object: &Object| release.is_some() && object.is_helm_hook();
-    let listed = objects.iter().filter(|object| release.is_none() || !helm::is_in_crds_folder(object));
-    let (hooks, lasting): (Vec<_>, Vec<_>) = listed.partition(|object| is_hook(object));
-    let ids = |objects: Vec<&Object>| objects.iter().map(|object| object.id.clone()).collect();
     let entry = &mut applied.entry;
-    let dropped = entry.replace(ids(lasting), ids(hooks));
-    entry.releases.extend(release.as_ref().map(|_| deployer.namespace().to_owned()));
-    entry.images = stamps::images_used(&target.project, objects);
-    entry.borrowed = borrowed;
-    entry.progress = Progress::Applying;
-    entry.store(&target.cluster, &deployer.name)?;
+    let dropped = note(entry, target, changes, &due);
+    entry.opened.extend(opened.iter().cloned());
+    if upgrades || !due.is_empty() {
+        entry.progress = Progress::Applying;
+        entry.store(&target.cluster, &deployer.name)?;
+    }
 
-    for (object, live) in objects.iter().zip(&live) {
-        if let Some(live) = live
-            && !is_hook(object)
-            && stamps::must_replace(&target.project, object, live)
-        {
-            target.api.delete_and_wait(&object.id, live.uid(), DELETION_TIMEOUT).await?;
+    for index in changes.in_state(State::Replaced).filter(|&index| !changes.is_hook(index)) {
+        let uid = changes.live[index].as_ref().map_or("", Fields::uid);
+        target.api.delete_and_wait(&changes.objects[index].id, uid, DELETION_TIMEOUT).await?;
+    }
+    applied.started_job = due.iter().any(|&index| {
+        changes.objects[index].id.runs_once()
+            && matches!(changes.comparisons[index].state, State::Missing | State::Replaced)
+    });
+    let mut faults = Vec::new();
+    match &changes.release {
+        None => faults = send_in_stages(target, changes, &due, &opened, entry).await?,
+        Some(release) => {
+            leftovers::unkeep(target, &entry.others).await?;
+            if upgrades {
+                applied.failures = upgrade(target, changes, release, &due, &opened, entry, timeout).await?;
+            }
+            let served = discovery::digest(&target.api).await?;
+            entry.helm = Some(HelmState { hooks: changes.hooks_digest(), served });
         }
     }
-    let faults = match &release {
-        None => apply_in_stages(&target.api, deployer.namespace(), objects).await?,
-        Some(release) => {
-            ensure_namespace(&target.api, deployer.namespace()).await?;
-            applied.failures = upgrade(target, deployer, release, objects, &live, timeout).await?;
-            Vec::new()
-        }
-    };
-    applied.orphans = stamps::left_by(target, &deployer.name, dropped).await?;
+
+    let is_whole = faults.is_empty() && applied.failures.is_empty();
+    if is_whole && changes.prunes {
+        leftovers::prune(target, &changes.leftovers).await?;
+        applied.pruned = changes.leftovers.iter().map(|leftover| leftover.id.clone()).collect();
+    } else {
+        let dropped: HashSet<_> = dropped.iter().map(Id::key).collect();
+        let left = changes.leftovers.iter().map(|leftover| &leftover.id);
+        applied.orphans = left.filter(|id| dropped.contains(&id.key())).cloned().collect();
+    }
+    if is_whole {
+        forget_deleted(entry, changes, &applied.pruned);
+    }
+    if !entry.opened.is_empty() {
+        let lasting = (0..changes.objects.len()).filter(|&index| !changes.is_hook(index));
+        let lasting = lasting.map(|index| &changes.objects[index]);
+        let needed = &pod_security::needed_by(target, lasting, &changes.objects).await? & &entry.opened;
+        pod_security::close(target, &deployer.name, &(&entry.opened - &needed)).await?;
+        entry.opened = needed;
+    }
     Ok(faults)
 }
 
-async fn apply_in_stages(api: &Api, namespace: &str, objects: &[Object]) -> Result<Vec<Fault>> {
-    for stage in 0..=Id::LAST_STAGE {
-        let due: Vec<&Object> = objects.iter().filter(|object| object.id.stage() == stage).collect();
-        let mut requests = Vec::new();
-        for object in &due {
-            requests.push(async move {
-                let result = api.apply(&object.body, MANAGER, false).await;
-                Ok(result
-                    .err()
-                    .map(|error| Fault::new(Some(&object.id), error.context(object.origin.clone()))))
-            });
+/// Writes what is about to be applied into the entry, and gives the objects that have left it.
+fn note(entry: &mut Entry, target: &Target, changes: &Changes<'_>, due: &[usize]) -> Vec<Id> {
+    let listed = (0..changes.objects.len()).filter(|&index| !changes.is_made_once(index));
+    let (hooks, lasting): (Vec<_>, Vec<_>) = listed.partition(|&index| changes.is_hook(index));
+    let ids = |indexes: &[usize]| indexes.iter().map(|&index| changes.objects[index].id.clone()).collect();
+    let dropped = entry.replace(ids(&lasting), ids(&hooks));
+    entry.baselines.clear();
+    for index in lasting {
+        let Some(live) = &changes.live[index] else { continue };
+        let mut baseline = changes.baseline(index, live);
+        if due.binary_search(&index).is_ok() {
+            baseline.void();
         }
-        let faults: Vec<Fault> = api::each(requests).await?.into_iter().flatten().collect();
+        entry.baselines.insert(changes.objects[index].id.text_key(), baseline);
+    }
+    entry.releases.extend(changes.release.as_ref().map(|_| changes.deployer.namespace().to_owned()));
+    entry.helm = changes.release.as_ref().map(|_| HelmState::default());
+    entry.images = stamps::images_used(&target.project, &changes.objects);
+    entry.borrowed.clone_from(&changes.borrowed);
+    dropped
+}
+
+/// Keeps the ledger from growing. What a workload still needs stays in it, for `verify` to name.
+fn forget_deleted(entry: &mut Entry, changes: &Changes<'_>, pruned: &[Id]) {
+    let mut deleted: HashSet<_> = pruned.iter().chain(&changes.pruned_by_helm).map(Id::key).collect();
+    if deleted.is_empty() {
+        return;
+    }
+    for Object { id, body, .. } in &changes.objects {
+        for ((kind, name), _) in leftovers::references(body).into_iter().filter(|(_, is_needed)| *is_needed) {
+            deleted.remove(&(("", kind), id.namespace.as_str(), name));
+        }
+    }
+    entry.others.retain(|id| !deleted.contains(&id.key()));
+}
+
+async fn send_in_stages(
+    target: &Target,
+    changes: &Changes<'_>,
+    due: &[usize],
+    opened: &BTreeSet<String>,
+    entry: &mut Entry,
+) -> Result<Vec<Fault>> {
+    let (api, namespace) = (&target.api, changes.deployer.namespace());
+    for stage in 0..=Id::LAST_STAGE {
+        let due: Vec<usize> =
+            due.iter().copied().filter(|&index| changes.objects[index].id.stage() == stage).collect();
+        let send = |&index: &usize| async move {
+            let stored = changes.write(index, &changes.objects[index].body).commit().await;
+            anyhow::Ok(stored.map(|stored| changes.baseline(index, &stored)))
+        };
+        let mut faults = Vec::new();
+        for (&index, result) in due.iter().zip(api::each(due.iter().map(send).collect()).await?) {
+            let Object { id, origin, .. } = &changes.objects[index];
+            match result {
+                Ok(baseline) => drop(entry.baselines.insert(id.text_key(), baseline)),
+                Err(error) => faults.push(Fault::new(Some(id), error.context(origin.clone()))),
+            }
+        }
         if !faults.is_empty() {
             return Ok(faults);
         }
-        for definition in due.iter().filter(|object| object.id.is_definition()) {
+        for definition in due.iter().map(|&index| &changes.objects[index]).filter(|it| it.id.is_definition())
+        {
             wait_until_served(api, &definition.body).await?;
         }
-        if stage == 0 && objects.iter().any(|object| object.id.namespace == namespace) {
-            ensure_namespace(api, namespace).await?;
+        if stage == 0 {
+            if changes.in_state(State::Missing).any(|index| changes.objects[index].id.namespace == namespace)
+            {
+                ensure_namespace(api, namespace).await?;
+            }
+            pod_security::open(target, opened).await?;
         }
     }
     Ok(Vec::new())
+}
+
+async fn upgrade(
+    target: &Target,
+    changes: &Changes<'_>,
+    release: &Release<'_>,
+    due: &[usize],
+    opened: &BTreeSet<String>,
+    entry: &mut Entry,
+    timeout: Duration,
+) -> Result<Vec<Failure>> {
+    let Changes { deployer, objects, live, .. } = changes;
+    let is_applied = |&index: &usize| !changes.is_hook(index) && !changes.is_made_once(index);
+    let applied: Vec<usize> = due.iter().copied().filter(is_applied).collect();
+    ensure_namespace(&target.api, deployer.namespace()).await?;
+    pod_security::open(target, opened).await?;
+    let take_over =
+        |&index: &usize| async move { changes.write(index, &objects[index].body).take_over().await };
+    api::each(applied.iter().map(take_over).collect()).await?;
+    let failures = helm::upgrade(target, deployer, release, objects, live, timeout).await?;
+    if !failures.is_empty() {
+        return Ok(failures);
+    }
+    // The chart may have brought namespaces and kinds.
+    pod_security::open(target, opened).await?;
+    if objects.iter().any(|object| object.id.is_definition()) {
+        target.api.forget_kinds().await;
+    }
+    let ids: Vec<Id> = applied.iter().map(|&index| objects[index].id.clone()).collect();
+    let ran_hook = objects.iter().any(|object| object.is_helm_hook() && object.id.runs_once());
+    for ((&index, id), stored) in applied.iter().zip(&ids).zip(target.api.get_all(&ids).await?) {
+        let Some(stored) = stored else { continue };
+        let mut baseline = changes.baseline(index, &stored);
+        if ran_hook {
+            baseline.accept(&stored, changes.manager());
+        }
+        entry.baselines.insert(id.text_key(), baseline);
+    }
+    Ok(Vec::new())
+}
+
+/// Takes what kubectl has done to some of a deployer's objects for right. Call it when the project's
+/// own hooks or Jobs have just run, or each deploy would undo their work.
+pub async fn accept_edits(target: &Target, entry: &mut Entry, wanted: fn(&Id) -> bool) -> Result<()> {
+    let ids: Vec<Id> = entry.objects.iter().filter(|id| wanted(id)).cloned().collect();
+    let manager = entry.manager();
+    for (id, live) in ids.iter().zip(target.api.get_all(&ids).await?) {
+        if let Some((baseline, live)) = entry.baselines.get_mut(&id.text_key()).zip(live) {
+            baseline.accept(&live, manager);
+        }
+    }
+    Ok(())
 }
 
 async fn wait_until_served(api: &Api, definition: &Value) -> Result<()> {

@@ -1,207 +1,397 @@
-//! What `deploy` would change, from a server-side dry run.
+//! What differs between a deployer's files and the cluster. `diff` shows it, the risks are found
+//! in it, `deploy` carries it out, and `verify` wants it empty.
+//!
+//! The ledger has a digest of each object as it was sent, and one of it as it was stored. While
+//! both still match, the object is known to be unchanged without a dry run.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use anyhow::Result;
-use futures_util::{StreamExt, stream};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::Value;
-use xianyun_cli_def::workloads::{Action, Change, DiffArgs, DiffReport, Reason};
 
-use super::apply::MANAGER;
-use super::ledger::Entry;
-use super::plan::{self, DeployerSnapshot};
-use super::source::{Lookups, helm};
-use super::{Target, risks, stamps};
-use crate::k8s::api::{self, status_of};
-use crate::k8s::object::{DIGEST, Id, Object};
-use crate::k8s::redact::{self, Redactor};
-use crate::k8s::rollout::FAILURES_SHOWN;
-use crate::k8s::{json, yaml};
+use super::declared::Declared;
+use super::ledger::{Baseline, Entry, Progress};
+use super::leftovers::{self, Leftover};
+use super::ownership::{self, FieldSet, KUBECTL_NOTES, Owners, RESTARTED_AT};
+use super::plan::DeployerSnapshot;
+use super::source::helm::{self, Release};
+use super::stamps::{self, Borrowed, MADE_BY};
+use super::write::{self, Write};
+use super::{Target, risks};
+use crate::k8s::api::{self, Api, status_of};
+use crate::k8s::json::{self, Fields};
+use crate::k8s::object::{Id, Object};
+use crate::sys::files;
 
-const RESULT_BYTES: usize = 32 * 1024;
-const OBJECT_BYTES: usize = 8 * 1024;
-const TEMPLATE_ANNOTATIONS: &str = "/spec/template/metadata/annotations";
+/// How one object stands to its files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Same,
+    /// The cluster lacks it, or is deleting it.
+    Missing,
+    /// It must be deleted and made anew: a Job or bare pod, or a helm hook's namesake.
+    Replaced,
+    /// The files differ from what was last sent.
+    Edited,
+    /// The cluster holds something else than the files say.
+    Drifted,
+    /// The ledger cannot vouch for it. [`Changes::settle`] makes it `Same` or `Drifted`.
+    Unsure,
+    /// A helm hook, which is made anew whenever the release is upgraded.
+    Hook,
+}
 
-/// One page of the changes.
-pub async fn report(target: &Target, args: &DiffArgs) -> Result<DiffReport> {
-    let mut page = Page { skip: args.skip as usize, ..Page::default() };
-    // The specs of the definitions that the same deploy applies first.
-    let mut new_kinds = Vec::new();
-    for deployer in plan::snapshots(&target.project, &args.deployers)? {
-        let rendered = deployer.render(target, Lookups::Empty).await;
-        let redactor = deployer.redactor(target, rendered.as_deref().unwrap_or_default()).await?;
-        let errors = match rendered {
-            Ok(objects) => {
-                let definitions = objects.iter().filter(|object| object.id.is_definition());
-                new_kinds.extend(definitions.map(|definition| definition.body["spec"].clone()));
-                compare(target, &deployer, objects, &new_kinds, &redactor, &mut page).await
+/// What is known of one of [`Changes::objects`].
+pub struct Comparison {
+    pub state: State,
+    /// A digest of the object, for the ledger.
+    pub sent: String,
+    pub is_autoscaled: bool,
+}
+
+pub struct Changes<'a> {
+    target: &'a Target,
+    pub deployer: &'a DeployerSnapshot,
+    pub release: Option<Release<'a>>,
+    /// The ledger as it was before.
+    pub entry: Entry,
+    /// Stamped, as they are sent.
+    pub objects: Vec<Object>,
+    /// For each object, what the cluster holds under its name.
+    pub live: Vec<Option<Value>>,
+    pub comparisons: Vec<Comparison>,
+    pub borrowed: Vec<Borrowed>,
+    /// What helm deletes on upgrading.
+    pub pruned_by_helm: Vec<Id>,
+    /// What else earlier deploys made, and no files hold any more.
+    pub leftovers: Vec<Leftover>,
+    /// Whether the deploy deletes the leftovers.
+    pub prunes: bool,
+}
+
+impl<'a> Changes<'a> {
+    /// Compares rendered objects with the cluster. It only reads.
+    pub async fn find(
+        target: &'a Target,
+        deployer: &'a DeployerSnapshot,
+        mut objects: Vec<Object>,
+        declared: &Declared,
+    ) -> Result<Self> {
+        let entry = Entry::load(&target.cluster, &deployer.name)?.unwrap_or_default();
+        let release = deployer.release(target);
+        let ids: Vec<Id> = objects.iter().map(|object| object.id.clone()).collect();
+        let (live, mut leftovers) = tokio::try_join!(
+            target.api.get_all(&ids),
+            leftovers::find(target, &deployer.name, &entry, &ids, declared)
+        )?;
+        let mut pruned_by_helm = Vec::new();
+        if let Some(release) = &release {
+            let pruned = risks::pruned(target, &objects, release, |_| true).await?.into_iter();
+            let has_moved = |live: &Value| stamps::is_ours(&target.project, live) && !release.made(live);
+            pruned_by_helm.extend(pruned.filter(|(_, live)| !has_moved(live)).map(|(id, _)| id));
+            let keys: HashSet<_> = pruned_by_helm.iter().map(Id::key).collect();
+            leftovers.retain(|leftover| !keys.contains(&leftover.id.key()));
+        }
+        let prunes = declared.may_prune(deployer.config.prune);
+        let pruned = leftovers.iter().filter(|_| prunes).map(|leftover| &leftover.id);
+        let doomed: Vec<&Id> = pruned.chain(&pruned_by_helm).collect();
+
+        for (object, live) in objects.iter_mut().zip(&live) {
+            write::drop_server_fields(&mut object.body);
+            if let Some(live) = live {
+                let was_edited = entry.baseline(&object.id).is_some_and(|baseline| {
+                    object.id.is_configuration() && baseline.stored != stored(&entry, live, baseline)
+                });
+                stamps::note_restoration(object, live, was_edited);
             }
-            Err(error) => Err(error),
+        }
+        let borrowed = stamps::stamp(target, &mut objects, &entry, declared, &doomed).await?;
+        let autoscaled = autoscaled(&target.api, &live).await?;
+        let mut changes = Self {
+            target,
+            deployer,
+            release,
+            entry,
+            objects,
+            live,
+            comparisons: Vec::new(),
+            borrowed,
+            pruned_by_helm,
+            leftovers,
+            prunes,
         };
-        for error in errors.unwrap_or_else(|error| vec![error]).iter().take(FAILURES_SHOWN) {
-            let failure = deployer.failure(&redactor, Reason::InvalidManifest, error);
-            page.report.errors.push(format!("{}: {}", deployer.name, failure.message));
+        for (index, is_autoscaled) in autoscaled.into_iter().enumerate() {
+            let sent = short_digest(&changes.objects[index].body);
+            let state = changes.compare(index, &sent, is_autoscaled);
+            changes.comparisons.push(Comparison { state, sent, is_autoscaled });
+            let live = changes.live[index].as_ref();
+            if changes.is_hook(index) || live.is_none_or(|live| stamps::is_ours(&target.project, live)) {
+                changes.objects[index].annotate(MADE_BY, &stamps::maker(&target.project, &deployer.name));
+            }
         }
-        if page.is_full() {
-            break;
-        }
-    }
-    Ok(page.report)
-}
-
-/// The report, as it fills up.
-#[derive(Default)]
-struct Page {
-    report: DiffReport,
-    skip: usize,
-    seen: usize,
-    bytes: usize,
-}
-
-impl Page {
-    fn is_full(&self) -> bool {
-        self.report.more.is_some()
+        Ok(changes)
     }
 
-    fn add(
-        &mut self,
-        deployer: &DeployerSnapshot,
-        id: &Id,
-        action: Action,
-        diff: Option<String>,
-    ) -> Result<()> {
-        self.seen += 1;
-        if self.seen <= self.skip || self.is_full() {
-            return Ok(());
+    fn compare(&self, index: usize, sent: &str, is_autoscaled: bool) -> State {
+        let (object, live) = (&self.objects[index], self.live[index].as_ref());
+        if self.is_hook(index) {
+            let is_anothers = live.zip(self.release.as_ref()).is_some_and(|(live, it)| !it.made(live));
+            return if is_anothers { State::Replaced } else { State::Hook };
         }
-        let change = Change { deployer: deployer.name.clone(), object: id.to_string(), action, diff };
-        self.bytes += serde_json::to_string(&change)?.len();
-        if self.bytes > RESULT_BYTES && !self.report.changes.is_empty() {
-            self.report.more = Some(format!("there are more changes; repeat with skip {}", self.seen - 1));
-        } else {
-            self.report.changes.push(change);
+        let Some(live) = live else { return State::Missing };
+        if stamps::must_replace(&self.target.project, object, live) {
+            return State::Replaced;
+        } else if live.is_terminating() {
+            return State::Missing;
+        } else if self.is_made_once(index) {
+            return State::Same;
+        }
+        match self.entry.baseline(&object.id) {
+            Some(baseline) if baseline.sent != sent => State::Edited,
+            Some(baseline) if matches_baseline(&self.entry, live, baseline, is_autoscaled) => State::Same,
+            _ => State::Unsure,
+        }
+    }
+
+    pub fn is_hook(&self, index: usize) -> bool {
+        self.release.is_some() && self.objects[index].is_helm_hook()
+    }
+
+    /// Whether helm makes it and never changes it.
+    pub fn is_made_once(&self, index: usize) -> bool {
+        self.release.is_some() && helm::is_in_crds_folder(&self.objects[index])
+    }
+
+    pub fn manager(&self) -> &'static str {
+        manager(self.release.is_some())
+    }
+
+    /// The time up to which changes by hand to an object are not the deployer's to undo. An object
+    /// that the project did not make keeps all that it had when it was last applied.
+    pub fn accepted_until(&self, index: usize) -> &str {
+        let Some(live) = &self.live[index] else { return "" };
+        match self.entry.baselines.get(&self.objects[index].id.text_key()) {
+            Some(baseline) => &baseline.accepted_until,
+            None if stamps::is_ours(&self.target.project, live) => "",
+            None => {
+                let applied = ownership::last_written_by(live, self.manager());
+                applied.or_else(|| ownership::last_edited_by_hand(live)).unwrap_or_default()
+            }
+        }
+    }
+
+    pub fn write<'w>(&'w self, index: usize, body: &'w Value) -> Write<'w> {
+        let Comparison { state, is_autoscaled, .. } = self.comparisons[index];
+        Write {
+            api: &self.target.api,
+            body,
+            live: self.live[index].as_ref().filter(|_| state != State::Replaced),
+            manager: self.manager(),
+            accepted_until: self.accepted_until(index),
+            is_autoscaled,
+        }
+    }
+
+    /// What a deploy would store, from dry runs.
+    pub async fn preview(&self, index: usize) -> Result<Value> {
+        let mut object = Cow::Borrowed(&self.objects[index]);
+        if let Some(release) = &self.release {
+            release.mark(object.to_mut());
+        }
+        self.write(index, &object.body).preview().await
+    }
+
+    /// Whether a deploy would leave an [`State::Unsure`] object as it is, given its [`Self::preview`].
+    /// While its files are unchanged, what a controller or an autoscaler has set does not count.
+    pub fn is_same(&self, index: usize, preview: &Value) -> bool {
+        let Some(live) = &self.live[index] else { return false };
+        let is_unedited = self.entry.baseline(&self.objects[index].id).is_some()
+            || self.entry.inputs == self.deployer.digest();
+        let owners = Owners { live, manager: self.manager(), accepted_until: self.accepted_until(index) };
+        let mut excused = FieldSet::default();
+        if is_unedited {
+            excused = owners.by_controllers();
+            if self.comparisons[index].is_autoscaled {
+                excused.insert(live, &["spec", "replicas"]);
+            }
+        }
+        let mut kept = owners.ours();
+        if self.comparisons[index].is_autoscaled {
+            kept.remove(&["spec", "replicas"]);
+        }
+        let [before, after] = [live, preview].map(|object| {
+            let mut object = comparable(object);
+            excused.strip(&mut object, &kept);
+            object
+        });
+        before == after
+    }
+
+    /// Finds out about those of the [`State::Unsure`] objects that `wanted` picks, by their index.
+    pub async fn settle(&mut self, wanted: impl Fn(&Self, usize) -> bool) -> Result<()> {
+        let this = &*self;
+        let mut previews = Vec::new();
+        for index in this.in_state(State::Unsure).filter(|&index| wanted(this, index)) {
+            previews.push(async move {
+                match this.preview(index).await {
+                    Ok(preview) if this.is_same(index, &preview) => Ok((index, State::Same)),
+                    // What the cluster refuses is not what it holds, and applying it says why.
+                    Err(error) if status_of(&error).is_none() => Err(error),
+                    _ => Ok((index, State::Drifted)),
+                }
+            });
+        }
+        for (index, state) in api::each(previews).await? {
+            self.comparisons[index].state = state;
         }
         Ok(())
     }
-}
 
-/// Adds one deployer's changes until the page is full, and gives its objects' errors.
-async fn compare(
-    target: &Target,
-    deployer: &DeployerSnapshot,
-    mut objects: Vec<Object>,
-    new_kinds: &[Value],
-    redactor: &Redactor,
-    page: &mut Page,
-) -> Result<Vec<anyhow::Error>> {
-    let live = stamps::stamp(target, &deployer.name, &mut objects).await?.live;
-    let release = deployer.release(target);
-    let mut pruned = Vec::new();
-    if let Some(release) = &release {
-        pruned
-            .extend(risks::pruned(target, &objects, release, |_| true).await?.into_iter().map(|(id, _)| id));
-    }
-    // These come first, since they matter most.
-    for id in &pruned {
-        page.add(deployer, id, Action::Delete, None)?;
-    }
-    for id in
-        orphans(target, deployer, objects.iter().map(|object| &object.id).chain(&pruned).collect()).await?
-    {
-        page.add(deployer, &id, Action::Orphan, None)?;
+    pub fn in_state(&self, state: State) -> impl Iterator<Item = usize> + '_ {
+        (0..self.objects.len()).filter(move |&index| self.comparisons[index].state == state)
     }
 
-    let mut comparisons = Vec::new();
-    for (mut object, live) in objects.into_iter().zip(live) {
-        if let Some(release) = &release {
-            if object.is_helm_hook() && live.as_ref().is_some_and(|live| !release.made(live)) {
-                page.add(deployer, &object.id, Action::Replace, None)?;
+    /// Whether the deploy sends an object: it differs, or is not yet on record as this deployer's.
+    pub fn is_sent(&self, index: usize) -> bool {
+        let object = &self.objects[index];
+        match (self.comparisons[index].state, &self.live[index]) {
+            (State::Hook, _) => false,
+            (State::Same, _) if self.is_made_once(index) => false,
+            (State::Same, Some(live)) => {
+                let maker = object.body.annotation(MADE_BY);
+                self.entry.baseline(&object.id).is_none()
+                    || !(maker.is_empty() || maker == live.annotation(MADE_BY))
             }
-            // Hooks run at every upgrade, and helm never changes what it made from `crds`.
-            if object.is_helm_hook() || (helm::is_in_crds_folder(&object) && live.is_some()) {
-                continue;
-            }
-            release.mark(&mut object);
-        }
-        let manager = if release.is_some() { "helm" } else { MANAGER };
-        comparisons.push(async move {
-            let (group, kind) = object.id.group_kind();
-            let is_new_kind =
-                new_kinds.iter().any(|new| new["group"] == group && new["names"]["kind"] == kind);
-            let found = match live {
-                None if is_new_kind => Ok(Some((Action::Create, None))),
-                live => dry_run(target, &object, live, manager).await,
-            };
-            (object, found)
-        });
-    }
-    let mut results = stream::iter(comparisons).buffered(api::REQUESTS_AT_ONCE);
-    let mut errors = Vec::new();
-    while !page.is_full()
-        && let Some((Object { id, origin, .. }, found)) = results.next().await
-    {
-        match found {
-            Ok(None) => {}
-            Ok(Some((action, diff))) => {
-                page.add(deployer, &id, action, diff.map(|diff| redactor.clipped(&diff, OBJECT_BYTES)))?
-            }
-            Err(error) => errors.push(error.context(format!("{origin}: {id}"))),
+            _ => true,
         }
     }
-    Ok(errors)
+
+    /// A digest of the release's hooks.
+    pub fn hooks_digest(&self) -> String {
+        let hooks = (0..self.objects.len()).filter(|&index| self.is_hook(index));
+        files::digest(hooks.map(|index| &self.comparisons[index].sent))
+    }
+
+    /// Whether helm has anything to do. If it runs, so do the chart's hooks.
+    pub fn upgrades_release(&self) -> bool {
+        self.release.is_some()
+            && (!matches!(self.entry.progress, Progress::Applied | Progress::RolledOut)
+                || self.entry.inputs != self.deployer.digest()
+                || self.entry.helm.as_ref().is_none_or(|helm| helm.hooks != self.hooks_digest())
+                || !self.pruned_by_helm.is_empty()
+                || (0..self.objects.len()).any(|index| self.is_sent(index)))
+    }
+
+    /// The ledger's record of an object, given what the cluster now stores.
+    pub fn baseline(&self, index: usize, stored: &Value) -> Baseline {
+        let mut baseline = Baseline {
+            sent: self.comparisons[index].sent.clone(),
+            accepted_until: self.accepted_until(index).to_owned(),
+            ..Baseline::default()
+        };
+        baseline.observe(stored, self.manager());
+        baseline
+    }
 }
 
-/// What earlier deploys made, apart from those `accounted_for`.
-async fn orphans(target: &Target, deployer: &DeployerSnapshot, accounted_for: Vec<&Id>) -> Result<Vec<Id>> {
-    let Entry { objects: mut ids, others, .. } =
-        Entry::load(&target.cluster, &deployer.name)?.unwrap_or_default();
-    let accounted_for: HashSet<_> = accounted_for.into_iter().map(Id::key).collect();
-    ids.extend(others);
-    ids.retain(|id| !accounted_for.contains(&id.key()));
-    stamps::left_by(target, &deployer.name, ids).await
+/// The field manager of a helm deployer, or of any other.
+pub fn manager(is_helm: bool) -> &'static str {
+    if is_helm { "helm" } else { super::apply::MANAGER }
 }
 
-async fn dry_run(
-    target: &Target,
-    object: &Object,
-    live: Option<Value>,
-    manager: &str,
-) -> Result<Option<(Action, Option<String>)>> {
-    if live.as_ref().is_some_and(|live| stamps::must_replace(&target.project, object, live)) {
-        return Ok(Some((Action::Replace, None)));
+impl Baseline {
+    /// Takes what the cluster stores for right.
+    pub fn observe(&mut self, live: &Value, manager: &str) {
+        self.stored = digest_of_stored(Owners { live, manager, accepted_until: &self.accepted_until });
+        self.replicas = write::replicas(live);
     }
-    match (live, target.api.apply(&object.body, manager, true).await) {
-        // Its namespace may come with the same deploy.
-        (None, Err(error)) if status_of(&error) == Some(404) => Ok(Some((Action::Create, None))),
-        (_, Err(error)) => Err(error),
-        (None, Ok(_)) => Ok(Some((Action::Create, None))),
-        (Some(live), Ok(wanted)) => Ok(unified(live, wanted)?.map(|diff| (Action::Update, Some(diff)))),
+
+    /// Likewise for what kubectl has done to it: that was the project's own hook or Job.
+    pub fn accept(&mut self, live: &Value, manager: &str) {
+        ownership::last_edited_by_hand(live).unwrap_or_default().clone_into(&mut self.accepted_until);
+        self.observe(live, manager);
     }
 }
 
-fn unified(mut before: Value, mut after: Value) -> Result<Option<String>> {
-    for object in [&mut before, &mut after] {
-        redact::drop_bookkeeping(object);
-        json::remove(object, "", |key| key == "status");
-        json::remove(object, "/metadata", |key| key == "generation");
+/// Whether a live object is as a deploy last found or left it, but for what programs add.
+pub fn matches_baseline(entry: &Entry, live: &Value, baseline: &Baseline, is_autoscaled: bool) -> bool {
+    (is_autoscaled || baseline.replicas == write::replicas(live))
+        && baseline.stored == stored(entry, live, baseline)
+}
+
+fn stored(entry: &Entry, live: &Value, baseline: &Baseline) -> String {
+    digest_of_stored(Owners { live, manager: entry.manager(), accepted_until: &baseline.accepted_until })
+}
+
+fn digest_of_stored(owners: Owners<'_>) -> String {
+    let mut object = comparable(owners.live);
+    let foreign = owners.foreign();
+    if !foreign.is_empty() {
+        foreign.strip(&mut object, &owners.ours().union(&owners.by_hand()));
     }
-    if before == after {
-        return Ok(None);
+    if write::replicas(&object).is_some() {
+        json::remove(&mut object, "/spec", |key| key == "replicas");
     }
-    redact::hide_values(&mut after, Some(&before));
-    redact::hide_values(&mut before, None);
-    let stamp = |object: &mut Value| {
-        let annotations = object.pointer_mut(TEMPLATE_ANNOTATIONS)?.as_object_mut()?;
-        annotations.remove(DIGEST);
-        annotations.remove(stamps::INPUTS)
+    short_digest(&object)
+}
+
+fn short_digest(value: &Value) -> String {
+    files::digest([value.to_string()])[..32].to_owned()
+}
+
+/// An object without its status and what the cluster, kubectl and xianyun note about it.
+pub fn comparable(object: &Value) -> Value {
+    let without = |value: &Value, keys: &[&str]| -> Value {
+        let fields = value.as_object().into_iter().flatten().filter(|(key, _)| !keys.contains(&key.as_str()));
+        fields.map(|(key, value)| (key.clone(), value.clone())).collect()
     };
-    let restarts = stamp(&mut before) != stamp(&mut after);
-    let (before, after) = (yaml::to_string(&before)?, yaml::to_string(&after)?);
-    let lines =
-        similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&before, &after);
-    let mut text = lines.unified_diff().context_radius(2).to_string();
-    if restarts {
-        text += "# its pods restart: a ConfigMap, Secret or image that they use has changed\n";
+    let mut copy = without(object, &["status", "metadata"]);
+    let noted = ["managedFields", "resourceVersion", "generation", "creationTimestamp", "uid"];
+    copy["metadata"] = without(&object["metadata"], &noted);
+    for metadata in ["/metadata", "/spec/template/metadata"] {
+        let annotations = format!("{metadata}/annotations");
+        json::remove(&mut copy, &annotations, |key| {
+            [MADE_BY, RESTARTED_AT].contains(&key) || KUBECTL_NOTES.contains(&key)
+        });
+        if copy.pointer(&annotations).and_then(Value::as_object).is_some_and(|it| it.is_empty()) {
+            json::remove(&mut copy, metadata, |key| key == "annotations");
+        }
     }
-    Ok(Some(text))
+    copy
+}
+
+/// For each live object, whether an autoscaler decides its replicas.
+pub async fn autoscaled(api: &Api, live: &[Option<Value>]) -> Result<Vec<bool>> {
+    let scalable = live.iter().flatten().filter(|live| write::replicas(live).is_some());
+    let mut targets = HashSet::new();
+    for namespace in scalable.map(Fields::namespace).collect::<HashSet<_>>() {
+        let autoscalers = match api.list_of::<HorizontalPodAutoscaler>(namespace, &[]).await {
+            Err(error) if status_of(&error) == Some(403) => Vec::new(),
+            other => other?,
+        };
+        for HorizontalPodAutoscaler { metadata, spec, .. } in autoscalers {
+            let Some(it) = spec.map(|spec| spec.scale_target_ref) else { continue };
+            // An autoscaler leaves a workload at zero alone, unless an operator such as KEDA is behind it.
+            targets.insert((
+                namespace,
+                it.kind.clone(),
+                it.name.clone(),
+                metadata.owner_references.is_some(),
+            ));
+            targets.insert((namespace, it.kind, it.name, false));
+        }
+    }
+    let is_target = |live: &Value| {
+        write::replicas(live).is_some_and(|count| {
+            targets.contains(&(
+                live.namespace(),
+                live["kind"].text().to_owned(),
+                live.name().to_owned(),
+                count == 0,
+            ))
+        })
+    };
+    Ok(live.iter().map(|live| live.as_ref().is_some_and(is_target)).collect())
 }

@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 pub use xianyun_cli_def::config::HookKey;
+use xianyun_cli_def::workloads::{Failure, Reason};
 
+use super::Target;
 use crate::cluster::Cluster;
 use crate::project::Project;
 use crate::session::{Impact, Session};
@@ -61,6 +63,38 @@ pub fn describe(impact: Impact, project: &Project) -> Impact {
 pub fn quote(impact: Impact, project: &Project) -> Impact {
     let hooks = Trust::of(project).hooks.into_iter();
     hooks.fold(impact, |impact, (key, command)| impact.detail(format!("Hook {key}"), command))
+}
+
+/// Where the failure of a deploy's hooks is kept until they next succeed.
+fn failure_path(cluster: &Cluster, key: HookKey) -> PathBuf {
+    cluster.dir().join("deployed").join("hooks").join(format!("{key}.json"))
+}
+
+/// Runs the `pre_deploy` or `post_deploy` hooks, and gives their failure. `verify` repeats that,
+/// since a build that failed leaves the pods running the old source.
+pub async fn run_for_deploy(target: &Target, key: HookKey) -> Result<Option<Failure>> {
+    let (name, path) = (key.to_string(), failure_path(&target.cluster, key));
+    if key == HookKey::PreDeploy && !target.project.config.hooks.pre_deploy.is_empty() {
+        let message = "the hooks of the last `deploy` did not finish; run it again";
+        files::store(&path, &Failure::new(&name, Reason::HookFailed, message))?;
+    } else {
+        files::remove(&path)?;
+    }
+    let Err(error) = run_as_part_of("deploy", &target.session, &target.project, key).await else {
+        return files::remove(&path).map(|()| None);
+    };
+    let failure = Failure::new(&name, Reason::HookFailed, format!("{error:#}"));
+    files::store(&path, &failure)?;
+    Ok(Some(failure))
+}
+
+/// The hooks that failed in the last deploy that ran them.
+pub fn unresolved_failures(project: &Project, cluster: &Cluster) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    for (key, _) in project.config.hooks.all().into_iter().filter(|(_, commands)| !commands.is_empty()) {
+        failures.extend(files::load_unless_damaged::<Failure>(&failure_path(cluster, key))?);
+    }
+    Ok(failures)
 }
 
 /// [`run`], with a failure recorded as that of `command`. Hooks run without the lock, so that they

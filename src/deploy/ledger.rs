@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use xianyun_cli_def::workloads::Failure;
 
+use super::changes;
 use super::stamps::Borrowed;
 use crate::cluster::Cluster;
 use crate::k8s::object::Id;
@@ -30,6 +31,51 @@ pub struct Entry {
     pub images: BTreeMap<String, String>,
     pub borrowed: Vec<Borrowed>,
     pub progress: Progress,
+    /// By [`Id::text_key`]. This and the fields below are missing from the first release's entries.
+    #[serde(default)]
+    pub baselines: BTreeMap<String, Baseline>,
+    /// The content of each borrowed object that was missing at first and came during the rollout.
+    #[serde(default)]
+    pub awaited: BTreeMap<String, String>,
+    #[serde(default)]
+    pub helm: Option<HelmState>,
+    /// The deployer's `prune`, which still holds once it has left xianyun.yaml.
+    #[serde(default)]
+    pub prune: bool,
+    /// The namespaces in which Pod Security is lifted for its pods.
+    #[serde(default)]
+    pub opened: BTreeSet<String>,
+}
+
+/// One object as a deploy last found or left it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Baseline {
+    /// A digest of the object that the files gave.
+    pub sent: String,
+    /// A digest of what the cluster stored, apart from the replicas and what other programs add.
+    pub stored: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replicas: Option<i64>,
+    /// What was done by hand up to this time of the API server's is left alone.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub accepted_until: String,
+}
+
+impl Baseline {
+    /// For an object that is about to be sent: after an interruption, it may be either version.
+    pub fn void(&mut self) {
+        self.sent.clear();
+    }
+}
+
+/// What else a helm release was made from.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct HelmState {
+    /// A digest of its hooks.
+    pub hooks: String,
+    /// A digest of the API versions that the cluster served, which a chart can ask about.
+    pub served: String,
 }
 
 /// How far the last deploy got.
@@ -45,8 +91,10 @@ pub enum Progress {
 }
 
 impl Entry {
+    /// A damaged entry reads as that of an interrupted deploy, so the next deploy writes it anew.
     pub fn load(cluster: &Cluster, name: &str) -> Result<Option<Self>> {
-        files::load(&path(cluster, name))
+        let path = path(cluster, name);
+        Ok(files::load_unless_damaged(&path)?.or_else(|| path.exists().then(Self::default)))
     }
 
     pub fn store(&self, cluster: &Cluster, name: &str) -> Result<()> {
@@ -66,6 +114,16 @@ impl Entry {
         let others = others.filter(|id| seen.insert(id.key())).cloned().collect();
         self.others = others;
         dropped
+    }
+
+    /// What the ledger vouches for about an object.
+    pub fn baseline(&self, id: &Id) -> Option<&Baseline> {
+        self.baselines.get(&id.text_key()).filter(|baseline| !baseline.sent.is_empty())
+    }
+
+    /// The field manager that its objects were applied with.
+    pub fn manager(&self) -> &'static str {
+        changes::manager(self.helm.is_some())
     }
 
     pub fn workloads(&self) -> Vec<Id> {

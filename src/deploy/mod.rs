@@ -1,19 +1,25 @@
 //! From a deployer's files to objects in the cluster.
 //!
-//! The files are copied and rendered into objects (`source`), searched for what needs a person's
-//! yes (`risks`), stamped (`stamps`), noted in the `ledger`, and applied. `changes` takes the same
-//! steps with a dry run.
+//! The files are copied and rendered into objects (`source`), stamped (`stamps`), and compared with
+//! the cluster and the `ledger`. That gives the `changes`, which `diff` shows, `risks` searches for
+//! what needs a person's yes, and `apply` carries out.
 
 pub mod apply;
 pub mod changes;
+pub mod declared;
+pub mod diff;
 pub mod hooks;
 pub mod ledger;
+pub mod leftovers;
+pub mod ownership;
 pub mod plan;
+pub mod pod_security;
 pub mod removal;
 pub mod risks;
 pub mod source;
 pub mod stamps;
 mod target;
+pub mod write;
 
 use std::time::Duration;
 

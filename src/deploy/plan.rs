@@ -1,13 +1,19 @@
 //! Which deployers a call covers, the files that they are made from, and what is at stake.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Result, ensure};
 use xianyun_cli_def::config::{Config, Deployer};
 use xianyun_cli_def::workloads::{Failure, Reason};
 
+use super::changes::Changes;
+use super::declared::Declared;
+use super::ledger::{Entry, Progress};
+use super::leftovers::Retired;
 use super::risks::{self, Risks};
 use super::source::helm::Release;
 use super::source::{self, Lookups, Sources};
-use super::{Target, hooks};
+use super::{Target, hooks, stamps};
 use crate::cluster::network;
 use crate::k8s::api;
 use crate::k8s::object::Object;
@@ -24,13 +30,22 @@ pub struct DeployerSnapshot {
     pub config: Deployer,
     /// A fault in the files is the deployer's failure, which its report gives.
     sources: Result<Sources, String>,
+    digest: String,
 }
 
 impl DeployerSnapshot {
     pub fn read(project: &Project, name: &str) -> Self {
         let config = project.config.deployers[name].clone();
         let sources = Sources::read(project, config.source()).map_err(|error| format!("{error:#}"));
-        Self { name: name.to_owned(), config, sources }
+        let files = sources.as_ref().map_or_else(Clone::clone, Sources::digest);
+        let digest = files::digest([namespace_or_default(&config.namespace), &files]);
+        Self { name: name.to_owned(), config, sources, digest }
+    }
+
+    /// [`Self::read`], off the async threads.
+    pub async fn load(project: &Project, name: &str) -> Self {
+        let (project, name) = (project.clone(), name.to_owned());
+        files::blocking(move || Self::read(&project, &name)).await
     }
 
     pub fn namespace(&self) -> &str {
@@ -43,8 +58,7 @@ impl DeployerSnapshot {
 
     /// Changes whenever what it is made from does.
     pub fn digest(&self) -> String {
-        let files = self.sources.as_ref().map_or_else(Clone::clone, Sources::digest);
-        files::digest([self.namespace(), &files])
+        self.digest.clone()
     }
 
     pub fn release<'a>(&'a self, target: &'a Target) -> Option<Release<'a>> {
@@ -74,24 +88,125 @@ impl DeployerSnapshot {
         Failure::new(&self.name, reason, redactor.clipped(&format!("{error:#}"), MESSAGE_BYTES))
     }
 
-    async fn risks(&self, target: &Target) -> Result<Risks> {
-        // Whatever cannot be rendered now is approved for nothing, and `deploy` says why.
-        let Ok(objects) = self.render(target, Lookups::Live).await else { return Ok(Risks::new()) };
-        Ok(risks::find(target, &objects, self.release(target).as_ref()).await.unwrap_or_default())
+    /// Whatever cannot be rendered or compared now is approved for nothing, and `deploy` says why.
+    async fn risks(
+        &self,
+        target: &Target,
+        objects: Vec<Object>,
+        declared: &Declared,
+        others: &Risks,
+    ) -> Result<Risks> {
+        let entry = Entry::load(&target.cluster, &self.name)?.unwrap_or_default();
+        if !risks::can_arise(&objects, &entry, self.config.helm.is_some()) {
+            return Ok(Risks::new());
+        }
+        let Ok(mut changes) = Changes::find(target, self, objects, declared).await else {
+            return Ok(Risks::new());
+        };
+        Ok(risks::of_changes(target, &mut changes, others).await.unwrap_or_default())
     }
+}
+
+/// The objects of each deployer in a call, and what the whole project holds.
+pub struct Rendered {
+    pub objects: Vec<Result<Vec<Object>>>,
+    pub declared: Declared,
+}
+
+pub async fn render(
+    target: &Target,
+    deployers: &[DeployerSnapshot],
+    lookups: Lookups,
+    prune: bool,
+) -> Result<Rendered> {
+    let renders = deployers.iter().map(|deployer| async move { Ok(deployer.render(target, lookups).await) });
+    let objects = api::each(renders.collect()).await?;
+    let mut declared = Declared::new(target, prune);
+    let prunes = prune || deployers.iter().any(|deployer| deployer.config.prune);
+    for name in target.project.config.deployers.keys() {
+        let rendered =
+            deployers.iter().position(|deployer| deployer.name == *name).map(|index| &objects[index]);
+        if let Some(Ok(objects)) = rendered {
+            declared.plan(name, objects);
+            continue;
+        }
+        let entry = Entry::load(&target.cluster, name)?.unwrap_or_default();
+        declared.add(&entry.objects);
+        if rendered.is_some() {
+            declared.unreadable = Some(name.clone());
+        } else if prunes {
+            // What is about to be pruned may have moved to a deployer that this call leaves out.
+            let other = DeployerSnapshot::load(&target.project, name).await;
+            if other.digest != entry.inputs || matches!(entry.progress, Progress::Rejected(_)) {
+                match other.render(target, lookups).await {
+                    Ok(objects) => declared.add(objects.iter().map(|object| &object.id)),
+                    Err(_) => declared.unreadable = Some(name.clone()),
+                }
+            }
+        }
+    }
+    Ok(Rendered { objects, declared })
 }
 
 /// What a `deploy` sets out to do.
 pub struct Plan {
     pub deployers: Vec<DeployerSnapshot>,
     pub risks: Risks,
+    pub declared: Declared,
+    /// For each deployer, those that hold a ConfigMap or Secret of its pods, and so are applied first.
+    pub lenders: BTreeMap<String, BTreeSet<String>>,
+    /// Whether it covers the whole project, and so also the deployers that have left it.
+    pub is_whole: bool,
 }
 
 impl Plan {
-    pub async fn survey(target: &Target, names: &[String]) -> Result<Self> {
-        let deployers = snapshots(&target.project, names)?;
-        let risks = api::each(deployers.iter().map(|deployer| deployer.risks(target)).collect()).await?;
-        Ok(Self { risks: risks.into_iter().flatten().collect(), deployers })
+    pub async fn survey(target: &Target, names: &[String], prune: bool) -> Result<Self> {
+        // With no deployer left, there is still something to prune.
+        let deployers = match prune && names.is_empty() && target.project.config.deployers.is_empty() {
+            true => Vec::new(),
+            false => snapshots(&target.project, names).await?,
+        };
+        let mut risks = Risks::new();
+        let (declared, lenders) = loop {
+            let Rendered { objects, declared } = render(target, &deployers, Lookups::Live, prune).await?;
+            let lenders = lenders(&deployers, &objects, &declared);
+            let rendered =
+                deployers.iter().zip(objects).filter_map(|(deployer, it)| Some((deployer, it.ok()?)));
+            let surveys =
+                rendered.map(|(deployer, objects)| deployer.risks(target, objects, &declared, &risks));
+            let found: Risks = api::each(surveys.collect()).await?.into_iter().flatten().collect();
+            // A namespace that one deployer opens makes more of the others' pods a risk.
+            let is_final = deployers.len() == 1 || !risks.is_empty() || !risks::open_a_namespace(&found);
+            risks.extend(found);
+            if is_final {
+                break (declared.without_plans(), lenders);
+            }
+        };
+        let mut plan = Self { deployers, risks, declared, lenders, is_whole: names.is_empty() };
+        for retired in plan.retired_to_prune(target).await? {
+            plan.risks.extend(risks::of_pruning(&retired.leftovers));
+        }
+        Ok(plan)
+    }
+
+    /// How the files reach into the node, changed or not. Edit mode asks about that at its start,
+    /// since it cannot ask when an edit changes one of those objects.
+    pub async fn standing_risks(&self, target: &Target) -> Result<Risks> {
+        let rendered = render(target, &self.deployers, Lookups::Live, false).await?.objects;
+        let mut found = Risks::new();
+        for mut objects in rendered.into_iter().flatten() {
+            objects.retain(|object| !object.id.namespace.is_empty());
+            found.extend(risks::of_check(target, &objects).await?);
+        }
+        Ok(found)
+    }
+
+    /// The deployers that have left xianyun.yaml, and that this deploy prunes.
+    pub async fn retired_to_prune(&self, target: &Target) -> Result<Vec<Retired>> {
+        let mut retired =
+            if self.is_whole { Retired::all(target, &self.declared).await? } else { Vec::new() };
+        retired.retain(|retired| self.declared.may_prune(retired.entry.prune));
+        Ok(retired)
     }
 
     pub fn impact(&self, target: &Target) -> Result<Impact> {
@@ -104,28 +219,51 @@ impl Plan {
     }
 
     /// [`gate`] for a deploy, which also asks for the network and remembers the answer.
-    pub fn confirm(&self, target: &Target, yes: bool) -> Result<()> {
+    pub fn confirm(&self, target: &Target, impact: &Impact, yes: bool) -> Result<()> {
         let mut consequences = risks::consequences(&self.risks);
         consequences
             .extend(target.cluster.deploys_need_confirmation()?.then_some(super::EXTERNAL_CONSEQUENCE));
         consequences.extend(target.cluster.network_needs_consent().then_some(network::CONSEQUENCE));
-        target.session.confirm(
-            &consequences.join(" "),
-            &self.impact(target)?,
-            yes || consequences.is_empty(),
-        )?;
+        target.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())?;
         target.cluster.allow_network()
     }
 }
 
+/// Leaves out each lender that, through others, waits for its borrower.
+fn lenders(
+    deployers: &[DeployerSnapshot],
+    objects: &[Result<Vec<Object>>],
+    declared: &Declared,
+) -> BTreeMap<String, BTreeSet<String>> {
+    let needs = |it: &DeployerSnapshot| (it.name.clone(), it.config.needs.iter().cloned().collect());
+    let mut before: BTreeMap<String, BTreeSet<String>> = deployers.iter().map(needs).collect();
+    for (deployer, objects) in deployers.iter().zip(objects) {
+        let used = objects.iter().flatten().flat_map(stamps::configuration_used);
+        for lender in used.filter_map(|id| Some(&declared.planned(&id)?.0)).collect::<BTreeSet<_>>() {
+            let (mut seen, mut pending) = (BTreeSet::new(), vec![lender]);
+            while let Some(name) = pending.pop() {
+                if seen.insert(name) {
+                    pending.extend(&before[name]);
+                }
+            }
+            if !seen.contains(&deployer.name) {
+                before.entry(deployer.name.clone()).or_default().insert(lender.clone());
+            }
+        }
+    }
+    before
+}
+
 /// The named deployers and what they need, or all of them, each after its needs.
-pub fn snapshots(project: &Project, names: &[String]) -> Result<Vec<DeployerSnapshot>> {
+pub async fn snapshots(project: &Project, names: &[String]) -> Result<Vec<DeployerSnapshot>> {
     let config = &project.config;
     for name in names {
         check_known("deployer", name, config.deployers.keys())?;
     }
     ensure!(!config.deployers.is_empty(), "{} has no deployers; add one", project.file.display());
-    Ok(in_needs_order(config, names).iter().map(|name| DeployerSnapshot::read(project, name)).collect())
+    let (project, order) = (project.clone(), in_needs_order(config, names));
+    Ok(files::blocking(move || order.iter().map(|name| DeployerSnapshot::read(&project, name)).collect())
+        .await)
 }
 
 pub fn in_needs_order(config: &Config, names: &[String]) -> Vec<String> {

@@ -8,8 +8,8 @@ use xianyun_cli_def::workloads::UndeployReport;
 
 use super::apply::DELETION_TIMEOUT;
 use super::ledger::{self, CHECK_PREFIX, Entry};
-use super::source::helm::{self, Release};
-use super::{Target, plan, stamps};
+use super::source::helm::Release;
+use super::{Target, leftovers, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;
@@ -35,7 +35,7 @@ struct DeployerRemoval {
 }
 
 /// What xianyun has deployed to a cluster that outlives `destroy`.
-pub struct Leftovers(Reach);
+pub struct Remains(Reach);
 
 enum Reach {
     NothingLeft,
@@ -44,7 +44,7 @@ enum Reach {
     Unreachable,
 }
 
-impl Leftovers {
+impl Remains {
     pub async fn find(session: &Session, project: &Project, cluster: &Cluster) -> Result<Self> {
         let names = ledger::names(cluster)?;
         if cluster.driver()? != Driver::External || names.is_empty() {
@@ -140,6 +140,8 @@ impl Removal {
                 }
                 report.deleted += api::each(deletions).await?.len() as u32;
             }
+            let opened = Entry::load(&target.cluster, name)?.unwrap_or_default().opened;
+            pod_security::close(target, name, &opened).await?;
             Entry::remove(&target.cluster, name)?;
             if !kept.is_empty() {
                 let kept = output::some_of(kept);
@@ -173,7 +175,7 @@ impl DeployerRemoval {
         let live = target.api.get_all(&ids).await?;
         for (id, live) in ids.into_iter().zip(live) {
             let Some(live) = live else { continue };
-            let is_ours = live.annotation(stamps::MADE_BY) == maker && !helm::is_kept(&live);
+            let is_ours = live.annotation(stamps::MADE_BY) == maker && !leftovers::is_kept(&live);
             if is_ours || helm_deletes.contains(&id.key()) {
                 doomed.push((id, live.uid().to_owned()));
             } else {

@@ -1,18 +1,22 @@
 //! What in a deployer's objects needs a person's yes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::Target;
+use super::changes::{Changes, State};
+use super::ledger::Entry;
+use super::leftovers::Leftover;
+use super::pod_security::{self, Admission, LEVEL};
 use super::source::helm;
+use super::{Target, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::session::Impact;
 use crate::session::output::clip;
 
-const LEVEL: &str = "pod-security.kubernetes.io/enforce";
+const OPENING: &str = "Pod Security is off in it while these pods are deployed";
 const VERSION: &str = "pod-security.kubernetes.io/enforce-version";
 
 /// What the `baseline` Pod Security level lets a container add.
@@ -37,6 +41,7 @@ pub enum Danger {
     DeletesData,
     LoosensPodSecurity,
     MountsHostPath,
+    ReplacesDefinition,
 }
 
 impl Danger {
@@ -45,6 +50,9 @@ impl Danger {
             Self::DeletesData => "This deletes objects that hold data, which cannot be undone.",
             Self::LoosensPodSecurity => "This loosens Pod Security, so pods may take over the node.",
             Self::MountsHostPath => "This gives pods files of the node, which may be this machine.",
+            Self::ReplacesDefinition => {
+                "This replaces a CustomResourceDefinition, so stored objects may lose fields."
+            }
         }
     }
 
@@ -53,6 +61,7 @@ impl Danger {
             Self::DeletesData => "Deletes",
             Self::LoosensPodSecurity => "Loosens Pod Security",
             Self::MountsHostPath => "Mounts a hostPath",
+            Self::ReplacesDefinition => "Replaces",
         }
     }
 }
@@ -81,40 +90,167 @@ pub fn unapproved(risks: &Risks, approved: &Risks) -> Option<anyhow::Error> {
     ))
 }
 
-/// The risks of applying these objects to the cluster as it is now.
-pub async fn find(target: &Target, objects: &[Object], release: Option<&helm::Release<'_>>) -> Result<Risks> {
-    let mut risks = Risks::new();
-    for object in objects {
-        let id = &object.id;
-        let is_hook = release.is_some() && object.is_helm_hook();
-        let live = if id.holds_data() || is_hook { target.api.get(id).await? } else { None };
-        let mut add = |danger, what: String| risks.insert((danger, format!("{id}: {what}")));
+/// Whether a deployer's changes have to be worked out to know their risks.
+pub fn can_arise(objects: &[Object], entry: &Entry, is_helm: bool) -> bool {
+    is_helm
+        || objects.iter().any(can_be_risky)
+        || entry.objects.iter().chain(&entry.others).any(Id::holds_data)
+}
 
-        // A volume that exists is not made again. A pod's use of the node is asked about every
-        // time, since what the pod does there may have changed.
-        let standing = live.as_ref().filter(|_| id.namespace.is_empty()).map(reach).unwrap_or_default();
-        for (danger, what) in reach(&object.body).difference(&standing) {
-            add(*danger, what.clone());
+fn can_be_risky(Object { id, body, .. }: &Object) -> bool {
+    id.holds_data() || !reach(body).is_empty() || !pod_security::other_violations(body).is_empty()
+}
+
+/// An object, and what a call does with it.
+struct Subject<'a> {
+    object: &'a Object,
+    live: Option<&'a Value>,
+    is_changed: bool,
+}
+
+/// The risks of a deploy. An object that stands unchanged has none. `approved` tells which
+/// namespaces the call's other deployers open.
+pub async fn of_changes(target: &Target, changes: &mut Changes<'_>, approved: &Risks) -> Result<Risks> {
+    changes.settle(|changes, index| can_be_risky(&changes.objects[index])).await?;
+    let upgrades = changes.upgrades_release();
+    let (mut risks, mut subjects) = (Risks::new(), Vec::new());
+    for (index, object) in changes.objects.iter().enumerate() {
+        let (live, state) = (changes.live[index].as_ref(), changes.comparisons[index].state);
+        if changes.is_hook(index) {
+            if !upgrades {
+                continue;
+            } else if state == State::Replaced || (live.is_some() && object.id.holds_data()) {
+                let what = format!("{}: as a helm hook it is deleted and made anew", object.id);
+                risks.insert((Danger::DeletesData, what));
+            }
         }
-        if id.group_kind() == ("", "Namespace")
-            && let Some(what) = loosening(&object.body, live.as_ref())
-        {
-            add(Danger::LoosensPodSecurity, what);
-        }
-        if id.holds_data() && !object.body["metadata"]["ownerReferences"].list().is_empty() {
-            add(Danger::DeletesData, "ownerReferences delete it along with its owner".to_owned());
-        }
-        let is_anothers = |live: &Value| release.is_some_and(|release| !release.made(live));
-        if is_hook && live.is_some_and(|live| id.holds_data() || is_anothers(&live)) {
-            add(Danger::DeletesData, "as a helm hook it is deleted and made anew".to_owned());
-        }
+        subjects.push(Subject { object, live, is_changed: state != State::Same });
     }
-    if let Some(release) = release {
-        for (id, _) in pruned(target, objects, release, Id::holds_data).await? {
-            risks.insert((Danger::DeletesData, format!("{id}: the chart no longer holds it")));
+    risks.extend(of_subjects(target, &subjects, &changes.objects, approved).await?);
+    for id in changes.pruned_by_helm.iter().filter(|id| id.holds_data()) {
+        risks.insert((Danger::DeletesData, format!("{id}: the chart no longer holds it")));
+    }
+    if changes.prunes {
+        risks.extend(of_pruning(&changes.leftovers));
+    }
+    Ok(risks)
+}
+
+pub fn of_pruning(leftovers: &[Leftover]) -> Risks {
+    let holding_data = leftovers.iter().filter(|leftover| leftover.id.holds_data());
+    holding_data.map(|it| (Danger::DeletesData, format!("{}: the files no longer hold it", it.id))).collect()
+}
+
+/// The risks of a check's objects, which are made at each run.
+pub async fn of_check(target: &Target, objects: &[Object]) -> Result<Risks> {
+    let subjects: Vec<_> =
+        objects.iter().map(|object| Subject { object, live: None, is_changed: true }).collect();
+    of_subjects(target, &subjects, objects, &Risks::new()).await
+}
+
+fn opening(namespace: &str) -> (Danger, String) {
+    (Danger::LoosensPodSecurity, format!("Namespace {namespace}: {OPENING}"))
+}
+
+/// Whether one of the risks is that a namespace is opened.
+pub fn open_a_namespace(risks: &Risks) -> bool {
+    risks.iter().any(|(_, what)| what.ends_with(OPENING))
+}
+
+async fn of_subjects(
+    target: &Target,
+    subjects: &[Subject<'_>],
+    all: &[Object],
+    approved: &Risks,
+) -> Result<Risks> {
+    let mut risks = Risks::new();
+    let mut by_namespace: BTreeMap<&str, Vec<&Subject<'_>>> = BTreeMap::new();
+    for subject in subjects.iter().filter(|subject| can_be_risky(subject.object)) {
+        by_namespace.entry(&subject.object.id.namespace).or_default().push(subject);
+    }
+    for (namespace, subjects) in by_namespace {
+        let reaches = subjects.iter().any(|subject| !reach(&subject.object.body).is_empty());
+        let violates = subjects.iter().any(|it| !pod_security::other_violations(&it.object.body).is_empty());
+        let admission = match !namespace.is_empty() && (reaches || violates) {
+            true => pod_security::admission(target, namespace, all).await?,
+            false => Admission::NotOurs,
+        };
+        let opens = admission == Admission::Default && (reaches || approved.contains(&opening(namespace)));
+        // Opening a namespace also lets in the pods that it has been refusing.
+        for subject in subjects.iter().filter(|subject| subject.is_changed || opens) {
+            risks.extend(of_object(target, subject, opens || admission == Admission::Opened));
+        }
+        if opens {
+            risks.insert(opening(namespace));
+            for (id, live) in pod_security::workloads_in(target, namespace).await? {
+                let found = reach(&live).into_iter().chain(beyond_baseline(&live));
+                risks.extend(found.map(|(danger, what)| (danger, format!("{id}: {what}"))));
+            }
         }
     }
     Ok(risks)
+}
+
+fn beyond_baseline(body: &Value) -> impl Iterator<Item = (Danger, String)> {
+    pod_security::other_violations(body).into_iter().map(|what| (Danger::LoosensPodSecurity, what))
+}
+
+/// `is_open` says that Pod Security would not stop its pods.
+fn of_object(
+    target: &Target,
+    &Subject { object: Object { id, body, .. }, live, .. }: &Subject<'_>,
+    is_open: bool,
+) -> Risks {
+    // A volume that exists is not made again.
+    let standing = live.filter(|_| id.namespace.is_empty()).map(reach).unwrap_or_default();
+    let mut risks = &reach(body) - &standing;
+    if is_open {
+        risks.extend(beyond_baseline(body));
+    }
+    if id.group_kind() == ("", "Namespace") {
+        let enforced = live.filter(|live| !pod_security::is_opened(live));
+        risks.extend(loosening(body, enforced).map(|what| (Danger::LoosensPodSecurity, what)));
+    }
+    if id.holds_data() && !body["metadata"]["ownerReferences"].list().is_empty() {
+        risks.insert((Danger::DeletesData, "ownerReferences delete it along with its owner".to_owned()));
+    }
+    if let Some(live) = live.filter(|_| id.is_definition()) {
+        let why = match stamps::is_ours(&target.project, live) {
+            true => {
+                dropped_from_schema(body, live).map(|what| format!("it no longer has {}", clip(&what, 200)))
+            }
+            false => Some("this project did not make it".to_owned()),
+        };
+        risks.extend(why.map(|why| (Danger::ReplacesDefinition, why)));
+    }
+    risks.into_iter().map(|(danger, what)| (danger, format!("{id}: {what}"))).collect()
+}
+
+/// A version or field that a live CustomResourceDefinition has, and the wanted one lacks.
+fn dropped_from_schema(wanted: &Value, live: &Value) -> Option<String> {
+    fn dropped(wanted: &Value, live: &Value) -> Option<String> {
+        const KEEPS_ALL: &str = "x-kubernetes-preserve-unknown-fields";
+        if live[KEEPS_ALL] == true && wanted[KEEPS_ALL] != true {
+            return Some(".*".to_owned());
+        }
+        let mut fields = live["properties"].as_object().into_iter().flatten();
+        let field = fields.find_map(|(name, live)| match wanted["properties"].get(name) {
+            Some(wanted) => dropped(wanted, live).map(|rest| format!(".{name}{rest}")),
+            None => (wanted[KEEPS_ALL] != true).then(|| format!(".{name}")),
+        });
+        let mut items = ["items", "additionalProperties"].into_iter().filter(|key| live[key].is_object());
+        field.or_else(|| {
+            items.find_map(|key| dropped(&wanted[key], &live[key]).map(|rest| format!("[]{rest}")))
+        })
+    }
+    live["spec"]["versions"].list().iter().find_map(|live| {
+        let name = live["name"].text();
+        match wanted["spec"]["versions"].list().iter().find(|version| version["name"] == name) {
+            Some(wanted) => dropped(&wanted["schema"]["openAPIV3Schema"], &live["schema"]["openAPIV3Schema"])
+                .map(|field| format!("the field {field} of {name}")),
+            None => Some(format!("the version {name}")),
+        }
+    })
 }
 
 /// The live objects, of those that `matters` picks, that helm deletes on upgrading to `objects`.
@@ -138,7 +274,7 @@ pub async fn pruned(
 
 /// How an object reaches into the node. It looks at any depth, so that it also finds the pod
 /// templates in CronJobs and custom resources.
-fn reach(body: &Value) -> Risks {
+pub fn reach(body: &Value) -> Risks {
     let mut risks = Risks::new();
     let is_volume = body["kind"] == "PersistentVolume";
     json::walk(body, &mut |key, value| match key {
@@ -200,6 +336,18 @@ mod tests {
 
         assert_eq!(reach(&json!({"kind": "PersistentVolume", "spec": {"local": {"path": "/"}}})).len(), 1);
         assert!(reach(&json!({"hostPath": {"properties": {"path": {"type": "string"}}}})).is_empty());
+    }
+
+    #[test]
+    fn a_definition_may_grow_but_not_shrink() {
+        let with = |fields: Value| {
+            let schema = json!({"properties": {"spec": {"items": {"properties": fields}}}});
+            json!({"spec": {"versions": [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]}})
+        };
+        let (small, large) = (with(json!({"a": {}})), with(json!({"a": {}, "b": {}})));
+        assert_eq!(dropped_from_schema(&large, &small), None);
+        assert_eq!(dropped_from_schema(&small, &large).unwrap(), "the field .spec[].b of v1");
+        assert_eq!(dropped_from_schema(&json!({}), &small).unwrap(), "the version v1");
     }
 
     #[test]

@@ -1,14 +1,16 @@
 //! The annotations that xianyun adds to what it applies.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Target;
-use super::source::helm;
+use super::declared::Declared;
+use super::ledger::Entry;
+use super::ownership::Owners;
 use crate::images::archive::{archived_images, full_name};
-use crate::k8s::api::status_of;
+use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{DIGEST, Id, Object};
 use crate::k8s::rollout;
@@ -20,26 +22,28 @@ pub const MADE_BY: &str = "xianyun/made-by";
 /// On a pod template: a digest of the ConfigMaps, Secrets and image archives that it uses. A
 /// change to one of them thus starts a rollout, and old pods are not judged in its place.
 pub const INPUTS: &str = "xianyun/inputs";
-/// Another deployer's ConfigMap or Secret that a pod uses, with its [`content`] at the time.
+/// On a ConfigMap or Secret whose data was put back after a change by hand. It counts as content,
+/// since pods may have read the changed data.
+const RESTORED: &str = "xianyun/restored";
+/// A ConfigMap or Secret that a deployer's pods use and that it does not hold, with its [`content`]
+/// at the time. That is empty if there was no such object.
 pub type Borrowed = (Id, String);
-
-pub struct Stamped {
-    /// For each object, what the cluster holds under its name.
-    pub live: Vec<Option<Value>>,
-    pub borrowed: Vec<Borrowed>,
-}
 
 /// The value of [`MADE_BY`] for a deployer or check.
 pub fn maker(project: &Project, name: &str) -> String {
     format!("{}/{name}", project.config.name)
 }
 
-pub async fn stamp(target: &Target, name: &str, objects: &mut [Object]) -> Result<Stamped> {
-    let is_helm = target.project.config.deployers[name].helm.is_some();
-    let ids: Vec<Id> = objects.iter().map(|object| object.id.clone()).collect();
-    let live = target.api.get_all(&ids).await?;
-    let (inputs, borrowed) = input_digests(target, objects).await?;
-    for ((object, live), inputs) in objects.iter_mut().zip(&live).zip(inputs) {
+/// Adds the digests that tell when pods must be made anew. `doomed` objects are about to be deleted.
+pub async fn stamp(
+    target: &Target,
+    objects: &mut [Object],
+    entry: &Entry,
+    declared: &Declared,
+    doomed: &[&Id],
+) -> Result<Vec<Borrowed>> {
+    let (inputs, borrowed) = input_digests(target, objects, entry, declared, doomed).await?;
+    for (object, inputs) in objects.iter_mut().zip(inputs) {
         match inputs {
             Some(inputs) if object.id.kind == "Pod" => object.annotate(INPUTS, &inputs),
             Some(inputs) => {
@@ -62,21 +66,19 @@ pub async fn stamp(target: &Target, name: &str, objects: &mut [Object]) -> Resul
                 &digest[..16],
             );
         }
-        let is_made_anew = is_helm && object.is_helm_hook();
-        if is_made_anew || live.as_ref().is_none_or(|live| is_ours(&target.project, live)) {
-            object.annotate(MADE_BY, &maker(&target.project, name));
-        }
     }
-    Ok(Stamped { live, borrowed })
+    Ok(borrowed)
 }
 
-/// Those of `ids` that a deployer made, and that are in the cluster until it is undeployed.
-pub async fn left_by(target: &Target, name: &str, ids: Vec<Id>) -> Result<Vec<Id>> {
-    let maker = maker(&target.project, name);
-    let is_left =
-        |live: &Value| live.annotation(MADE_BY) == maker && !live.is_terminating() && !helm::is_kept(live);
-    let live = target.api.get_all(&ids).await?;
-    Ok(ids.into_iter().zip(live).filter_map(|(id, live)| is_left(&live?).then_some(id)).collect())
+/// Carries the mark of a restored ConfigMap or Secret on, or renews it if its data `was_edited`.
+pub fn note_restoration(object: &mut Object, live: &Value, was_edited: bool) {
+    let is_a_controllers =
+        || Owners { live, manager: "", accepted_until: "" }.by_controllers().contains(&["data"]);
+    if was_edited && data(live) != data(&object.body) && !is_a_controllers() {
+        object.annotate(RESTORED, live["metadata"]["resourceVersion"].text());
+    } else if !live.annotation(RESTORED).is_empty() {
+        object.annotate(RESTORED, live.annotation(RESTORED));
+    }
 }
 
 /// Whether any deployer of this project made it.
@@ -94,41 +96,94 @@ pub fn must_replace(project: &Project, object: &Object, live: &Value) -> bool {
 }
 
 /// A digest of what a ConfigMap or Secret holds.
-pub fn content(body: &Value) -> String {
+pub fn data(body: &Value) -> String {
     files::digest([&body["data"], &body["binaryData"]].map(Value::to_string))
 }
 
-async fn input_digests(target: &Target, objects: &[Object]) -> Result<(Vec<Option<String>>, Vec<Borrowed>)> {
-    let mut known: HashMap<(String, String, String), String> = HashMap::new();
-    for Object { id, body, .. } in objects {
-        if id.api_version == "v1" && matches!(id.kind.as_str(), "ConfigMap" | "Secret") {
-            known.insert((id.kind.clone(), id.namespace.clone(), id.name.clone()), content(body));
+/// Changes when the pods that use a ConfigMap or Secret must restart.
+fn content(body: &Value) -> String {
+    match body.annotation(RESTORED) {
+        "" => data(body),
+        restored => files::digest([&data(body), restored]),
+    }
+}
+
+/// The [`content`] of a [`Borrowed`] object. One that the pods waited for still counts as missing
+/// until it changes, since they have had it from their start.
+pub fn borrowed_content(id: &Id, live: Option<&Value>, entry: &Entry) -> String {
+    live.map(content).filter(|content| entry.awaited.get(&id.text_key()) != Some(content)).unwrap_or_default()
+}
+
+/// After a rollout, notes the borrowed objects that a hook, Job or operator has made meanwhile.
+pub async fn note_awaited(target: &Target, entry: &mut Entry) -> Result<()> {
+    let missing = entry.borrowed.iter().filter(|(_, content)| content.is_empty());
+    let missing: Vec<Id> = missing.map(|(id, _)| id.clone()).collect();
+    let mut awaited = BTreeMap::new();
+    for (id, live) in missing.iter().zip(target.api.get_all(&missing).await?) {
+        if let Some(live) = live.filter(|live| !is_ours(&target.project, live)) {
+            let key = id.text_key();
+            let first_seen = entry.awaited.remove(&key).unwrap_or_else(|| content(&live));
+            awaited.insert(key, first_seen);
         }
     }
-    let images = archived_images(&target.project);
+    entry.awaited = awaited;
+    Ok(())
+}
 
-    let (mut digests, mut borrowed) = (Vec::new(), Vec::new());
+/// The ConfigMaps and Secrets that a workload uses.
+pub fn configuration_used(Object { id, body, .. }: &Object) -> Vec<Id> {
+    let used = if id.is_workload() { uses(&body["spec"]) } else { BTreeSet::new() };
+    let used = used.into_iter().filter(|(kind, _)| *kind != "image");
+    used.map(|(kind, name)| Id::new("v1", kind, &id.namespace, name)).collect()
+}
+
+async fn input_digests(
+    target: &Target,
+    objects: &[Object],
+    entry: &Entry,
+    declared: &Declared,
+    doomed: &[&Id],
+) -> Result<(Vec<Option<String>>, Vec<Borrowed>)> {
+    let used: BTreeMap<String, Id> =
+        objects.iter().flat_map(configuration_used).map(|id| (id.text_key(), id)).collect();
+    let mut known: HashMap<String, String> = HashMap::new();
+    for Object { id, body, .. } in objects.iter().filter(|object| object.id.is_configuration()) {
+        if used.contains_key(&id.text_key()) {
+            known.insert(id.text_key(), content(body));
+        }
+    }
+    let doomed = &doomed.iter().map(|id| id.key()).collect::<HashSet<_>>();
+    let mut reads = Vec::new();
+    for (_, id) in used.iter().filter(|(key, _)| !known.contains_key(*key)) {
+        reads.push(async move {
+            let live = match target.api.get(id).await {
+                Err(error) if status_of(&error) == Some(403) => return Ok(None),
+                other => other.with_context(|| id.to_string())?,
+            };
+            let live = live.filter(|live| !doomed.contains(&id.key()) && !live.is_terminating());
+            let content = match declared.planned(id) {
+                Some((_, planned)) if live.as_ref().map(data).as_ref() != Some(planned) => planned.clone(),
+                _ => borrowed_content(id, live.as_ref(), entry),
+            };
+            Ok(Some((id.clone(), content)))
+        });
+    }
+    let borrowed: Vec<Borrowed> = api::each(reads).await?.into_iter().flatten().collect();
+    known.extend(borrowed.iter().map(|(id, content)| (id.text_key(), content.clone())));
+
+    let project = target.project.clone();
+    let images = files::blocking(move || archived_images(&project)).await;
+    let mut digests = Vec::new();
     for Object { id, body, .. } in objects {
         let mut parts = Vec::new();
         for (kind, name) in if id.is_workload() { uses(&body["spec"]) } else { BTreeSet::new() } {
-            if kind == "image" {
-                parts.extend(images.get(&full_name(name)).cloned());
-                continue;
-            }
-            let key = (kind.to_owned(), id.namespace.clone(), name.to_owned());
-            if !known.contains_key(&key) {
-                let used = Id::new("v1", kind, &id.namespace, name);
-                let live = match target.api.get(&used).await {
-                    Err(error) if status_of(&error) == Some(403) => None,
-                    other => other.with_context(|| id.to_string())?,
-                };
-                let digest = live.as_ref().map(content).unwrap_or_default();
-                if live.is_some_and(|live| is_ours(&target.project, &live)) {
-                    borrowed.push((used, digest.clone()));
+            match kind {
+                "image" => parts.extend(images.get(&full_name(name)).cloned()),
+                _ => {
+                    let key = Id::new("v1", kind, &id.namespace, name).text_key();
+                    parts.push(known.get(&key).cloned().unwrap_or_default());
                 }
-                known.insert(key.clone(), digest);
             }
-            parts.push(known[&key].clone());
         }
         digests.push((!parts.is_empty()).then(|| files::digest(parts)[..16].to_owned()));
     }

@@ -111,6 +111,11 @@ pub fn url(path: &str, query: &[(&str, &str)]) -> String {
     format!("{path}?{}", pairs.join("&"))
 }
 
+fn write_url(path: &str, manager: &str, dry_run: bool) -> String {
+    let dry_run = if dry_run { "All" } else { "" };
+    url(path, &[("fieldManager", manager), ("fieldValidation", "Strict"), ("dryRun", dry_run)])
+}
+
 /// Awaits several requests at a time, and gives their results in order.
 pub async fn each<T, F: Future<Output = Result<T>>>(requests: Vec<F>) -> Result<Vec<T>> {
     stream::iter(requests).buffered(REQUESTS_AT_ONCE).try_collect().await
@@ -278,6 +283,28 @@ impl Api {
             ("dryRun", if dry_run { "All" } else { "" }),
         ];
         self.write(Method::PATCH, &url(&path, &query), "application/apply-patch+yaml", body).await
+    }
+
+    /// Makes an object that does not exist yet.
+    pub async fn create(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
+        let id = Id::of(body);
+        let resource =
+            self.resource(&id).await?.with_context(|| format!("the cluster has no kind {}", id.kind))?;
+        let url = write_url(&resource.path(&id.namespace)?, manager, dry_run);
+        self.write(Method::POST, &url, "application/json", body).await
+    }
+
+    /// Stores this in place of the whole object.
+    pub async fn replace(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
+        let id = Id::of(body);
+        let path = self.path(&id).await?.with_context(|| format!("the cluster has no kind {}", id.kind))?;
+        self.write(Method::PUT, &write_url(&path, manager, dry_run), "application/json", body).await
+    }
+
+    pub async fn merge_patch(&self, id: &Id, patch: &Value, manager: &str) -> Result<Value> {
+        let path = self.path(id).await?.with_context(|| format!("the cluster has no kind {}", id.kind))?;
+        self.write(Method::PATCH, &write_url(&path, manager, false), "application/merge-patch+json", patch)
+            .await
     }
 
     /// Deletes the object with this uid, and never a later one of the same name.

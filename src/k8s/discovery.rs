@@ -64,3 +64,12 @@ pub async fn find(api: &Api, typed: &str) -> Result<Resource> {
         _ => bail!("the cluster has no kind {typed:?}; give one, such as pods, deploy or svc"),
     }
 }
+
+/// Changes when the cluster comes to serve other API groups or versions.
+pub async fn digest(api: &Api) -> Result<String> {
+    let served = api.read("/apis").await?.unwrap_or_default();
+    let versions = served["groups"].list().iter().flat_map(|group| group["versions"].list());
+    let mut versions: Vec<&str> = versions.map(|version| version["groupVersion"].text()).collect();
+    versions.sort_unstable();
+    Ok(crate::sys::files::digest(versions))
+}

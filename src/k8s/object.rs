@@ -30,7 +30,7 @@ pub struct Id {
 
 impl Id {
     /// See [`Self::stage`].
-    pub const LAST_STAGE: u8 = 3;
+    pub const LAST_STAGE: u8 = 4;
 
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
         Self {
@@ -53,6 +53,17 @@ impl Id {
     /// What two ids of one object share, whichever API version each names.
     pub fn key(&self) -> ((&str, &str), &str, &str) {
         (self.group_kind(), &self.namespace, &self.name)
+    }
+
+    /// [`Self::key`] as one text.
+    pub fn text_key(&self) -> String {
+        let ((group, kind), namespace, name) = self.key();
+        format!("{group}/{kind}/{namespace}/{name}")
+    }
+
+    /// Whether it is a ConfigMap or a Secret.
+    pub fn is_configuration(&self) -> bool {
+        matches!(self.group_kind(), ("", "ConfigMap" | "Secret"))
     }
 
     /// Whether it has a rollout to wait for.
@@ -87,14 +98,18 @@ impl Id {
     }
 
     /// Objects are applied by rising stage and deleted by falling stage: what holds others, what
-    /// pods read, the workloads, and last what would call into pods that are not there yet.
+    /// admission looks up for others, what pods read, the workloads, and last what would call into
+    /// pods that are not there yet.
     pub fn stage(&self) -> u8 {
         match self.group_kind() {
             ("", "Namespace") => 0,
             _ if self.is_definition() => 0,
-            _ if self.is_workload() => 2,
+            ("", "ServiceAccount" | "ResourceQuota" | "LimitRange")
+            | ("rbac.authorization.k8s.io", "Role" | "ClusterRole")
+            | ("storage.k8s.io", "StorageClass") => 1,
+            _ if self.is_workload() => 3,
             ("admissionregistration.k8s.io" | "apiregistration.k8s.io", _) => Self::LAST_STAGE,
-            _ => 1,
+            _ => 2,
         }
     }
 }

@@ -46,6 +46,22 @@ impl Impact {
         self
     }
 
+    /// Adds what a second command of the same call touches, without saying anything twice.
+    pub fn and(mut self, other: Self) -> Self {
+        for reason in other.reasons {
+            if !self.reasons.contains(&reason) {
+                self.reasons.push(reason);
+            }
+        }
+        for detail @ (label, value) in other.review.get_details() {
+            if !self.review.get_details().contains(detail) {
+                self = self.detail(label, value);
+            }
+        }
+        self.pins.extend(other.pins);
+        self
+    }
+
     /// Says that the call changes nothing, so it does not count toward `max_unconfirmed_changes`.
     pub fn unchanging(mut self) -> Self {
         self.review = self.review.unchanging();

@@ -26,12 +26,18 @@ pub fn create_private_dir(path: &Path) -> Result<()> {
 
 /// Replaces a file in one step, for this user alone: a crash leaves the old or the new.
 pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    replace(path, content.as_ref(), true)
+}
+
+fn replace(path: &Path, content: &[u8], waits_for_disk: bool) -> Result<()> {
     let write = || -> Result<()> {
         let folder = path.parent().context("it has no folder")?;
         create_private_dir(folder)?;
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(content.as_ref())?;
-        file.as_file().sync_data()?;
+        file.write_all(content)?;
+        if waits_for_disk {
+            file.as_file().sync_data()?;
+        }
         file.persist(path)?;
         Ok(())
     };
@@ -47,11 +53,27 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// Stores a struct as JSON, beside the format's version.
+/// Stores a struct as JSON, beside the format's version. A file that says so already is not touched.
 pub fn store<T: Serialize>(path: &Path, value: &T) -> Result<()> {
-    let mut json = serde_json::to_value(value)?;
-    json["format"] = FORMAT.into();
-    write_private(path, format!("{json:#}\n"))
+    let json = versioned(value)?;
+    if fs::read(path).is_ok_and(|stored| stored == json) { Ok(()) } else { write_private(path, json) }
+}
+
+/// As [`store`], without waiting for the disk. After a power cut the file may be damaged.
+pub fn store_unsynced<T: Serialize>(path: &Path, value: &T) -> Result<()> {
+    replace(path, &versioned(value)?, false)
+}
+
+fn versioned<T: Serialize>(value: &T) -> Result<Vec<u8>> {
+    #[derive(Serialize)]
+    struct Versioned<'a, T> {
+        format: u32,
+        #[serde(flatten)]
+        value: &'a T,
+    }
+    let mut json = serde_json::to_vec_pretty(&Versioned { format: FORMAT, value })?;
+    json.push(b'\n');
+    Ok(json)
 }
 
 /// Reads what [`store`] wrote; `None` if there is no such file.

@@ -30,8 +30,11 @@ mod system {
     }
 
     impl Watch {
+        #[allow(unsafe_code)]
         pub fn new() -> io::Result<Self> {
-            let inotify = AsyncFd::new(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)?;
+            let descriptor = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+            // SAFETY: the `AsyncFd` owns the descriptor, which thus stays open for as long as it lives.
+            let inotify = unsafe { AsyncFd::register(descriptor) }?;
             Ok(Self { inotify, watched: Mutex::default() })
         }
 

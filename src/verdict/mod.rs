@@ -12,10 +12,8 @@ use futures_util::future::try_join_all;
 use xianyun_cli_def::workloads::{Failure, Reason, VerifyReport, Wait};
 
 use self::checks::Checks;
-use self::staleness::{changes_in_the_cluster, why_not_current};
 use crate::deploy::ledger::{Entry, Progress};
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, plan, time_limit};
-use crate::images::archive;
+use crate::deploy::{ROLLOUT_TIMEOUT, Target, time_limit};
 use crate::k8s::rollout::Outcome;
 
 /// With `everything`, a deployer that was never deployed is a failure.
@@ -37,23 +35,7 @@ pub async fn verify(
     target.cluster.kubeconfig()?;
 
     let mut report = VerifyReport::default();
-    let mut deployed = Vec::new();
-    let archived = archive::archived_images(&target.project);
-    for name in plan::in_needs_order(config, &[]) {
-        match Entry::load(&target.cluster, &name)? {
-            Some(entry) => {
-                match why_not_current(target, &name, &entry, &archived) {
-                    Some(failure) => report.failures.push(failure),
-                    None => report.failures.extend(changes_in_the_cluster(target, &name, &entry).await?),
-                }
-                deployed.push((name, entry));
-            }
-            None if everything => {
-                report.failures.push(Failure::new(&name, Reason::NotDeployed, "`deploy` has not applied it"));
-            }
-            None => {}
-        }
-    }
+    let deployed = staleness::check(target, everything, &mut report).await?;
     let needs_pods = deployed.iter().find(|(_, entry)| !entry.workloads().is_empty());
     if let Some(name) = needs_pods.map(|(name, _)| name).or(checks.names().next())
         && let Some(why) = target.cluster.why_no_pods()?

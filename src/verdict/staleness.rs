@@ -1,23 +1,71 @@
-//! Whether the cluster runs what the files say.
+//! Whether the cluster runs what the files say, and nothing else props it up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
-use xianyun_cli_def::workloads::{Failure, Reason};
+use serde_json::Value;
+use xianyun_cli_def::workloads::{Failure, Reason, VerifyReport};
 
+use crate::deploy::changes::{self, Changes, State};
+use crate::deploy::declared::Declared;
 use crate::deploy::ledger::{Entry, Progress};
-use crate::deploy::plan::DeployerSnapshot;
-use crate::deploy::{Target, stamps};
+use crate::deploy::leftovers::{self, Leftover, Retired};
+use crate::deploy::ownership::Owners;
+use crate::deploy::plan::{self, DeployerSnapshot};
+use crate::deploy::source::Lookups;
+use crate::deploy::{Target, hooks, stamps, write};
+use crate::images::archive;
 use crate::k8s::json::Fields;
+use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::rollout::{FAILURES_SHOWN, GONE};
+use crate::k8s::{api, discovery};
+use crate::session::output;
+use crate::sys::files;
 
-/// Why the cluster does not hold what the deployer's files say, so that its pods prove nothing.
-pub fn why_not_current(
+/// Adds each reason why the pods would prove nothing about the files to the report, and gives the
+/// deployers that have been deployed. With `everything`, one that has not is a failure.
+pub async fn check(
     target: &Target,
-    name: &str,
+    everything: bool,
+    report: &mut VerifyReport,
+) -> Result<Vec<(String, Entry)>> {
+    report.failures.extend(hooks::unresolved_failures(&target.project, &target.cluster)?);
+    let mut deployed = Vec::new();
+    for name in plan::in_needs_order(&target.project.config, &[]) {
+        match Entry::load(&target.cluster, &name)? {
+            Some(entry) => deployed.push((name, entry)),
+            None if everything => {
+                report.failures.push(Failure::new(&name, Reason::NotDeployed, "`deploy` has not applied it"));
+            }
+            None => {}
+        }
+    }
+    let project = target.project.clone();
+    let archived = &files::blocking(move || archive::archived_images(&project)).await;
+    let declared = &Declared::of_entries(target, deployed.iter().map(|(_, entry)| entry));
+    let mut comparisons = Vec::new();
+    for (name, entry) in &deployed {
+        comparisons.push(async move {
+            let deployer = DeployerSnapshot::load(&target.project, name).await;
+            match why_not_current(&deployer, entry, archived) {
+                Some(failure) => Ok(vec![failure]),
+                None => changes_in_the_cluster(target, &deployer, entry, declared).await,
+            }
+        });
+    }
+    let failures: Vec<Failure> = api::each(comparisons).await?.into_iter().flatten().collect();
+    check_leftovers(target, &deployed, declared, report).await?;
+    report.failures.extend(failures);
+    Ok(deployed)
+}
+
+/// What the ledger and the files alone tell.
+fn why_not_current(
+    deployer: &DeployerSnapshot,
     entry: &Entry,
     archived: &BTreeMap<String, String>,
 ) -> Option<Failure> {
+    let name = &deployer.name;
     let changed_image = entry.images.iter().find(|(image, id)| archived.get(*image) != Some(id));
     let outdated = |what: &str| {
         Some(Failure::new(
@@ -30,31 +78,219 @@ pub fn why_not_current(
         (Progress::Applying, _) => {
             Some(Failure::new(name, Reason::NotDeployed, "its last `deploy` was interrupted; run it again"))
         }
-        _ if entry.inputs != DeployerSnapshot::read(&target.project, name).digest() => {
-            outdated("its files have")
-        }
+        _ if entry.inputs != deployer.digest() => outdated("its files have"),
         (Progress::Rejected(failure), _) => Some((**failure).clone()),
         (_, Some((image, _))) => outdated(&format!("the image {image} has")),
         _ => None,
     }
 }
 
-/// What its pods rely on and is gone, or has been changed by another deployer.
-pub async fn changes_in_the_cluster(target: &Target, name: &str, entry: &Entry) -> Result<Vec<Failure>> {
-    let own = entry.objects.iter().filter(|id| !id.is_workload()).map(|id| (id.clone(), None));
-    let borrowed = entry.borrowed.iter().map(|(id, content)| (id.clone(), Some(content)));
-    let (ids, contents): (Vec<_>, Vec<_>) = own.chain(borrowed).unzip();
-    let live = target.api.get_all(&ids).await?;
-    let failures = ids.iter().zip(contents).zip(live).filter_map(|((id, content), live)| {
-        let (reason, message) = match (content, live.filter(|live| !live.is_terminating())) {
-            (None, None) => (Reason::NotDeployed, GONE),
-            (Some(content), live) if live.as_ref().map(stamps::content).as_ref() != Some(content) => (
-                Reason::Outdated,
-                "it has changed since the pods that use it were deployed; `deploy` restarts them",
-            ),
-            _ => return None,
+fn failure_of(name: &str, id: &Id, reason: Reason, message: impl Into<String>) -> Failure {
+    Failure { object: Some(id.to_string()), ..Failure::new(name, reason, message) }
+}
+
+/// What has become of a deployer's objects, and of those that its pods borrow. The files are
+/// rendered only if the ledger cannot vouch for an object.
+async fn changes_in_the_cluster(
+    target: &Target,
+    deployer: &DeployerSnapshot,
+    entry: &Entry,
+    declared: &Declared,
+) -> Result<Vec<Failure>> {
+    let (api, name) = (&target.api, &deployer.name);
+    let borrowed: Vec<Id> = entry.borrowed.iter().map(|(id, _)| id.clone()).collect();
+    let (live, lent) = tokio::try_join!(api.get_all(&entry.objects), api.get_all(&borrowed))?;
+    let was_scaled = |(id, live): (&Id, &Option<Value>)| {
+        entry.baseline(id).zip(live.as_ref()).is_some_and(|(it, live)| it.replicas != write::replicas(live))
+    };
+    let autoscaled = match entry.objects.iter().zip(&live).any(was_scaled) {
+        true => changes::autoscaled(api, &live).await?,
+        false => vec![false; live.len()],
+    };
+
+    let (mut failures, mut doubtful) = (Vec::new(), Vec::new());
+    for ((id, live), is_autoscaled) in entry.objects.iter().zip(live).zip(autoscaled) {
+        match (live.filter(|live| !live.is_terminating()), entry.baseline(id)) {
+            (None, _) => failures.push(failure_of(name, id, Reason::NotDeployed, GONE)),
+            (Some(live), Some(baseline))
+                if changes::matches_baseline(entry, &live, baseline, is_autoscaled) => {}
+            (Some(_), _) => doubtful.push(id),
+        }
+    }
+    for ((id, content), live) in entry.borrowed.iter().zip(lent) {
+        let live = live.filter(|live| !live.is_terminating());
+        if stamps::borrowed_content(id, live.as_ref(), entry) != *content {
+            let message = "it has changed since the pods that use it were deployed; `deploy` restarts them";
+            failures.push(failure_of(name, id, Reason::Outdated, message));
+        }
+    }
+    let has_new_kinds = match &entry.helm {
+        Some(helm) => helm.served != discovery::digest(api).await?,
+        None => false,
+    };
+    if failures.is_empty() && (has_new_kinds || !doubtful.is_empty()) {
+        failures = differences(target, deployer, declared, &doubtful, has_new_kinds).await?;
+    }
+    failures.truncate(FAILURES_SHOWN);
+    Ok(failures)
+}
+
+/// Those of the `doubtful` objects that `diff` would show, and with `has_new_kinds`, those that a
+/// chart now makes for the first time.
+async fn differences(
+    target: &Target,
+    deployer: &DeployerSnapshot,
+    declared: &Declared,
+    doubtful: &[&Id],
+    has_new_kinds: bool,
+) -> Result<Vec<Failure>> {
+    let name = &deployer.name;
+    let objects = match deployer.render(target, Lookups::Live).await {
+        Ok(objects) => objects,
+        Err(error) => {
+            let redactor = deployer.redactor(target, &[]).await?;
+            return Ok(vec![deployer.failure(&redactor, Reason::InvalidManifest, &error)]);
+        }
+    };
+    let mut unseen: BTreeMap<_, _> = doubtful.iter().map(|id| (id.key(), *id)).collect();
+    let mut changes = Changes::find(target, deployer, objects, declared).await?;
+    changes.settle(|changes, index| unseen.contains_key(&changes.objects[index].id.key())).await?;
+
+    let mut failures = Vec::new();
+    for (index, object) in changes.objects.iter().enumerate().filter(|(index, _)| !changes.is_hook(*index)) {
+        let (id, state) = (&object.id, changes.comparisons[index].state);
+        let Some(live) = &changes.live[index] else {
+            if has_new_kinds {
+                let message =
+                    "its chart makes this now that the cluster serves more kinds; run `deploy` again";
+                failures.push(failure_of(name, id, Reason::Outdated, message));
+            }
+            continue;
         };
-        Some(Failure { object: Some(id.to_string()), ..Failure::new(name, reason, message) })
-    });
-    Ok(failures.take(FAILURES_SHOWN).collect())
+        let owners =
+            Owners { live, manager: changes.manager(), accepted_until: changes.accepted_until(index) };
+        let differs = match state {
+            _ if unseen.remove(&id.key()).is_none() => false,
+            State::Same | State::Hook => false,
+            // One that has only failed is the rollout's to explain.
+            State::Replaced => live.annotation(DIGEST) != object.body.annotation(DIGEST),
+            // A chart may render differently each time, and an older xianyun kept no digests to tell that by.
+            State::Drifted if changes.release.is_some() && changes.entry.helm.is_none() => {
+                !owners.by_hand().is_empty() || write::replicas(live) == Some(0)
+            }
+            State::Missing | State::Edited | State::Drifted | State::Unsure => true,
+        };
+        if differs {
+            failures.push(match rival(target, name, id, live)? {
+                Some(other) => failure_of(
+                    name,
+                    id,
+                    Reason::Outdated,
+                    format!("the deployer {other} holds another version of it; keep it in one of the two"),
+                ),
+                None => failure_of(name, id, Reason::Outdated, CHANGED),
+            });
+        }
+    }
+    failures.extend(unseen.into_values().map(|id| failure_of(name, id, Reason::Outdated, CHANGED)));
+    Ok(failures)
+}
+
+const CHANGED: &str =
+    "it was changed in the cluster since the last `deploy`; `diff` shows how, and `deploy` undoes it";
+
+/// Another deployer that holds the same object, and may have applied it last.
+fn rival<'a>(target: &'a Target, name: &str, id: &Id, live: &Value) -> Result<Option<&'a String>> {
+    for other in target.project.config.deployers.keys().filter(|other| *other != name) {
+        let entry = Entry::load(&target.cluster, other)?.unwrap_or_default();
+        if entry.baseline(id).is_some_and(|baseline| changes::matches_baseline(&entry, live, baseline, true))
+        {
+            return Ok(Some(other));
+        }
+    }
+    Ok(None)
+}
+
+/// By namespace, kind and name: an object that names it, and whether that needs it.
+type Users = HashMap<(String, &'static str, String), (Id, bool)>;
+
+async fn users(target: &Target, deployed: &[(String, Entry)]) -> Result<Users> {
+    let ids = deployed.iter().flat_map(|(_, entry)| &entry.objects);
+    let ids: Vec<Id> = ids.filter(|id| !id.is_configuration() && !id.is_definition()).cloned().collect();
+    let mut users = Users::new();
+    for (id, live) in ids.iter().zip(target.api.get_all(&ids).await?) {
+        for ((kind, name), is_needed) in live.iter().flat_map(leftovers::references) {
+            let key = (id.namespace.clone(), kind, name.to_owned());
+            if is_needed || !users.contains_key(&key) {
+                users.insert(key, (id.clone(), is_needed));
+            }
+        }
+    }
+    Ok(users)
+}
+
+fn user_of<'a>(users: &'a Users, id: &Id) -> Option<&'a (Id, bool)> {
+    let kind = ["ConfigMap", "Secret", "PersistentVolumeClaim", "ServiceAccount"]
+        .into_iter()
+        .find(|it| *it == id.kind)?;
+    let places = [(id.namespace.as_str(), kind), (&id.namespace, ""), ("", "")];
+    places.into_iter().find_map(|(namespace, kind)| users.get(&(namespace.to_owned(), kind, id.name.clone())))
+}
+
+/// Fails for what has left the files and may be in use, and notes the rest.
+async fn check_leftovers(
+    target: &Target,
+    deployed: &[(String, Entry)],
+    declared: &Declared,
+    report: &mut VerifyReport,
+) -> Result<()> {
+    let retired = Retired::all(target, declared).await?;
+    let entries = || {
+        deployed
+            .iter()
+            .map(|(name, entry)| (name, entry))
+            .chain(retired.iter().map(|it| (&it.name, &it.entry)))
+    };
+    let has_left = |id: &&Id| leftovers::is_passive(id) && !declared.holds(id);
+    let mut users = Users::new();
+    if entries().any(|(_, entry)| entry.objects.iter().chain(&entry.others).any(|id| has_left(&id))) {
+        users = self::users(target, deployed).await?;
+    }
+    for (name, entry) in entries() {
+        let config = target.project.config.deployers.get(name);
+        let what =
+            if config.is_some() { "it has left the files" } else { "its deployer has left xianyun.yaml" };
+        let (mut failures, mut unused) = (Vec::new(), Vec::new());
+        let found = leftovers::find(target, name, entry, &[], declared).await?;
+        // The ledger cannot tell a chart's present hooks from its earlier ones.
+        for Leftover { id, has_ended, .. } in found.iter().filter(|leftover| !leftover.is_helm_hook) {
+            let message = match user_of(&users, id) {
+                Some((user, _)) => format!("{what}, but {user} still uses it; put it back, or stop using it"),
+                None if (*has_ended || leftovers::is_passive(id))
+                    && !config.map_or(entry.prune, |it| it.prune) =>
+                {
+                    unused.push(id);
+                    continue;
+                }
+                None => format!("{what}, and may still be in use; put it back, or run `deploy --prune`"),
+            };
+            failures.push(failure_of(name, id, Reason::Outdated, message));
+        }
+        // A running pod keeps what it has read or mounted, though no new one could start.
+        for id in entry.others.iter().filter(has_left) {
+            if let Some((user, true)) = user_of(&users, id)
+                && target.api.get(id).await?.is_none_or(|live| live.is_terminating())
+            {
+                let message =
+                    format!("{what} and was deleted, but {user} needs it; put it back, or stop using it");
+                failures.push(failure_of(name, id, Reason::Outdated, message));
+            }
+        }
+        report.failures.extend(failures.into_iter().take(FAILURES_SHOWN));
+        if !unused.is_empty() {
+            let unused = output::some_of(&unused);
+            report.notes.push(format!("{name}: left over and unused; `deploy --prune` deletes: {unused}"));
+        }
+    }
+    Ok(())
 }

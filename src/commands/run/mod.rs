@@ -17,12 +17,11 @@ pub use self::supervisor::supervise;
 use self::watcher::{State, Watcher};
 use super::deploy;
 use crate::deploy::Target;
-use crate::deploy::hooks::HookKey;
-use crate::deploy::plan::{self, Plan};
-use crate::deploy::risks::{self, Risks};
+use crate::deploy::hooks::{self, HookKey};
+use crate::deploy::plan::Plan;
+use crate::deploy::risks::Risks;
 use crate::project::Project;
 use crate::session::Session;
-use crate::verdict;
 use crate::verdict::checks::Checks;
 
 /// A file that is saved while the hooks run makes them run again. When that happens this often in
@@ -34,9 +33,10 @@ pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
     for path in &args.watch {
         path.metadata().with_context(|| format!("cannot watch {}", path.display()))?;
     }
-    let mut plan = Plan::survey(&target, &[]).await?;
+    let mut plan = Plan::survey(&target, &[], false).await?;
     plan.risks.extend(Checks::survey(&target, &[]).await?.risks);
-    plan.confirm(&target, args.yes.yes)?;
+    plan.risks.extend(plan.standing_risks(&target).await?);
+    plan.confirm(&target, &plan.impact(&target)?, args.yes.yes)?;
 
     let watcher = Watcher::new(&target.project, &args.watch)?;
     let mut signals = StopSignals::listen()?;
@@ -93,7 +93,7 @@ impl Editor<'_> {
             "the hooks, processes or cluster in xianyun.yaml have changed; read them, then restart `xianyun run`"
         );
         let target = Target::of(self.session, &project).await?;
-        let hook_failure = deploy::run_hooks(&target, HookKey::PreDeploy).await;
+        let hook_failure = hooks::run_for_deploy(&target, HookKey::PreDeploy).await?;
         if !now.hooks.pre_deploy.is_empty() {
             let after = self.watcher.state().await;
             *hook_runs += 1;
@@ -108,7 +108,7 @@ impl Editor<'_> {
             }
             (*seen, *hook_runs) = (after, 0);
         }
-        let plan = Plan { deployers: plan::snapshots(&project, &[])?, risks: self.approved.clone() };
+        let plan = Plan { risks: self.approved.clone(), ..Plan::survey(&target, &[], false).await? };
         if let Some(failure) = hook_failure {
             return self.session.report(&deploy::not_begun(&plan.deployers, failure));
         }
@@ -125,10 +125,7 @@ impl Editor<'_> {
             return Ok(());
         }
         let checks = Checks::survey(target, &[]).await?;
-        if let Some(error) = risks::unapproved(&checks.risks, self.approved) {
-            return Err(error);
-        }
-        self.session.report(&verdict::verify(target, &checks, true, None).await?)
+        self.session.report(&deploy::verify(target, &checks, self.approved, true, None).await?)
     }
 }
 

@@ -10,9 +10,10 @@ use anyhow::{Context, Result};
 use xianyun_cli_def::config::{CheckKind, HttpCheck};
 use xianyun_cli_def::workloads::{Failure, Reason, Wait};
 
+use crate::deploy::ledger::CHECK_PREFIX;
 use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::risks::{self, Risks};
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, time_limit};
+use crate::deploy::{ROLLOUT_TIMEOUT, Target, pod_security, time_limit};
 use crate::k8s::api;
 use crate::k8s::object::Object;
 use crate::project::{check_known, namespace_or_default};
@@ -47,7 +48,7 @@ impl Prepared {
                 Self::Job(job::read(target, file, namespace_or_default(&check.namespace)).await?)
             }
             CheckKind::HelmTest(deployer) => {
-                let deployer = DeployerSnapshot::read(&target.project, deployer);
+                let deployer = DeployerSnapshot::load(&target.project, deployer).await;
                 let hooks = helm_test::read(target, &deployer).await?;
                 Self::HelmTest { digest: deployer.digest(), deployer: deployer.name, hooks }
             }
@@ -89,10 +90,16 @@ impl Checks {
         for name in known.keys().filter(|name| names.is_empty() || names.contains(name)) {
             let prepared = Prepared::read(target, name).await;
             let prepared = prepared.unwrap_or_else(|error| Prepared::Invalid(format!("{error:#}")));
-            checks.risks.extend(risks::find(target, prepared.objects(), None).await?);
+            checks.risks.extend(risks::of_check(target, prepared.objects()).await?);
             checks.all.insert(name.clone(), prepared);
         }
         Ok(checks)
+    }
+
+    /// Their risks in the cluster as it is now, which a deploy may have changed.
+    pub async fn risks_now(&self, target: &Target) -> Result<Risks> {
+        let surveys = self.all.values().map(|check| risks::of_check(target, check.objects()));
+        Ok(api::each(surveys.collect()).await?.into_iter().flatten().collect())
     }
 
     pub fn names(&self) -> impl Iterator<Item = &String> {
@@ -137,8 +144,11 @@ impl Checks {
 
     /// Runs them all at once, and gives the names of those that passed, and the failures.
     pub async fn run(&self, target: &Target, timeout: Option<Wait>) -> Result<(Vec<String>, Vec<Failure>)> {
-        let runs = self.all.iter().map(|(name, check)| check.run(target, name, timeout)).collect();
-        let results = api::each(runs).await?;
+        let runs = self.all.iter().map(|(name, check)| async move {
+            let run = check.run(target, name, timeout);
+            pod_security::while_open(target, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
+        });
+        let results = api::each(runs.collect()).await?;
         let passed = self.names().zip(&results).filter(|(_, failures)| failures.is_empty());
         Ok((passed.map(|(name, _)| name.clone()).collect(), results.into_iter().flatten().collect()))
     }

@@ -60,6 +60,12 @@ pub enum WorkloadCommand {
 pub struct DeployArgs {
     /// Only these, and what they need
     pub deployers: Vec<String>,
+    /// Then verify; the verdict is under `verify`
+    #[arg(long)]
+    pub verify: bool,
+    /// Delete what has left the files
+    #[arg(long)]
+    pub prune: bool,
     /// Longest wait for each deployer, such as 30s
     #[arg(long)]
     pub timeout: Option<Wait>,

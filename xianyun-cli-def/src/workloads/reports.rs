@@ -15,6 +15,10 @@ pub struct DeployReport {
     /// What else the caller should know.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// With `verify`, the result of that command, unless the deploy failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    pub verify: Option<VerifyReport>,
 }
 
 /// How far one deployer got.
@@ -127,7 +131,7 @@ pub enum Reason {
     CheckFailed,
     /// The deployer has not been deployed in full, or its objects are gone.
     NotDeployed,
-    /// The files have changed since they were deployed.
+    /// The cluster differs from the files.
     Outdated,
     /// This cluster has no node.
     PodsCannotRun,
@@ -170,7 +174,7 @@ pub enum Action {
     Update,
     /// Delete and make it again: a Job or bare pod.
     Replace,
-    /// Delete it: helm prunes.
+    /// Delete it: helm or `prune` does.
     Delete,
     /// Leave it, though the files no longer hold it.
     Orphan,

@@ -212,6 +212,17 @@ impl<'a> Release<'a> {
         super::output(command, scratch()?.path()).await.map(drop)
     }
 
+    /// Deletes helm's records of the release, and nothing else.
+    pub async fn forget(&self) -> Result<()> {
+        for record in self.revisions().await?.iter().filter(|record| self.is_ours(record)) {
+            self.target
+                .api
+                .delete(&Id::new("v1", "Secret", self.namespace, record.name()), record.uid())
+                .await?;
+        }
+        Ok(())
+    }
+
     /// Whether this release's deployer made a live object.
     pub fn made(&self, live: &Value) -> bool {
         live.annotation(stamps::MADE_BY) == stamps::maker(&self.target.project, self.name)

@@ -35,7 +35,7 @@ async fn annotate(target: &Target, objects: &[(Id, Value)], annotations: Value) 
     for (id, live) in objects {
         let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": live.uid(), "annotations": annotations});
         let body = json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": metadata});
-        target.api.apply(&body, "xianyun-keep", false).await?;
+        target.api.apply(&body, crate::deploy::ownership::KEEP_MANAGER, false).await?;
     }
     Ok(())
 }

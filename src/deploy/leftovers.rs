@@ -1,0 +1,186 @@
+//! Objects that a deploy made and that have since left the files, and deleting them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::apply::DELETION_TIMEOUT;
+use super::declared::Declared;
+use super::ledger::{self, CHECK_PREFIX, Entry};
+use super::ownership::{self, KEEP_MANAGER};
+use super::source::helm::{self, Release};
+use super::{Target, pod_security, stamps};
+use crate::k8s::api;
+use crate::k8s::json::{self, Fields};
+use crate::k8s::object::Id;
+
+pub struct Leftover {
+    pub id: Id,
+    pub uid: String,
+    pub is_helm_hook: bool,
+    /// Whether it is a Job or pod that has ended.
+    pub has_ended: bool,
+}
+
+/// What a deployer made, is still there, and is neither among its `current` objects nor another's.
+pub async fn find(
+    target: &Target,
+    name: &str,
+    entry: &Entry,
+    current: &[Id],
+    declared: &Declared,
+) -> Result<Vec<Leftover>> {
+    let current: HashSet<_> = current.iter().map(Id::key).collect();
+    let ids = entry.objects.iter().chain(&entry.others);
+    let ids: Vec<Id> =
+        ids.filter(|id| !current.contains(&id.key()) && !declared.holds(id)).cloned().collect();
+    let maker = stamps::maker(&target.project, name);
+    let mut leftovers = Vec::new();
+    for (live, id) in target.api.get_all(&ids).await?.into_iter().zip(ids) {
+        let Some(live) = live else { continue };
+        if live.annotation(stamps::MADE_BY) == maker && !live.is_terminating() && !is_kept(&live) {
+            let has_ended = matches!(live["status"]["phase"].text(), "Succeeded" | "Failed")
+                || ["Complete", "Failed"].iter().any(|kind| live.condition(kind, "True").is_some());
+            leftovers.push(Leftover {
+                uid: live.uid().to_owned(),
+                is_helm_hook: !live.annotation("helm.sh/hook").is_empty(),
+                has_ended: has_ended && id.runs_once(),
+                id,
+            });
+        }
+    }
+    Ok(leftovers)
+}
+
+/// Deletes leftovers, and waits until they can no longer prop anything up.
+pub async fn prune(target: &Target, leftovers: &[Leftover]) -> Result<()> {
+    for stage in (0..=Id::LAST_STAGE).rev() {
+        let mut deletions = Vec::new();
+        for Leftover { id, uid, .. } in leftovers.iter().filter(|leftover| leftover.id.stage() == stage) {
+            deletions.push(async move {
+                match id.group_kind() {
+                    // These stay for as long as the old pods do, and no new pod can use them.
+                    ("", "PersistentVolumeClaim" | "PersistentVolume") => target.api.delete(id, uid).await,
+                    _ => target.api.delete_and_wait(id, uid, DELETION_TIMEOUT).await,
+                }
+            });
+        }
+        api::each(deletions).await?;
+    }
+    Ok(())
+}
+
+/// Takes away the marks that an interrupted helm upgrade left on objects that have moved.
+pub async fn unkeep(target: &Target, ids: &[Id]) -> Result<()> {
+    for (id, live) in ids.iter().zip(target.api.get_all(ids).await?) {
+        if let Some(live) = live.filter(|live| ownership::last_written_by(live, KEEP_MANAGER).is_some()) {
+            let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": live.uid()});
+            let body = json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": metadata});
+            target.api.apply(&body, KEEP_MANAGER, false).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the files marked an object to outlive them.
+pub fn is_kept(live: &Value) -> bool {
+    helm::is_kept(live) && ownership::last_written_by(live, KEEP_MANAGER).is_none()
+}
+
+/// A deployer that is in the ledger, and no longer in xianyun.yaml.
+pub struct Retired {
+    pub name: String,
+    pub entry: Entry,
+    pub leftovers: Vec<Leftover>,
+}
+
+impl Retired {
+    pub async fn all(target: &Target, declared: &Declared) -> Result<Vec<Self>> {
+        let mut retired = Vec::new();
+        for name in ledger::names(&target.cluster)? {
+            if !name.starts_with(CHECK_PREFIX) && !target.project.config.deployers.contains_key(&name) {
+                let entry = Entry::load(&target.cluster, &name)?.unwrap_or_default();
+                let leftovers = find(target, &name, &entry, &[], declared).await?;
+                retired.push(Self { name, entry, leftovers });
+            }
+        }
+        Ok(retired)
+    }
+
+    /// helm is not asked to uninstall, since it would also delete what has moved to another
+    /// deployer, and run hooks that nobody has reviewed.
+    pub async fn prune(&self, target: &Target) -> Result<()> {
+        prune(target, &self.leftovers).await?;
+        for namespace in &self.entry.releases {
+            Release::new(target, &self.name, namespace).forget().await?;
+        }
+        pod_security::close(target, &self.name, &self.entry.opened).await?;
+        Entry::remove(&target.cluster, &self.name)
+    }
+}
+
+/// Whether objects of this kind do nothing unless another names them.
+pub fn is_passive(id: &Id) -> bool {
+    id.is_configuration() || matches!(id.group_kind(), ("", "PersistentVolumeClaim" | "ServiceAccount"))
+}
+
+/// The [passive](is_passive) objects that an object names, by kind and name, and whether it needs
+/// them. The fields of a custom resource are unknown, so any text in it counts, with an empty kind.
+pub fn references(object: &Value) -> BTreeMap<(&'static str, &str), bool> {
+    let id = Id::of(object);
+    let group = id.group_kind().0;
+    let is_custom = group.contains('.') && (!group.ends_with(".k8s.io") || group.starts_with("gateway."));
+    let mut named = BTreeMap::new();
+    let mut add =
+        |kind, name, is_needed: bool| *named.entry((kind, name)).or_default() |= is_needed && !is_custom;
+    let makes_pods = !id.is_configuration() && id.kind != "Ingress" && id.kind != "ServiceAccount";
+    for (_, part) in object.as_object().into_iter().flatten().filter(|(key, _)| *key == "spec") {
+        json::walk(part, &mut |key, value| {
+            let is_needed = makes_pods && value["optional"] != true;
+            match key {
+                "configMap" | "configMapRef" | "configMapKeyRef" => {
+                    add("ConfigMap", value["name"].text(), is_needed)
+                }
+                "secret" | "secretRef" | "secretKeyRef" => {
+                    add("Secret", value.get("secretName").unwrap_or(&value["name"]).text(), is_needed);
+                }
+                "secretName" => add("Secret", value.text(), false),
+                "claimName" => add("PersistentVolumeClaim", value.text(), true),
+                "serviceAccountName" => add("ServiceAccount", value.text(), value != "default"),
+                "imagePullSecrets" => {
+                    value.list().iter().for_each(|it| add("Secret", it["name"].text(), false))
+                }
+                _ => {}
+            }
+            if is_custom {
+                value.list().iter().chain([value]).for_each(|text| add("", text.text(), false));
+            }
+        });
+    }
+    // A ServiceAccount lends its pull secrets to pods, and a Role may let them read objects by name.
+    object["imagePullSecrets"].list().iter().for_each(|it| add("Secret", it["name"].text(), false));
+    for rule in object["rules"].list() {
+        rule["resourceNames"].list().iter().for_each(|name| add("", name.text(), false));
+    }
+    named
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_needs_what_it_names_unless_that_is_optional() {
+        let sources =
+            json!([{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b", "optional": true}}]);
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "c", "envFrom": sources}]}});
+        assert_eq!(references(&pod), [(("ConfigMap", "a"), true), (("Secret", "b"), false)].into());
+    }
+
+    #[test]
+    fn a_custom_resource_may_use_any_name_in_it() {
+        let database = json!({"apiVersion": "db.test/v1", "kind": "Database", "spec": {"login": "keys"}});
+        assert_eq!(references(&database).get(&("", "keys")), Some(&false));
+    }
+}

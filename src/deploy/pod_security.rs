@@ -1,0 +1,233 @@
+//! Letting approved pods past Pod Security on the native node.
+//!
+//! Pod Security admits by namespace, and that node enforces `baseline` in one with no label. So such a
+//! namespace is opened for as long as an approved workload is deployed in it. Meanwhile xianyun asks
+//! about all that `baseline` forbids, since nothing else would stop it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use xianyun_cli_def::config::Driver;
+
+use super::ledger::{self, Entry};
+use super::{Target, apply, ownership, risks};
+use crate::k8s::api::Resource;
+use crate::k8s::json::{self, Fields};
+use crate::k8s::object::{Id, Object};
+
+pub const LEVEL: &str = "pod-security.kubernetes.io/enforce";
+const MANAGER: &str = "xianyun-pod-security";
+
+const SAFE_SYSCTLS: [&str; 12] = [
+    "kernel.shm_rmid_forced",
+    "net.ipv4.ip_local_port_range",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.ip_unprivileged_port_start",
+    "net.ipv4.ping_group_range",
+    "net.ipv4.tcp_fin_timeout",
+    "net.ipv4.tcp_keepalive_intvl",
+    "net.ipv4.tcp_keepalive_probes",
+    "net.ipv4.tcp_keepalive_time",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.tcp_wmem",
+];
+const SELINUX_TYPES: [&str; 5] =
+    ["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
+
+/// The built-in kinds that keep making pods.
+const POD_MAKERS: [(&str, &str); 7] = [
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "StatefulSet"),
+    ("apps/v1", "DaemonSet"),
+    ("apps/v1", "ReplicaSet"),
+    ("batch/v1", "Job"),
+    ("batch/v1", "CronJob"),
+    ("v1", "ReplicationController"),
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Admission {
+    /// The cluster's default of `baseline` holds, and xianyun may lift it.
+    Default,
+    /// xianyun has lifted it.
+    Opened,
+    /// The namespace has a level of its own, or the cluster is not xianyun's to configure.
+    NotOurs,
+}
+
+fn namespace_id(name: &str) -> Id {
+    Id::new("v1", "Namespace", "", name)
+}
+
+pub fn is_opened(namespace: &Value) -> bool {
+    ownership::last_written_by(namespace, MANAGER).is_some() && namespace.label(LEVEL) == "privileged"
+}
+
+/// What holds in a namespace once these objects are applied.
+pub async fn admission(target: &Target, namespace: &str, objects: &[Object]) -> Result<Admission> {
+    let id = namespace_id(namespace);
+    let sets_level = |object: &Object| object.id == id && !object.body.label(LEVEL).is_empty();
+    if target.cluster.driver()? != Driver::Native || objects.iter().any(sets_level) {
+        return Ok(Admission::NotOurs);
+    }
+    Ok(match target.api.get(&id).await? {
+        Some(live) if is_opened(&live) => Admission::Opened,
+        Some(live) if !live.label(LEVEL).is_empty() => Admission::NotOurs,
+        _ => Admission::Default,
+    })
+}
+
+/// The namespaces that must be open for the pods of some of `all` the objects of a deployer.
+pub async fn needed_by<'a>(
+    target: &Target,
+    objects: impl Iterator<Item = &'a Object>,
+    all: &[Object],
+) -> Result<BTreeSet<String>> {
+    // By namespace: whether an object in it is one that xianyun asks about everywhere.
+    let mut candidates: BTreeMap<&str, bool> = BTreeMap::new();
+    for Object { id, body, .. } in objects.filter(|object| !object.id.namespace.is_empty()) {
+        let is_risky = !risks::reach(body).is_empty();
+        if is_risky || !other_violations(body).is_empty() {
+            *candidates.entry(&id.namespace).or_default() |= is_risky;
+        }
+    }
+    let mut needed = BTreeSet::new();
+    for (namespace, is_risky) in candidates {
+        match admission(target, namespace, all).await? {
+            Admission::Opened => drop(needed.insert(namespace.to_owned())),
+            Admission::Default if is_risky => drop(needed.insert(namespace.to_owned())),
+            Admission::Default | Admission::NotOurs => {}
+        }
+    }
+    Ok(needed)
+}
+
+/// Does the `work` of the check whose ledger entry is `holder`, with what its objects need opened.
+pub async fn while_open<T>(
+    target: &Target,
+    holder: &str,
+    objects: &[Object],
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let mut entry = Entry::load(&target.cluster, holder)?.unwrap_or_default();
+    let needed = needed_by(target, objects.iter(), objects).await?;
+    // An interrupted run may have left some.
+    entry.opened.extend(needed.iter().cloned());
+    if entry.opened.is_empty() {
+        return work.await;
+    }
+    entry.store(&target.cluster, holder)?;
+    for namespace in &needed {
+        apply::ensure_namespace(&target.api, namespace).await?;
+    }
+    open(target, &needed).await?;
+    let result = work.await;
+    let mut entry = Entry::load(&target.cluster, holder)?.unwrap_or_default();
+    let opened = std::mem::take(&mut entry.opened);
+    entry.store(&target.cluster, holder)?;
+    close(target, holder, &opened).await?;
+    result
+}
+
+/// The workloads that a namespace has now, apart from those that others own.
+pub async fn workloads_in(target: &Target, namespace: &str) -> Result<Vec<(Id, Value)>> {
+    let mut workloads = Vec::new();
+    for (api_version, kind) in POD_MAKERS {
+        let keep = |live: Value| {
+            if live["metadata"]["ownerReferences"].list().is_empty() {
+                workloads.push((Id::new(api_version, kind, namespace, live.name()), live));
+            }
+        };
+        target.api.scan(&Resource::builtin(api_version, kind).path(namespace)?, &[], keep).await?;
+    }
+    Ok(workloads)
+}
+
+/// Lifts the default in those of the namespaces that exist and have no level.
+pub async fn open(target: &Target, namespaces: &BTreeSet<String>) -> Result<()> {
+    for name in namespaces {
+        if target.api.get(&namespace_id(name)).await?.is_some_and(|live| live.label(LEVEL).is_empty()) {
+            label(target, name, json!({LEVEL: "privileged"})).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Restores the default in those of the namespaces that nobody but `holder` has had opened.
+pub async fn close(target: &Target, holder: &str, namespaces: &BTreeSet<String>) -> Result<()> {
+    if namespaces.is_empty() {
+        return Ok(());
+    }
+    let mut unneeded = namespaces.clone();
+    for name in ledger::names(&target.cluster)?.iter().filter(|name| *name != holder) {
+        unneeded = &unneeded - &Entry::load(&target.cluster, name)?.unwrap_or_default().opened;
+    }
+    for name in &unneeded {
+        if target.api.get(&namespace_id(name)).await?.is_some_and(|live| is_opened(&live)) {
+            label(target, name, json!({})).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Under a manager of its own, so that applying no labels takes the earlier ones away.
+async fn label(target: &Target, name: &str, labels: Value) -> Result<()> {
+    let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+    let labelled = target.api.apply(&body, MANAGER, false).await;
+    labelled.map(drop).with_context(|| format!("cannot set Pod Security in the namespace {name}"))
+}
+
+/// What `baseline` forbids in an object, beyond what xianyun asks about in every namespace.
+pub fn other_violations(body: &Value) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    json::walk(&body["spec"], &mut |key, value| {
+        let is_forbidden = match key {
+            "hostPort" => value.count() != 0,
+            "hostProcess" => *value == true,
+            "procMount" => *value == "Unmasked",
+            "seccompProfile" | "appArmorProfile" => value["type"] == "Unconfined",
+            "seLinuxOptions" => {
+                !SELINUX_TYPES.contains(&value["type"].text())
+                    || ["user", "role"].iter().any(|key| !value[key].text().is_empty())
+            }
+            "sysctls" => value.list().iter().any(|sysctl| !SAFE_SYSCTLS.contains(&sysctl["name"].text())),
+            "httpGet" | "tcpSocket" => !value["host"].text().is_empty(),
+            _ => false,
+        };
+        if is_forbidden {
+            found.insert(if matches!(key, "httpGet" | "tcpSocket") {
+                format!("{key}.host")
+            } else {
+                key.to_owned()
+            });
+        }
+    });
+    json::walk(body, &mut |key, value| {
+        if key.starts_with("container.apparmor.security.beta.kubernetes.io/") && *value == "unconfined" {
+            found.insert("appArmorProfile".to_owned());
+        }
+    });
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_rest_of_baseline_is_known() {
+        let pod = |context: Value, port: u16| json!({"spec": {"securityContext": context, "containers": [{"ports": [{"hostPort": port}]}]}});
+        let tame =
+            json!({"seccompProfile": {"type": "RuntimeDefault"}, "sysctls": [{"name": SAFE_SYSCTLS[0]}]});
+        assert!(other_violations(&pod(tame, 0)).is_empty());
+        let wild = json!({
+            "seccompProfile": {"type": "Unconfined"},
+            "seLinuxOptions": {"type": "spc_t"},
+            "sysctls": [{"name": "kernel.msgmax"}],
+        });
+        let found = Vec::from_iter(other_violations(&pod(wild, 80)));
+        assert_eq!(found, ["hostPort", "seLinuxOptions", "seccompProfile", "sysctls"]);
+    }
+}
