@@ -25,12 +25,6 @@ pub async fn report(target: &Target, args: &DiffArgs) -> Result<DiffReport> {
     let mut page = Page { skip: args.skip as usize, ..Page::default() };
     let deployers = plan::snapshots(&target.project, &args.deployers).await?;
     let Rendered { objects, declared } = plan::render(target, &deployers, Lookups::Empty, false).await?;
-    if args.deployers.is_empty() {
-        for Retired { name, entry, leftovers } in Retired::all(target, &declared).await? {
-            let action = if declared.may_prune(entry.prune) { Action::Delete } else { Action::Orphan };
-            leftovers.iter().try_for_each(|leftover| page.add(&name, &leftover.id, action, None))?;
-        }
-    }
     // The specs of the definitions that the same deploy applies first.
     let mut new_kinds = Vec::new();
     for (deployer, rendered) in deployers.iter().zip(objects) {
@@ -48,6 +42,12 @@ pub async fn report(target: &Target, args: &DiffArgs) -> Result<DiffReport> {
         }
         if page.is_full() {
             break;
+        }
+    }
+    if args.deployers.is_empty() {
+        for Retired { name, entry, leftovers } in Retired::all(target, &declared).await? {
+            let action = if declared.may_prune(entry.prune) { Action::Delete } else { Action::Orphan };
+            leftovers.iter().try_for_each(|leftover| page.add(&name, &leftover.id, action, None))?;
         }
     }
     Ok(page.report)

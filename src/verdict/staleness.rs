@@ -53,9 +53,8 @@ pub async fn check(
             }
         });
     }
-    let failures: Vec<Failure> = api::each(comparisons).await?.into_iter().flatten().collect();
+    report.failures.extend(api::each(comparisons).await?.into_iter().flatten());
     check_leftovers(target, &deployed, declared, report).await?;
-    report.failures.extend(failures);
     Ok(deployed)
 }
 

@@ -78,16 +78,29 @@ impl Agent {
 
     /// Makes these manifests the project's one deployer, with a namespace of the same name.
     fn manifests(&self, name: &str, manifests: &str) {
+        self.forget_deployers_but(name);
         self.project.write(format!("{name}.yaml"), manifests);
         self.configure(&format!("deployers: {{{name}: {{manifests: [{name}.yaml], namespace: {name}}}}}"));
     }
 
     /// Likewise, for a chart with one template.
     fn chart(&self, name: &str, template: &str) {
+        self.forget_deployers_but(name);
         self.project
             .write(format!("{name}/Chart.yaml"), format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n"));
         self.project.write(format!("{name}/templates/all.yaml"), template);
         self.configure(&format!("deployers: {{{name}: {{helm: {{chart: {name}}}, namespace: {name}}}}}"));
+    }
+
+    /// What an earlier scene deployed would count as left over.
+    fn forget_deployers_but(&self, name: &str) {
+        let project = self.project.root().file_name().unwrap().to_str().unwrap();
+        let ledger = self.project.sandbox.cluster_dir(project).join("deployed");
+        for file in std::fs::read_dir(ledger).into_iter().flatten().map(|file| file.unwrap().path()) {
+            if file.is_file() && file.file_stem().unwrap() != name {
+                std::fs::remove_file(file).unwrap();
+            }
+        }
     }
 
     /// The report of a call that must succeed without a question.

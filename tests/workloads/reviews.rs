@@ -2,26 +2,15 @@
 
 use super::*;
 
-#[test]
-fn manifests_are_applied_with_care() {
-    let mut agent = Agent::without_pods();
-    an_invalid_manifest_is_named(&mut agent);
-    text_arrives_as_written(&mut agent);
-    without_a_node_it_says_so(&mut agent);
-    a_definition_comes_before_its_objects(&mut agent);
-    reaching_into_the_node_asks(&mut agent);
-    loosening_pod_security_asks(&mut agent);
-    what_was_reviewed_is_what_runs(&mut agent);
-    undeploy_deletes_only_what_was_made(&mut agent);
-}
-
 /// A folder of the sandbox. No pod runs here, so nothing is ever mounted.
 fn with_host_path(agent: &Agent, workload: Value, folder: &str) -> Value {
     let path = agent.project.sandbox.path().join(folder);
     with_pod(workload, "volumes", json!([{"name": "v", "hostPath": {"path": path}}]))
 }
 
-fn an_invalid_manifest_is_named(agent: &mut Agent) {
+#[test]
+fn an_invalid_manifest_is_named() {
+    let agent = &mut Agent::shared_without_pods();
     let mut misspelt = deployment("web", "true");
     misspelt["spec"]["replcas"] = 2.into();
     let mut mismatched = deployment("web", "true");
@@ -47,7 +36,9 @@ fn an_invalid_manifest_is_named(agent: &mut Agent) {
 }
 
 /// The cluster reads a patch as YAML, where some characters that JSON allows are line breaks.
-fn text_arrives_as_written(agent: &mut Agent) {
+#[test]
+fn text_arrives_as_written() {
+    let agent = &mut Agent::shared_without_pods();
     agent.manifests(
         "text",
         r#"{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {a: "1\x85 2\x7f 3\u2028 é"}}"#,
@@ -56,7 +47,9 @@ fn text_arrives_as_written(agent: &mut Agent) {
     assert_eq!(agent.kubectl("get -n text configmap/a -o jsonpath={.data.a}"), "1\u{85} 2\u{7f} 3\u{2028} é");
 }
 
-fn without_a_node_it_says_so(agent: &mut Agent) {
+#[test]
+fn without_a_node_it_says_so() {
+    let agent = &mut Agent::shared_without_pods();
     agent.manifests("idle", &yaml(&[deployment("web", "true")]));
     let deployed = agent.ok("deploy", json!({"deployers": null}));
     assert_eq!(deployed["deployers"][0]["state"], "applied");
@@ -88,7 +81,9 @@ pub(super) fn definition(plural: &str, kind: &str) -> Value {
     )
 }
 
-fn a_definition_comes_before_its_objects(agent: &mut Agent) {
+#[test]
+fn a_definition_comes_before_its_objects() {
+    let agent = &mut Agent::shared_without_pods();
     agent.manifests(
         "kinds",
         &yaml(&[object("shop.test/v1", "Till", "front", json!({})), definition("tills", "Till")]),
@@ -96,9 +91,12 @@ fn a_definition_comes_before_its_objects(agent: &mut Agent) {
     assert_eq!(agent.ok("diff", json!({}))["changes"][0]["object"], "Till front");
     agent.deploy();
     assert_eq!(agent.ok("get", json!({"kind": "tills.shop.test"}))["rows"][0][0], "front");
+    agent.project.ok(&["undeploy", "--yes", "kinds"]);
 }
 
-fn reaching_into_the_node_asks(agent: &mut Agent) {
+#[test]
+fn reaching_into_the_node_asks() {
+    let agent = &mut Agent::shared_without_pods();
     let web = with_host_path(agent, deployment("web", "true"), "shared");
     agent.manifests("host", &yaml(&[object("v1", "List", "", json!({"items": [web]}))]));
     let words = ["hostPath", "Deployment host/web", "shared"];
@@ -124,7 +122,9 @@ fn reaching_into_the_node_asks(agent: &mut Agent) {
     assert!(!agent.exists("job/smoke"));
 }
 
-fn loosening_pod_security_asks(agent: &mut Agent) {
+#[test]
+fn loosening_pod_security_asks() {
+    let agent = &mut Agent::shared_without_pods();
     let namespace = |level: &str| {
         let labels = json!({"pod-security.kubernetes.io/enforce": level});
         yaml(&[object("v1", "Namespace", "open", json!({"metadata": {"labels": labels}}))])
@@ -145,7 +145,9 @@ fn loosening_pod_security_asks(agent: &mut Agent) {
     agent.answer("deploy", json!({}), &["PersistentVolumeClaim owned/data", "ownerReferences"], false);
 }
 
-fn what_was_reviewed_is_what_runs(agent: &mut Agent) {
+#[test]
+fn what_was_reviewed_is_what_runs() {
+    let agent = &mut Agent::shared_without_pods();
     let risky = |script| yaml(&[with_host_path(agent, deployment("web", script), "shared")]);
     let (shown, swapped) = (risky("true"), risky("false"));
     agent.manifests("swap", &shown);
@@ -168,7 +170,9 @@ fn what_was_reviewed_is_what_runs(agent: &mut Agent) {
     assert!(!agent.exists("deploy/web"));
 }
 
-fn undeploy_deletes_only_what_was_made(agent: &mut Agent) {
+#[test]
+fn undeploy_deletes_only_what_was_made() {
+    let agent = &mut Agent::shared_without_pods();
     agent.kubectl("create namespace tidy");
     agent.kubectl("create -n tidy configmap theirs");
     let namespace = object("v1", "Namespace", "tidy", json!({}));
