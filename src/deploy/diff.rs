@@ -98,6 +98,9 @@ async fn show(
     for leftover in &changes.leftovers {
         page.add(name, &leftover.id, if changes.prunes { Action::Delete } else { Action::Orphan }, None)?;
     }
+    for index in changes.in_state(State::Replaced) {
+        page.add(name, &changes.objects[index].id, Action::Replace, None)?;
+    }
     let previews = (0..changes.objects.len())
         .map(|index| async move { (index, preview(changes, index, new_kinds).await) });
     let mut results = stream::iter(previews).buffered(api::REQUESTS_AT_ONCE);
@@ -125,8 +128,7 @@ async fn preview(
     let (group, kind) = changes.objects[index].id.group_kind();
     let state = changes.comparisons[index].state;
     Ok(match (state, &changes.live[index]) {
-        (State::Same | State::Hook, _) => None,
-        (State::Replaced, _) => Some((Action::Replace, None)),
+        (State::Same | State::Hook | State::Replaced, _) => None,
         (State::Missing, _) | (_, None) => {
             if !new_kinds.iter().any(|new| new["group"] == group && new["names"]["kind"] == kind) {
                 match changes.preview(index).await {

@@ -14,7 +14,7 @@ use super::{Target, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::session::Impact;
-use crate::session::output::clip;
+use crate::session::output::{clip, some_of};
 
 const OPENING: &str = "Pod Security is off in it while these pods are deployed";
 const VERSION: &str = "pod-security.kubernetes.io/enforce-version";
@@ -83,11 +83,14 @@ pub fn describe(impact: Impact, risks: &Risks) -> Impact {
 
 /// The error for a risk that has turned up since the question was, or was not, asked.
 pub fn unapproved(risks: &Risks, approved: &Risks) -> Option<anyhow::Error> {
-    let (danger, what) = risks.difference(approved).next()?;
-    Some(anyhow::anyhow!(
-        "this needs a confirmation that the command did not start with; run it again to be asked. {}: {what}",
-        danger.label()
-    ))
+    let new = risks.difference(approved).map(|(danger, what)| format!("{}: {what}", danger.label()));
+    let new: Vec<String> = new.collect();
+    (!new.is_empty()).then(|| {
+        anyhow::anyhow!(
+            "this needs a confirmation that the command did not start with; run it again to be asked. {}",
+            some_of(&new)
+        )
+    })
 }
 
 /// Whether a deployer's changes have to be worked out to know their risks.
