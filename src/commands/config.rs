@@ -1,41 +1,96 @@
 //! `config validate` and `config schema`.
 
+use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::Result;
-use xianyun_cli_def::config::{Config, Source};
+use anyhow::{Context, Result, bail, ensure};
+use xianyun_cli_def::config::{Build, Config, Deployer, Source};
 use xianyun_cli_def::reports::ValidateReport;
 
+use crate::deploy::source::{self, Sources, Unsupported, existing, helm, manifests};
+use crate::project::Project;
 use crate::session::Session;
-use crate::session::output::Report;
+use crate::session::output::{Report, clip};
 
+const WARNING_BYTES: usize = 500;
+
+/// A file that is missing or broken is a warning, since a hook or `update` may yet write it.
 pub fn validate(session: &Session) -> Result<()> {
     let project = session.project()?;
-    let warnings = inputs(&project.config)
-        .into_iter()
-        .filter_map(|path| match project.resolve(path) {
-            Ok(real) if real.exists() => None,
-            Ok(_) => Some(format!("{} does not exist", path.display())),
-            Err(error) => Some(format!("{error:#}")),
-        })
-        .collect();
-    session.report(&ValidateReport { file: project.file.display().to_string(), warnings })
+    let config = &project.config;
+    let jobs = config.checks.values().filter_map(|check| check.job.as_ref());
+    let files = config.cluster.images.iter().chain(jobs);
+    let mut faults: Vec<_> = files.filter_map(|path| existing(&project, path).err()).collect();
+    faults.extend(config.builds.values().filter_map(|build| check_build(&project, build).err()));
+    for (name, deployer) in &config.deployers {
+        let missing = missing_paths(&project, deployer);
+        if missing.is_empty() {
+            faults.extend(check_files(&project, deployer).with_context(|| name.clone()).err());
+        }
+        faults.extend(missing);
+    }
+    let lines = |faults: Vec<anyhow::Error>| -> Vec<String> {
+        faults.iter().map(|fault| clip(&format!("{fault:#}"), WARNING_BYTES)).collect()
+    };
+    let (errors, warnings): (Vec<_>, _) = faults.into_iter().partition(|fault| fault.is::<Unsupported>());
+    ensure!(errors.is_empty(), "{} is not valid\n{}", project.file.display(), lines(errors).join("\n"));
+    session.report(&ValidateReport { file: project.file.display().to_string(), warnings: lines(warnings) })
 }
 
-/// Every path that some command will read.
-fn inputs(config: &Config) -> Vec<&Path> {
-    let mut paths: Vec<&Path> = config.cluster.images.iter().map(AsRef::as_ref).collect();
-    for deployer in config.deployers.values() {
-        match deployer.source() {
-            Source::Manifests(files) => paths.extend(files.iter().map(|file| file.as_path())),
-            Source::Kustomize(folder) => paths.push(folder),
-            Source::Helm(helm) => {
-                paths.extend([&helm.chart].into_iter().chain(&helm.values).map(|file| file.as_path()))
+fn check_build(project: &Project, build: &Build) -> Result<()> {
+    let is_folder =
+        |path: &Path| Ok::<_, anyhow::Error>(project.root.join(existing(project, path)?).is_dir());
+    ensure!(is_folder(&build.context)?, "the context {} is not a folder", build.context.display());
+    let dockerfile = build.dockerfile();
+    ensure!(!is_folder(&dockerfile)?, "{} is a folder, not a Dockerfile", dockerfile.display());
+    if let Some(target) = &build.target {
+        let text = super::init::read_text(&project.resolve(&dockerfile)?).unwrap_or_default().to_lowercase();
+        let words: Vec<&str> = text.split_whitespace().filter(|word| *word != "\\").collect();
+        let has_stage = words.windows(2).any(|pair| pair == ["as", target.to_lowercase().as_str()]);
+        ensure!(has_stage, "{} has no stage {target}", dockerfile.display());
+    }
+    Ok(())
+}
+
+fn missing_paths(project: &Project, deployer: &Deployer) -> Vec<anyhow::Error> {
+    let results = match deployer.source() {
+        // A misspelt `exclude` would let its file be deployed.
+        Source::Manifests(paths) => Vec::from_iter(paths.iter().chain(&deployer.exclude).map(|given| {
+            let found = manifests::expand(project, given, &mut Sources::new(project))?;
+            found.iter().take(1).try_for_each(|path| existing(project, path).map(drop))
+        })),
+        Source::Kustomize(folder) => vec![existing(project, folder).map(drop)],
+        Source::Helm(config) => {
+            let chart = config.remote().is_none().then(|| helm::local_chart(project, &config.chart));
+            let values = config.values.iter().map(|path| existing(project, path));
+            chart.into_iter().chain(values).map(|found| found.map(drop)).collect()
+        }
+    };
+    results.into_iter().filter_map(Result::err).collect()
+}
+
+/// Reads them as `deploy` would, short of running helm or kustomize.
+fn check_files(project: &Project, deployer: &Deployer) -> Result<()> {
+    let sources = Sources::of(project, deployer)?;
+    if let Source::Manifests(_) = deployer.source() {
+        let objects = source::manifests(&sources)?;
+        let mut seen = HashMap::new();
+        for object in &objects {
+            if let Some(first) = seen.insert(object.id.key(), object).filter(|it| it.body != object.body) {
+                bail!(
+                    "{} differs in {} and {}, and only the last is deployed",
+                    object.id,
+                    first.origin,
+                    object.origin
+                );
             }
         }
     }
-    paths.extend(config.checks.values().filter_map(|check| check.job.as_deref()));
-    paths
+    ensure!(
+        !sources.needs_network()? || project.config.cluster.network,
+        "its chart, or a dependency of it, is remote, which needs `cluster: {{network: true}}`"
+    );
+    Ok(())
 }
 
 impl Report for ValidateReport {

@@ -56,7 +56,8 @@ pub async fn apply(
 
     // Enough of the objects to know the secrets that an error may quote.
     let mut secrets = Vec::new();
-    let faults = match deployer.render(target, Lookups::Live).await {
+    let faults = match deployer.render(target, Lookups::Install).await {
+        Err(error) if error.is::<helm::FetchFailed>() => vec![Fault::new(None, error)],
         Err(error) => vec![Fault { reason: Reason::InvalidManifest, object: None, error }],
         Ok(objects) => {
             let mut namespaces = HashSet::new();

@@ -36,7 +36,7 @@ pub struct DeployerSnapshot {
 impl DeployerSnapshot {
     pub fn read(project: &Project, name: &str) -> Self {
         let config = project.config.deployers[name].clone();
-        let sources = Sources::read(project, config.source()).map_err(|error| format!("{error:#}"));
+        let sources = Sources::of(project, &config).map_err(|error| format!("{error:#}"));
         let files = sources.as_ref().map_or_else(Clone::clone, Sources::digest);
         let digest = files::digest([namespace_or_default(&config.namespace), &files]);
         Self { name: name.to_owned(), config, sources, digest }

@@ -6,6 +6,7 @@ pub mod client;
 pub mod discovery;
 pub mod events;
 pub mod json;
+pub mod location;
 pub mod logs;
 pub mod object;
 pub mod pod;

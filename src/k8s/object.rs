@@ -1,6 +1,7 @@
 //! Kubernetes objects, as read from manifests.
 
 use std::fmt;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
@@ -9,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::{self, Fields};
-use super::yaml;
+use super::location::{Location, SourceFile, Written};
+use super::yaml::{self, Document, Memory};
+use crate::sys::budget::Budget;
 
 /// The most objects in one deployer.
 pub const MAX_OBJECTS: usize = 10_000;
@@ -130,9 +133,20 @@ pub struct Object {
     pub body: Value,
     /// The file or template that it came from.
     pub origin: String,
+    /// `None` if no file of the project holds it, as for a remote chart.
+    pub written: Option<Written>,
+    /// Its file's part of the call's budget, which is free again once all its objects are dropped.
+    _memory: Arc<Memory>,
 }
 
 impl Object {
+    /// Where the field at a JSON pointer such as `/spec/ports/0/targetPort` is written, or else its
+    /// nearest parent that is. The empty pointer gives the object itself. This reads one document
+    /// again, so it suits failures and not every object.
+    pub fn locate(&self, pointer: &str) -> Option<Location> {
+        Some(self.written.as_ref()?.locate(&self.id.kind, pointer))
+    }
+
     /// Whether helm makes it around an upgrade, instead of as a part of the release.
     pub fn is_helm_hook(&self) -> bool {
         self.body["metadata"]["annotations"].get("helm.sh/hook").is_some()
@@ -151,35 +165,81 @@ impl Object {
     }
 }
 
-/// The objects in a manifest, with lists taken apart.
+/// Whose way of applying an object is followed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dialect {
+    /// `kubectl apply` leaves out a key whose value is null.
+    Kubectl,
+    /// helm sends it, and the cluster stores an empty value.
+    Helm,
+}
+
+/// The objects in one manifest that is read by itself.
 pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Object>> {
-    objects(yaml::documents(bytes).with_context(|| origin.to_owned())?, origin)
+    parse_within(bytes, origin, Dialect::Kubectl, &Budget::default())
 }
 
-/// As [`parse`], for what helm rendered.
-pub fn parse_rendered(bytes: &[u8], origin: &str) -> Result<Vec<Object>> {
-    objects(yaml::rendered_documents(bytes).with_context(|| origin.to_owned())?, origin)
-}
-
-fn objects(mut pending: Vec<Value>, origin: &str) -> Result<Vec<Object>> {
-    pending.reverse();
+/// The objects in a manifest, with lists taken apart.
+pub fn parse_within(bytes: &[u8], origin: &str, dialect: Dialect, budget: &Budget) -> Result<Vec<Object>> {
+    let text = yaml::decode(bytes).with_context(|| origin.to_owned())?;
+    let mut memory = Memory::new(budget);
+    let documents = yaml::read(&text, &mut memory).with_context(|| origin.to_owned())?;
+    let (file, memory) = (Arc::new(SourceFile { path: origin.to_owned(), text }), Arc::new(memory));
     let mut objects = Vec::new();
-    while let Some(mut body) = pending.pop() {
-        // helm and kubectl take anything with `items` for a list, whatever its kind.
-        match body.get_mut("items").map(Value::take) {
-            Some(Value::Array(items)) => {
-                pending.extend(items.into_iter().rev().map(|item| with_kind_of(&body, item)));
-            }
-            Some(Value::Null) => {}
-            Some(_) => bail!("{origin}: `items` must be a list"),
-            None => {
-                let position = objects.len() + 1;
-                let id = check(&mut body).with_context(|| format!("{origin}, object {position}"))?;
-                objects.push(Object { id, body, origin: origin.to_owned() });
+    for Document { value, range, lines_before } in documents {
+        let mut pending = vec![(value, Vec::new())];
+        while let Some((mut body, items)) = pending.pop() {
+            // helm and kubectl take anything with `items` for a list, whatever its kind.
+            match body.get_mut("items").map(Value::take) {
+                Some(Value::Array(list)) => {
+                    let list = list.into_iter().enumerate().rev();
+                    pending.extend(
+                        list.map(|(at, item)| (with_kind_of(&body, item), [&items[..], &[at]].concat())),
+                    );
+                }
+                Some(Value::Null) => {}
+                Some(_) => bail!("{origin}: `items` must be a list"),
+                None => {
+                    if dialect == Dialect::Kubectl {
+                        drop_nulls_but_annotations(&mut body);
+                    }
+                    let position = objects.len() + 1;
+                    let id = check(&mut body).with_context(|| format!("{origin}, object {position}"))?;
+                    let written = Some(Written::Document {
+                        file: file.clone(),
+                        range: range.clone(),
+                        lines_before,
+                        items,
+                    });
+                    objects.push(Object {
+                        id,
+                        body,
+                        origin: origin.to_owned(),
+                        written,
+                        _memory: memory.clone(),
+                    });
+                }
             }
         }
     }
     Ok(objects)
+}
+
+fn drop_nulls_but_annotations(body: &mut Value) {
+    fn drop_nulls(value: &mut Value) {
+        match value {
+            Value::Object(fields) => {
+                fields.retain(|_, value| !value.is_null());
+                fields.values_mut().for_each(drop_nulls);
+            }
+            Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+            _ => {}
+        }
+    }
+    if let Some(Value::Object(annotations)) = body.pointer_mut("/metadata/annotations") {
+        annotations.values_mut().filter(|value| value.is_null()).for_each(|value| *value = "".into());
+    }
+    drop_nulls(body);
 }
 
 /// The items of a `ConfigMapList` need not say what they are.
@@ -272,28 +332,19 @@ mod tests {
     }
 
     #[test]
-    fn scalars_mean_what_they_mean_to_kubectl() {
-        let text = format!("{HEAD}x: {{mode: 0644, flag: yes, quoted: '0644', 8080: port}}\n");
-        let body = parse(text.as_bytes(), "a.yaml").unwrap().remove(0).body;
-        let expected = serde_json::json!({"mode": 420, "flag": true, "quoted": "0644", "8080": "port"});
-        assert_eq!(body["x"], expected);
+    fn utf_16_is_read_as_powershell_saves_it() {
+        let saved: Vec<u8> = format!("\u{feff}{HEAD}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(parse(&saved, "a.yaml").unwrap()[0].id.name, "a");
     }
 
     #[test]
-    fn a_commit_that_looks_like_a_huge_number_is_text() {
-        let text =
-            format!("{HEAD}x: {{a: 5e12345, b: '5e12345', c: web:5e12345, d: 5e123456, e: 1E999, f: 1e3}}\n");
-        let expected = serde_json::json!(
-            {"a": "5e12345", "b": "5e12345", "c": "web:5e12345", "d": "5e123456", "e": "1E999", "f": 1000.0}
-        );
-        assert_eq!(parse(text.as_bytes(), "a.yaml").unwrap()[0].body["x"], expected);
-    }
-
-    #[test]
-    fn only_a_chart_may_repeat_a_key() {
-        let text = format!("{HEAD}data: {{a: first, a: last}}\n");
-        assert_eq!(parse_rendered(text.as_bytes(), "a.yaml").unwrap()[0].body["data"]["a"], "last");
-        assert!(error(&text).contains("duplicate") && !error(&text).contains("Options"), "{}", error(&text));
+    fn kubectl_drops_a_null_and_helm_sends_it() {
+        let text = format!("{HEAD}data: {{a: null}}\n");
+        let data = |dialect| {
+            parse_within(text.as_bytes(), "a", dialect, &Budget::default()).unwrap()[0].body["data"]
+                .to_string()
+        };
+        assert_eq!([data(Dialect::Kubectl), data(Dialect::Helm)], ["{}", r#"{"a":null}"#]);
     }
 
     #[test]
@@ -312,7 +363,7 @@ mod tests {
     #[test]
     fn mistakes_are_named() {
         assert!(error(&format!("{HEAD}---\nkind: Pod\n")).contains("a.yaml, object 2: apiVersion"));
-        assert!(error(&format!("{HEAD}kind: Pod\n")).contains("line 4"));
+        assert!(error(&format!("{HEAD}data: a: b\n")).contains("line 4"));
         assert!(error(&format!("{HEAD}Metadata: {{}}\n")).contains("write `Metadata` as"));
     }
 

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use xianyun_cli_def::config::{Config, FILE_NAME, MAX_BYTES};
 
+use crate::sys::budget::Budget;
 use crate::sys::{files, paths};
 
 /// A checked `xianyun.yaml`, as it was when it was read.
@@ -18,6 +19,8 @@ pub struct Project {
     pub config: Config,
     /// A digest of the file's place and bytes.
     pub fingerprint: String,
+    /// What its files may take of memory. Each call loads the project anew, and so has its own.
+    pub budget: Budget,
 }
 
 impl Project {
@@ -36,7 +39,7 @@ impl Project {
         let config =
             Config::parse(&text).map_err(|error| anyhow!("{} is not valid\n{error}", file.display()))?;
         let fingerprint = files::digest([file.as_os_str().as_encoded_bytes(), text.as_bytes()]);
-        Ok(Self { root, file, config, fingerprint })
+        Ok(Self { root, file, config, fingerprint, budget: Budget::default() })
     }
 
     /// The real place of a path from the file. It need not exist, but must lie inside the
@@ -104,7 +107,9 @@ fn read(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} KiB", MAX_BYTES / 1024);
-    String::from_utf8(bytes).context("it is not UTF-8 text; save it as UTF-8")
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
 }
 
 /// The namespace that a deployer or check names, or else the default.

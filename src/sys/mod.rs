@@ -1,5 +1,6 @@
 //! This machine: its files, child processes, paths and TLS.
 
+pub mod budget;
 pub mod files;
 pub mod paths;
 pub mod spawn;

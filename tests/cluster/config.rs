@@ -1,4 +1,4 @@
-//! Finding, reading and checking xianyun.yaml, and `init`.
+//! Finding, reading and checking xianyun.yaml.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 use xianyun_cli_def::config::Config;
 
-use crate::support::{Run, Sandbox, assert_has, write_script};
+use crate::support::{Run, Sandbox, assert_has};
 
 #[test]
 fn each_mistake_is_shown_with_its_line() {
@@ -41,6 +41,17 @@ fn each_mistake_is_shown_with_its_line() {
         ("deployers:\n  web:\n    kustomize: a\n    namespace: A", "not a valid name"),
         ("deployers:\n  web:\n    kustomize: a\n    timeout: 90", "like 90s or 2m"),
         ("deployers:\n  web:\n    helm:\n      chart: a\n      post_renderer: x", "unknown field"),
+        ("deployers:\n  web:\n    manifests:\n      - https://example.com/a.yaml", "URL is not supported"),
+        ("deployers:\n  web:\n    kustomize: a\n    exclude: [b]", "needs `manifests`"),
+        ("deployers:\n  web:\n    helm:\n      chart: https://example.com/a.tgz", "URL is not supported"),
+        ("deployers:\n  web:\n    helm:\n      chart: oci://example.com/a", "needs a `version`"),
+        ("deployers:\n  web:\n    helm: {chart: a, 'version': 1.0.0}", "only a remote chart"),
+        ("deployers:\n  web:\n    helm: {chart: a, repository: s3://b}", "not an https://"),
+        ("deployers:\n  web:\n    helm: {chart: b/a, repository: 'https://b'}", "not a chart's name"),
+        ("deployers:\n  web:\n    helm: {chart: a, repository: 'https://me:pw@b'}", "password"),
+        ("deployers:\n  web:\n    helm: {chart: a, release: --wait}", "a release's name"),
+        ("deployers:\n  a: {helm: {chart: a}}\n  b: {helm: {chart: a, release: a}}", "another deployer"),
+        ("deployers:\n  web:\n    helm: {chart: a, set: {'a=1,b': 2}}", "path of one value"),
         ("checks:\n  home: {}", "exactly one of"),
         ("checks:\n  home:\n    http:\n      service: web\n      path: index.html", "start it with `/`"),
         ("hooks:\n  pre_up:\n    - echo a: b", "put it in quotes"),
@@ -80,13 +91,70 @@ fn a_file_means_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn the_file_may_be_utf_16_and_use_many_aliases() {
+    let project = Sandbox::new().folder("shop");
+    let aliases: String = (0..200).map(|number| format!("  p{number}: *run\n")).collect();
+    let text = format!("\u{feff}version: 1\nname: shop\nprocesses:\n  first: &run make\n{aliases}");
+    project.write("xianyun.yaml", Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes)));
+    project.ok(&["config", "validate"]);
+}
+
+#[test]
+fn a_form_that_is_not_supported_is_an_error() {
+    let project = Sandbox::new().folder("shop");
+    for (deployer, cause) in [
+        ("manifests: ['k8s/{a,b}.yaml']", "list each path"),
+        ("manifests: ['$HOME/a.yaml']", "variables"),
+        ("manifests: ['!k8s/a.yaml']", "use `exclude`"),
+        ("manifests: ['k8s/**.yaml']", "not a glob"),
+        (r"manifests: ['k8s\a.yaml']", "separate folders"),
+        ("kustomize: github.com/team/app/base", "URL is not supported"),
+        ("helm: {chart: a, values: ['values/*.yaml']}", "take globs"),
+    ] {
+        project.configure(&format!("deployers: {{web: {{{deployer}}}}}"));
+        assert_has(&project.fails(&["config", "validate"]), &[cause]);
+    }
+}
+
+#[test]
+fn validate_warns_of_what_would_fail_a_deploy() {
+    let project = Sandbox::new().folder("shop");
+    let map = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+    project.write("a.yaml", map);
+    project.write("b.yaml", map.replace("kind", "data: {a: b}, kind"));
+    project.write("broken.yaml", "a: b: c");
+    project.write("api/Dockerfile", "FROM scratch AS Base\n");
+    project.write("chart/Chart.yaml", "dependencies: [{name: a, repository: 'https://example.com'}]");
+    for (yaml, warning) in [
+        ("builds: {api: {image: api}}", "Dockerfile does not exist"),
+        ("builds: {api: {image: api, context: a.yaml}}", "not a folder"),
+        ("builds: {api: {image: api, context: api, target: dev}}", "no stage dev"),
+        ("deployers: {a: {manifests: ['*.json']}}", "matches no file"),
+        ("deployers: {a: {manifests: [a.yaml], exclude: [prod.yaml]}}", "prod.yaml does not exist"),
+        ("deployers: {a: {manifests: [broken.yaml]}}", "line 1"),
+        ("deployers: {a: {manifests: ['?.yaml']}}", "differs in a.yaml and b.yaml"),
+        ("deployers: {a: {kustomize: api}}", "one kustomization.yaml"),
+        ("deployers: {a: {helm: {chart: api}}}", "no Chart.yaml"),
+        ("deployers: {a: {helm: {chart: bitnami/redis}}}", "with `repository` and `version`"),
+        ("deployers: {a: {helm: {chart: chart}}}", "network: true"),
+    ] {
+        project.configure(yaml);
+        assert_has(&project.json(&["config", "validate"])["warnings"].to_string(), &[warning]);
+    }
+    project.configure(
+        "cluster: {network: true}\nbuilds: {api: {image: api, context: api, target: base}}\n\
+         deployers: {a: {helm: {chart: chart}}, b: {manifests: ['*.yaml'], exclude: ['b*']}}",
+    );
+    assert_eq!(project.json(&["config", "validate"])["warnings"], json!([]));
+}
+
+#[test]
 fn what_cannot_be_a_config_is_refused_by_its_cause() {
     let project = Sandbox::new().folder("shop");
-    let utf16: Vec<u8> = "\u{feff}version: 1".encode_utf16().flat_map(u16::to_le_bytes).collect();
     let hostnames = format!("version: 1\nname: shop\nhostnames: [{}]", "a.test,".repeat(257));
     let deep = format!("version: 1\nname: shop\nhostnames: {}", "[".repeat(100_000));
     let cases = [
-        (utf16, "UTF-8"),
+        (b"version: 1 # caf\xe9".to_vec(), "UTF-8"),
         (vec![b'#'; 300_000], "256 KiB"),
         (Vec::new(), "`version: 1`"),
         (hostnames.into(), "256 allowed"),
@@ -164,40 +232,9 @@ fn one_server_sees_a_file_appear_break_and_change() {
 }
 
 #[test]
-fn init_never_overwrites() {
-    let project = Sandbox::new().folder("shop");
-    assert_has(&project.fails(&["init", "--name", "x\nhooks: {}"]), &["not a valid name"]);
-    project.write("xianyun.yaml", "mine");
-    assert_has(&project.fails(&["init"]), &["already exists"]);
-    assert_eq!(fs::read_to_string(project.root().join("xianyun.yaml")).unwrap(), "mine");
-}
-
-#[test]
-fn init_chooses_kind_where_docker_answers() {
-    let sandbox = Sandbox::new();
-    write_script(&sandbox.bin().join("kind"), "exit 0");
-    for (docker, driver) in [("exit 1", "native"), ("echo 28.0.0", "kind")] {
-        write_script(&sandbox.bin().join("docker"), docker);
-        let project = sandbox.folder(driver);
-        project.ok(&["init", "--name", "null"]);
-        assert_has(&project.ok(&["status"]), &[&format!("null ({driver})")]);
-    }
-}
-
-#[test]
-fn the_examples_in_the_starter_file_are_valid() {
-    let project = Sandbox::new().folder("shop");
-    project.ok(&["init"]);
-    let text = fs::read_to_string(project.root().join("xianyun.yaml")).unwrap();
-    let lines: Vec<_> = text.lines().skip(1).map(|line| line.replacen("# ", "", 1)).collect();
-    let config = Config::parse(&lines.join("\n")).unwrap();
-    assert_eq!((config.deployers.len(), config.checks.len(), config.cluster.ports.len()), (1, 1, 1));
-}
-
-#[test]
 fn the_manual_has_valid_examples_and_every_key() {
     let root = env!("CARGO_MANIFEST_DIR");
-    for page in ["config", "clusters"] {
+    for page in ["config", "clusters", "sources", "init"] {
         let text = fs::read_to_string(format!("{root}/docs/{page}.md")).unwrap();
         let examples: Vec<_> =
             text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();

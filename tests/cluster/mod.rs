@@ -8,6 +8,7 @@ mod surface;
 // Each test here starts real clusters, so each checks many things.
 mod control_plane;
 mod external;
+mod init;
 mod interrupted;
 mod kind;
 mod node;

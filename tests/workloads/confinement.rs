@@ -12,16 +12,6 @@ use crate::support::{Run, write, write_script};
 
 const CANARY: &str = "canary-7f3a91";
 
-#[test]
-fn files_and_secrets_stay_where_they_are() {
-    let mut agent = Agent::without_pods();
-    nothing_outside_the_project_is_read(&mut agent);
-    a_project_that_holds_the_home_folder_cannot_use_its_keys(&agent);
-    kustomize_runs_and_fetches_nothing(&mut agent);
-    helm_runs_and_fetches_nothing(&mut agent);
-    no_tool_returns_a_secret(&mut agent);
-}
-
 /// Both `diff` and `deploy` must refuse, with these words and without the canary.
 #[track_caller]
 fn assert_refused(agent: &mut Agent, words: &str) {
@@ -33,10 +23,12 @@ fn assert_refused(agent: &mut Agent, words: &str) {
 
 fn kustomization(agent: &Agent, text: &str) {
     agent.project.write("k/kustomization.yaml", text);
-    agent.configure("deployers: {k: {kustomize: k}}");
+    agent.configure("deployers: {k: {kustomize: k, namespace: confined}}");
 }
 
-fn nothing_outside_the_project_is_read(agent: &mut Agent) {
+#[test]
+fn nothing_outside_the_project_is_read() {
+    let agent = &mut Agent::shared_without_pods();
     let root = agent.project.root().to_owned();
     let outside = root.join("../outside");
     write(&outside.join("map.yaml"), yaml(&[config_map("stolen", CANARY)]));
@@ -84,7 +76,9 @@ fn nothing_outside_the_project_is_read(agent: &mut Agent) {
     assert!(!agent.exists("configmap/stolen"));
 }
 
-fn a_project_that_holds_the_home_folder_cannot_use_its_keys(agent: &Agent) {
+#[test]
+fn a_project_that_holds_the_home_folder_cannot_use_its_keys() {
+    let agent = &Agent::shared_without_pods();
     let root = agent.project.root();
     agent.project.write("home/.kube/config", CANARY);
     agent.project.write("kustomization.yaml", "configMapGenerator: [{name: a, files: [home/.kube/config]}]");
@@ -119,7 +113,9 @@ impl Tripwire {
     }
 }
 
-fn kustomize_runs_and_fetches_nothing(agent: &mut Agent) {
+#[test]
+fn kustomize_runs_and_fetches_nothing() {
+    let agent = &mut Agent::shared_without_pods();
     let (tripwire, marker) = (Tripwire::new(), agent.project.root().join("ran"));
     let (url, plugin) = (tripwire.url(), agent.project.root().join("k/plugin.sh"));
     write_script(&plugin, &format!("touch {}", marker.display()));
@@ -154,17 +150,23 @@ fn kustomize_runs_and_fetches_nothing(agent: &mut Agent) {
         agent,
         "\u{feff}transformers: [labels.yaml]\r\nconfigMapGenerator: [{name: a, envs: [a.env]}]\r\n",
     );
+    agent.configure("deployers: {k: {kustomize: k, namespace: labelled}}");
     agent.deploy();
-    assert!(agent.exists("configmaps -l team=till"));
+    assert!(agent.exists("-n labelled configmaps -l team=till"));
 }
 
-fn helm_runs_and_fetches_nothing(agent: &mut Agent) {
+#[test]
+fn helm_runs_and_fetches_nothing() {
+    let agent = &mut Agent::shared_without_pods();
     let (tripwire, marker) = (Tripwire::new(), agent.project.root().join("ran"));
     agent.chart("h", &yaml(&[config_map("a", "1")]));
     let schema = json!({"properties": {"size": {"type": "integer"}}, "required": ["size"]});
     agent.project.write("h/values.schema.json", schema.to_string());
     assert_refused(agent, "size");
     agent.project.write("h/values.schema.json", json!({"$ref": tripwire.url()}).to_string());
+    agent.deploy();
+    agent.project.ok(&["tool", "helm", "package", "h"]);
+    agent.configure("deployers: {h: {helm: {chart: h-1.0.0.tgz}, namespace: h}}");
     agent.deploy();
     tripwire.assert_untouched();
 
@@ -180,12 +182,16 @@ fn helm_runs_and_fetches_nothing(agent: &mut Agent) {
     agent.project.write("evil:/values", "{}");
     agent.project.write("--post-renderer=evil/Chart.yaml", "apiVersion: v2\nname: flag\nversion: 1.0.0\n");
     agent.project.write("--post-renderer=evil/templates/a.yaml", yaml(&[config_map("flag", "1")]));
-    agent.configure("deployers: {flag: {helm: {chart: --post-renderer=evil, values: ['evil://values']}}}");
+    agent.configure(
+        "deployers: {flag: {helm: {chart: --post-renderer=evil, values: ['evil://values']}, namespace: h}}",
+    );
     Run::of(agent.project.command(&["deploy"]).env("HELM_PLUGINS", &plugins)).ok();
-    assert!(agent.exists("configmap/flag") && !marker.exists());
+    assert!(agent.exists("-n h configmap/flag") && !marker.exists());
 }
 
-fn no_tool_returns_a_secret(agent: &mut Agent) {
+#[test]
+fn no_tool_returns_a_secret() {
+    let agent = &mut Agent::shared_without_pods();
     let mut seen = String::new();
     let mut call = |agent: &mut Agent, tool: &str, arguments: Value| {
         let text = agent.client.call(tool, arguments).text().to_owned();

@@ -1,6 +1,7 @@
 //! The verification loop, on real clusters and over MCP. Starting a cluster takes a while, so
 //! each test is a list of scenes that share one.
 
+mod charts;
 mod checks;
 mod confinement;
 mod demo;
@@ -10,6 +11,7 @@ mod edit_mode;
 mod external;
 mod helm;
 mod hooks;
+mod manifests;
 mod reads;
 mod reviews;
 mod rollouts;

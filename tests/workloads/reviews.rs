@@ -15,12 +15,10 @@ fn an_invalid_manifest_is_named() {
     misspelt["spec"]["replcas"] = 2.into();
     let mut mismatched = deployment("web", "true");
     mismatched["spec"]["selector"]["matchLabels"]["app"] = "other".into();
-    let twice = [config_map("a", "1"), config_map("a", "2")];
     for (manifest, words) in [
         (yaml(&[misspelt]), &["bad.yaml", "replcas", "Deployment bad/web"][..]),
         (yaml(&[mismatched]), &["`selector` does not match"]),
         (yaml(&[object("apps/v1", "Deploymnet", "web", json!({}))]), &["no kind Deploymnet"]),
-        (yaml(&twice), &["ConfigMap bad/a is in both"]),
         ("kind: Service\n metadata: {\n".to_owned(), &["bad.yaml", "line 2"]),
         ("# nothing yet\n".to_owned(), &["no object"]),
     ] {

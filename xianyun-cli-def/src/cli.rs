@@ -47,7 +47,7 @@ pub enum Format {
 /// A command of xianyun.
 #[derive(Debug, Subcommand, Mcp)]
 pub enum Command {
-    /// Write a starter xianyun.yaml; never overwrites
+    /// Write a xianyun.yaml for the Dockerfiles, charts and manifests here; never overwrites
     #[mcp(expose, output = InitReport)]
     Init {
         /// The cluster's name [default: the folder's]

@@ -130,6 +130,15 @@ pub struct InitReport {
     pub name: String,
     /// The driver that suits this machine.
     pub driver: Driver,
+    /// The builds that it found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<String>,
+    /// The deployers that it found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deployers: Vec<String>,
+    /// What it found and did not use, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 /// The report of `config validate`, for a valid file.

@@ -8,117 +8,181 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Mode, OFlags};
-use tempfile::TempDir;
-use xianyun_cli_def::config::Source;
+use xianyun_cli_def::config::{Deployer, Source};
 
-use super::kustomize;
+use super::helm::{self, ChartSource};
+use super::{kustomize, manifests};
 use crate::k8s::redact::Secrets;
 use crate::project::Project;
-use crate::sys::files::{self, scratch, write_below};
+use crate::sys::budget::{Budget, Reservation};
+use crate::sys::files;
 
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
-const MAX_ENTRIES: usize = 20_000;
+pub const MAX_ENTRIES: usize = 20_000;
 pub const MAX_DEPTH: usize = 32;
 
-#[derive(Debug, Default)]
+/// A way of naming files that xianyun does not have. No hook can make up for it, as one can for a
+/// file that is missing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(pub String);
+
+#[derive(Debug)]
 pub struct Sources {
     /// By path from the project's folder.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
-    /// What the tool is pointed at: the kustomization's folder, or the chart and its values.
+    /// What the tool is pointed at: the kustomization's folder, or a local chart and the values.
     pub entries: Vec<PathBuf>,
+    /// Plain manifests, in the order in which they are applied.
+    pub(super) manifests: Vec<PathBuf>,
+    pub(super) chart: Option<ChartSource>,
     /// Values in the files that a tool's error must not repeat.
     pub secrets: Secrets,
     /// The kustomizations read so far, so that a shared base is read once.
-    pub folders: BTreeSet<PathBuf>,
+    pub(super) folders: BTreeSet<PathBuf>,
+    pub(super) budget: Budget,
+    /// What the aliases in its files become when kustomize reads them.
+    pub(super) expanded: Vec<Reservation>,
+    reservation: Reservation,
     bytes: usize,
     entries_seen: usize,
 }
 
 impl Sources {
+    pub fn new(project: &Project) -> Self {
+        Self {
+            files: BTreeMap::new(),
+            entries: Vec::new(),
+            manifests: Vec::new(),
+            chart: None,
+            secrets: Secrets::default(),
+            folders: BTreeSet::new(),
+            budget: project.budget.clone(),
+            expanded: Vec::new(),
+            reservation: project.budget.files.reserve(),
+            bytes: 0,
+            entries_seen: 0,
+        }
+    }
+
+    pub fn of(project: &Project, deployer: &Deployer) -> Result<Self> {
+        Self::read_except(project, deployer.source(), &deployer.exclude)
+    }
+
     pub fn read(project: &Project, source: Source<'_>) -> Result<Self> {
-        let mut sources = Self::default();
+        Self::read_except(project, source, &[])
+    }
+
+    fn read_except(project: &Project, source: Source<'_>, exclude: &[PathBuf]) -> Result<Self> {
+        let mut sources = Self::new(project);
         match source {
-            Source::Manifests(paths) => {
-                for path in paths {
-                    let path = relative(project, path)?;
-                    sources.add_tree(project, &path, is_manifest_or_folder, 0)?;
-                }
-            }
+            Source::Manifests(paths) => manifests::gather(project, paths, exclude, &mut sources)?,
             Source::Kustomize(folder) => {
-                let folder = relative(project, folder)?;
+                let folder = existing(project, folder)?;
                 kustomize::gather(project, &folder, &mut sources, &mut Vec::new())?;
                 sources.entries.push(folder);
             }
-            Source::Helm(helm) => {
-                for path in std::iter::once(&helm.chart).chain(&helm.values) {
-                    let path = relative(project, path)?;
-                    sources.add_tree(project, &path, |path| !path.ends_with(".git"), 0)?;
-                    sources.entries.push(path);
-                }
-            }
+            Source::Helm(config) => sources.chart = Some(helm::gather(project, config, &mut sources)?),
         }
         Ok(sources)
     }
 
     pub fn digest(&self) -> String {
         let files = self.files.iter().flat_map(|(path, bytes)| [path.as_os_str().as_encoded_bytes(), bytes]);
-        files::digest(files.chain(self.entries.iter().map(|path| path.as_os_str().as_encoded_bytes())))
+        let entries = self.entries.iter().map(|path| path.as_os_str().as_encoded_bytes());
+        let settings = self.chart.as_ref().map(ChartSource::settings).unwrap_or_default();
+        files::digest(files.chain(entries).chain(settings.iter().map(String::as_bytes)))
+    }
+
+    /// Whether rendering them takes a chart from a repository or registry.
+    pub fn needs_network(&self) -> Result<bool> {
+        helm::needs_network(self)
     }
 
     /// Reads one file into the copy, and gives its content.
-    pub fn add_file(&mut self, project: &Project, path: &Path) -> Result<&[u8]> {
+    pub(super) fn add_file(&mut self, project: &Project, path: &Path) -> Result<&[u8]> {
         if !self.files.contains_key(path) {
             let bytes = read_file(&project.resolve(path)?, MAX_BYTES - self.bytes)
                 .with_context(|| format!("cannot read {}", path.display()))?;
             self.bytes += bytes.len();
+            self.reservation.grow(bytes.len())?;
             self.files.insert(path.to_owned(), bytes);
         }
         Ok(&self.files[path])
     }
 
-    fn add_tree(
+    /// Reads a file, or what is `wanted` of a folder, and gives the files in order. `wanted` also
+    /// learns whether a path is a folder.
+    pub(super) fn add_tree(
         &mut self,
         project: &Project,
-        path: &Path,
-        wanted: fn(&Path) -> bool,
-        depth: usize,
-    ) -> Result<()> {
-        let real = project.resolve(path)?;
-        if !real.is_dir() {
-            return self.add_file(project, path).map(drop);
-        }
-        ensure!(depth < MAX_DEPTH, "{} is over {MAX_DEPTH} folders deep", path.display());
-        for entry in fs::read_dir(&real).with_context(|| format!("cannot read {}", path.display()))? {
-            let entry = entry?;
-            self.entries_seen += 1;
-            ensure!(self.entries_seen <= MAX_ENTRIES, "its folders hold over {MAX_ENTRIES} files");
-            if wanted(&entry.path()) {
-                self.add_tree(project, &path.join(entry.file_name()), wanted, depth + 1)?;
+        root: &Path,
+        wanted: &dyn Fn(&Path, bool) -> bool,
+    ) -> Result<Vec<PathBuf>> {
+        let (mut pending, mut added) = (vec![(root.to_owned(), 0)], Vec::new());
+        while let Some((path, depth)) = pending.pop() {
+            if !project.root.join(&path).is_dir() {
+                self.add_file(project, &path)?;
+                added.push(path);
+                continue;
             }
+            ensure!(depth < MAX_DEPTH, "{} is over {MAX_DEPTH} folders deep", path.display());
+            let entries = self.list(project, &path)?.into_iter().rev();
+            let entries = entries.filter(|entry| wanted(entry, project.root.join(entry).is_dir()));
+            pending.extend(entries.map(|entry| (entry, depth + 1)));
         }
-        Ok(())
+        Ok(added)
     }
 
-    /// Writes the copy to a private folder.
-    pub fn write(&self) -> Result<TempDir> {
-        let folder = scratch()?;
-        for (path, bytes) in &self.files {
-            write_below(folder.path(), path, bytes)?;
+    /// What a folder holds, by name.
+    pub(super) fn list(&mut self, project: &Project, folder: &Path) -> Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(project.resolve(folder)?);
+        let mut paths = Vec::new();
+        for entry in entries.with_context(|| format!("cannot read {}", folder.display()))? {
+            self.entries_seen += 1;
+            ensure!(self.entries_seen <= MAX_ENTRIES, "its folders hold over {MAX_ENTRIES} files");
+            paths.push(folder.join(entry?.file_name()));
         }
-        Ok(folder)
+        paths.sort();
+        Ok(paths)
     }
 }
 
-fn relative(project: &Project, path: &Path) -> Result<PathBuf> {
+/// The real path, from the project's folder.
+pub(super) fn relative(project: &Project, path: &Path) -> Result<PathBuf> {
     Ok(project.resolve(path)?.strip_prefix(&project.root)?.to_owned())
 }
 
-fn is_manifest_or_folder(path: &Path) -> bool {
-    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    !is_hidden && (path.is_dir() || matches!(extension.to_str(), Some("yaml" | "yml" | "json")))
+/// The real path of a file or folder that must be there, and that is named in full.
+pub fn existing(project: &Project, path: &Path) -> Result<PathBuf> {
+    let real = relative(project, path)?;
+    if !project.root.join(&real).exists() {
+        check_form(path)?;
+        if path.to_string_lossy().contains(['*', '?']) {
+            bail!(Unsupported(format!("{}: only `manifests` and `exclude` take globs", path.display())));
+        }
+        bail!("{} does not exist", path.display());
+    }
+    Ok(real)
+}
+
+/// For a path that names no file: refuses what a shell or another tool would have read into it.
+pub(super) fn check_form(path: &Path) -> Result<(), Unsupported> {
+    let text = path.to_string_lossy();
+    let why = match &*text {
+        _ if text.contains("://") || text.starts_with("github.com/") => {
+            "a URL is not supported; copy the files into the project, or list their repository under `repositories`"
+        }
+        _ if text.contains('$') || text.contains("{{") => "variables and templates are not supported",
+        _ if text.contains('{') => "`{a,b}` is not supported; list each path",
+        _ if text.contains('\\') => "`\\` is not supported; separate folders with `/`",
+        _ if text.starts_with('~') => "`~` is not supported; paths lie in the project",
+        _ if text.starts_with('!') => "`!` is not supported; use `exclude`",
+        _ => return Ok(()),
+    };
+    Err(Unsupported(format!("{text}: {why}")))
 }
 
 fn read_file(real: &Path, room: usize) -> Result<Vec<u8>> {

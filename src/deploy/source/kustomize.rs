@@ -4,20 +4,22 @@
 //! every path in a kustomization is checked and copied here first, and kustomize gets the
 //! kustomization as it was understood here, never the original text.
 
+use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 use super::files::{MAX_DEPTH, Sources};
+use super::workspace::Workspace;
 use crate::deploy::Target;
 use crate::k8s::json::{self, Fields};
-use crate::k8s::object::{self, Object};
-use crate::k8s::yaml;
+use crate::k8s::object::{self, Dialect, Object};
+use crate::k8s::yaml::{self, Memory};
 use crate::programs;
 use crate::project::Project;
 
-const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// Fields that name no file.
 const PLAIN_FIELDS: [&str; 16] = [
@@ -52,20 +54,83 @@ const PLAIN_TRANSFORMERS: [&str; 9] = [
     "SuffixTransformer",
 ];
 
-pub async fn render(target: &Target, sources: &Sources) -> Result<Vec<Object>> {
+/// Those that load files, by fields that are checked here.
+const PATCHING_TRANSFORMERS: [&str; 4] = [
+    "PatchJson6902Transformer",
+    "PatchStrategicMergeTransformer",
+    "PatchTransformer",
+    "ReplacementTransformer",
+];
+
+/// Where kustomize says, when asked, which file an object came from.
+const ORIGIN: &str = "config.kubernetes.io/origin";
+
+pub(super) async fn render(target: &Target, sources: &Sources) -> Result<Vec<Object>> {
     let kubectl = programs::KUBECTL.path(&target.session).await?;
-    let copy = sources.write()?;
     let folder = &sources.entries[0];
+    let copy = Workspace::new()?;
+    let mut keeps_origins = false;
+    for (path, bytes) in &sources.files {
+        if FILE_NAMES.iter().any(|name| *path == folder.join(name)) {
+            let mut top: Value = serde_json::from_slice(bytes)?;
+            let mut wanted = top["buildMetadata"].list().to_vec();
+            keeps_origins = wanted.contains(&"originAnnotations".into());
+            wanted.extend((!keeps_origins).then(|| "originAnnotations".into()));
+            top["buildMetadata"] = wanted.into();
+            copy.write(path, json::to_yaml(&top))?;
+        } else {
+            copy.write(path, bytes)?;
+        }
+    }
     let mut command = target.cluster.command(kubectl);
     // With no PATH there is no git, helm or plugin to find, and with no HOME no kuberc.
     command.env_clear().env("PATH", "/dev/null").env("HOME", "/dev/null");
     command.arg("kustomize").arg(Path::new(".").join(folder));
     let output = super::run_tool(command, copy.path()).await?;
-    object::parse(&output, &folder.display().to_string())
+    let mut objects =
+        object::parse_within(&output, &folder.display().to_string(), Dialect::Kubectl, &sources.budget)?;
+    trace_origins(&mut objects, sources);
+    for object in objects.iter_mut().filter(|_| !keeps_origins) {
+        json::remove(&mut object.body, "/metadata/annotations", |key| key == ORIGIN);
+        if object.body["metadata"]["annotations"].as_object().is_some_and(serde_json::Map::is_empty) {
+            json::remove(&mut object.body, "/metadata", |key| key == "annotations");
+        }
+    }
+    Ok(objects)
+}
+
+/// Points each object at the manifest that it was before any patch.
+fn trace_origins(objects: &mut [Object], sources: &Sources) {
+    let mut by_file: HashMap<PathBuf, Vec<&mut Object>> = HashMap::new();
+    for object in objects {
+        object.written = None;
+        let origin = yaml::documents(object.body.annotation(ORIGIN).as_bytes()).unwrap_or_default();
+        if let Some(path) = origin.first().and_then(|origin| origin["path"].as_str()) {
+            by_file
+                .entry(super::manifests::normalize(&sources.entries[0].join(path)))
+                .or_default()
+                .push(object);
+        }
+    }
+    for (path, rendered) in by_file {
+        let Some(bytes) = sources.files.get(&path) else { continue };
+        let originals = object::parse(bytes, &path.display().to_string()).unwrap_or_default();
+        let by_name: HashMap<_, _> = originals.iter().map(|it| ((&it.id.kind, &it.id.name), it)).collect();
+        for object in rendered {
+            let (kind, name) = (&object.id.kind, &object.id.name);
+            // A kustomization may have given the name a prefix and a suffix.
+            let renamed = || {
+                let similar = originals.iter().filter(|it| it.id.kind == *kind && name.contains(&it.id.name));
+                similar.max_by_key(|it| it.id.name.len())
+            };
+            object.written =
+                by_name.get(&(kind, name)).copied().or_else(renamed).and_then(|it| it.written.clone());
+        }
+    }
 }
 
 /// Copies the kustomization in `folder`, and all that it names.
-pub fn gather(
+pub(super) fn gather(
     project: &Project,
     folder: &Path,
     sources: &mut Sources,
@@ -136,8 +201,12 @@ impl Reader<'_> {
     /// A path in the kustomization, from the project's folder.
     fn locate(&self, text: &str) -> Result<PathBuf> {
         ensure!(!text.is_empty(), "a path is empty, or is not text");
+        let lower = text.to_lowercase();
+        // kustomize fetches an http URL at once. It tries git only for what is not a file.
+        let is_url = lower.starts_with("http:") || lower.starts_with("https:");
+        let is_here = || self.project.root.join(self.folder).join(text).exists();
         ensure!(
-            !text.contains(':') && !text.to_lowercase().starts_with("github.com/"),
+            !is_url && (!text.contains(':') && !lower.starts_with("github.com/") || is_here()),
             "{text} is remote; copy it into the project, or list it under `repositories`"
         );
         let mut path = self.folder.to_owned();
@@ -161,10 +230,16 @@ impl Reader<'_> {
         let path = self.locate(item.text())?;
         if !self.project.resolve(&path)?.is_dir() {
             // kustomize's errors quote whole objects. It also words syntax errors itself.
-            for document in yaml::documents(&self.file(item.text())?).unwrap_or_default() {
-                if document["kind"] == "Secret" {
-                    self.sources.secrets.add_secret(&document);
-                }
+            let text = yaml::decode(&self.file(item.text())?).unwrap_or_default();
+            let mut memory = Memory::new(&self.sources.budget);
+            let documents = match yaml::read(&text, &mut memory) {
+                // kustomize would expand the aliases with no limit.
+                Err(error) if memory.is_exhausted() => return Err(error.context(path.display().to_string())),
+                other => other.unwrap_or_default(),
+            };
+            self.sources.expanded.push(memory.into_aliases());
+            for document in documents.iter().filter(|document| document.value["kind"] == "Secret") {
+                self.sources.secrets.add_secret(&document.value);
             }
         } else if self.sources.folders.insert(path.clone()) {
             gather(self.project, &path, self.sources, self.parents)?;
@@ -198,24 +273,39 @@ impl Reader<'_> {
         Ok(())
     }
 
+    fn patch_files(&mut self, settings: &Value) -> Result<()> {
+        for path in settings["paths"].list().iter().filter(|path| !is_inline(path.text())) {
+            self.resource(path)?;
+        }
+        settings["replacements"].list().iter().chain([settings]).try_for_each(|item| self.path_field(item))
+    }
+
     /// Checks a transformer's settings, and puts them inline as they were understood.
     fn transformer(&mut self, item: &mut Value) -> Result<()> {
         let text = item.text();
         let bytes = if is_inline(text) { text.as_bytes().to_vec() } else { self.file(text)? };
         let mut checked = String::new();
-        for settings in yaml::documents(&bytes)? {
-            refuse_lookalikes(&settings, &["apiVersion", "kind"])?;
-            let kind = settings["kind"].text();
-            let is_function = settings["metadata"].get("annotations").is_some();
+        for mut settings in yaml::documents(&bytes)? {
+            refuse_lookalikes(&settings, &["apiVersion", "kind", "metadata", "paths", "replacements"])?;
+            let kind = settings["kind"].text().to_owned();
+            let mut annotations = settings["metadata"]["annotations"].as_object().into_iter().flatten();
+            let is_function =
+                annotations.any(|(key, _)| key.ends_with("/function") || key.ends_with("/container"));
+            let allowed = [&PLAIN_TRANSFORMERS[..], &PATCHING_TRANSFORMERS].concat();
             ensure!(
                 settings["apiVersion"] == "builtin"
-                    && PLAIN_TRANSFORMERS.contains(&kind)
+                    && allowed.contains(&kind.as_str())
                     && !is_function
                     && settings.get("items").is_none(),
                 "{kind} could run a plugin or load files unseen; only these built-in transformers \
-                 are allowed, without annotations: {}",
-                PLAIN_TRANSFORMERS.join(", ")
+                 are allowed: {}",
+                allowed.join(", ")
             );
+            json::remove(&mut settings, "/metadata", |key| key != "name" && key != "namespace");
+            if PATCHING_TRANSFORMERS.contains(&kind.as_str()) {
+                self.patch_files(&settings)
+                    .with_context(|| format!("{kind} could run a plugin or fetch a URL by its paths"))?;
+            }
             checked += &format!("---\n{}\n", json::to_yaml(&settings));
         }
         *item = checked.into();

@@ -2,9 +2,11 @@
 
 mod files;
 pub mod helm;
-mod kustomize;
+pub mod kustomize;
+pub mod manifests;
+mod workspace;
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
@@ -12,12 +14,14 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::Command;
+use tokio::sync::Semaphore;
 use xianyun_cli_def::config::Source;
 
-pub use self::files::Sources;
+pub use self::files::{Sources, Unsupported, existing};
+pub use self::manifests::objects as manifests;
 use super::Target;
 use crate::k8s::json::{self, Fields};
-use crate::k8s::object::{self, MAX_OBJECTS, Object};
+use crate::k8s::object::{MAX_OBJECTS, Object};
 use crate::project::namespace_or_default;
 
 const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
@@ -26,6 +30,9 @@ const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Clone, Copy, PartialEq)]
 pub enum Lookups {
     Live,
+    /// As `Live`, for the rendering that is installed. As helm does, it first creates what the
+    /// cluster lacks of the chart's `crds` folder.
+    Install,
     /// For read-only commands: a template could spell out any Secret.
     Empty,
 }
@@ -42,17 +49,8 @@ pub async fn render(target: &Target, name: &str, sources: &Sources, lookups: Loo
     place(target, objects, namespace).await
 }
 
-/// The objects in plain manifest files.
-pub fn manifests(sources: &Sources) -> Result<Vec<Object>> {
-    let mut objects = Vec::new();
-    for (path, bytes) in &sources.files {
-        objects.extend(object::parse(bytes, &path.display().to_string())?);
-    }
-    ensure!(!objects.is_empty(), "its files hold no object");
-    Ok(objects)
-}
-
-/// Gives each object its namespace, and refuses what would confuse the books.
+/// Gives each object its namespace. Of an object that is there twice the last counts, as it does
+/// with kubectl and helm.
 pub async fn place(target: &Target, mut objects: Vec<Object>, default: &str) -> Result<Vec<Object>> {
     ensure!(objects.len() <= MAX_OBJECTS, "a deployer may hold {MAX_OBJECTS} objects; split it");
     let definitions = objects.iter().filter(|object| object.id.is_definition());
@@ -86,17 +84,19 @@ pub async fn place(target: &Target, mut objects: Vec<Object>, default: &str) -> 
             object.id
         );
     }
-    let mut origins = HashMap::new();
-    for object in objects.iter().filter(|object| !object.is_helm_hook()) {
-        if let Some(first) = origins.insert(object.id.key(), &object.origin) {
-            bail!("{} is in both {first} and {}", object.id, object.origin);
-        }
-    }
+    let mut seen = HashSet::new();
+    // A chart may have an object both as a hook and as a part of the release, or as two hooks.
+    let mut is_last: Vec<bool> =
+        objects.iter().rev().map(|object| object.is_helm_hook() || seen.insert(object.id.key())).collect();
+    objects.retain(|_| is_last.pop().unwrap_or(true));
     Ok(objects)
 }
 
 /// Runs a renderer in a copy of the sources, within the limits on time and output.
 async fn run_tool(command: Command, copy: &Path) -> Result<Vec<u8>> {
+    // Each can take hundreds of megabytes, and a call may cover 256 deployers.
+    static RENDERERS: Semaphore = Semaphore::const_new(4);
+    let _turn = RENDERERS.acquire().await?;
     tokio::time::timeout(RENDER_TIMEOUT, output(command, copy))
         .await
         .map_err(|_| anyhow!("rendering took over {} s", RENDER_TIMEOUT.as_secs()))?

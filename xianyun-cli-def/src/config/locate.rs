@@ -31,7 +31,7 @@ fn in_plain_words(message: &str) -> &str {
 }
 
 pub(super) fn explain_faults(text: &str, faults: &[Fault]) -> String {
-    let outline: Outline = serde_saphyr::from_str(text).unwrap_or_default();
+    let outline: Outline = super::fields::from_yaml(text).unwrap_or_default();
     let mut located: Vec<_> = faults.iter().map(|fault| (outline.line(&fault.keys), fault)).collect();
     located.sort_by_key(|(line, _)| *line);
     let mut parts: Vec<String> = located

@@ -162,8 +162,9 @@ pub struct ConfigError(String);
 impl Config {
     /// Reads and checks the text of a file.
     pub fn parse(text: &str) -> Result<Self, ConfigError> {
-        let config: Self = serde_saphyr::from_str(text)
-            .map_err(|error| ConfigError(locate::explain_syntax(text, &error)))?;
+        let mut config: Self =
+            fields::from_yaml(text).map_err(|error| ConfigError(locate::explain_syntax(text, &error)))?;
+        fields::keep_spelling_of_numbers(text, &mut config.deployers);
         let faults = validate::faults(&config);
         if faults.is_empty() { Ok(config) } else { Err(ConfigError(locate::explain_faults(text, &faults))) }
     }

@@ -1,17 +1,21 @@
 //! Upgrading a deployer's helm release.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use super::{RESOURCE_POLICY, Release};
+use super::Release;
 use crate::deploy::plan::DeployerSnapshot;
-use crate::deploy::{Target, risks, stamps};
-use crate::k8s::json::Fields;
+use crate::deploy::{Target, stamps};
+use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::k8s::{POLL, rollout};
+
+const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 
 /// Runs helm, which must not prune what has moved to another deployer.
 pub async fn upgrade(
@@ -22,22 +26,46 @@ pub async fn upgrade(
     before: &[Option<Value>],
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
-    let mut moved = risks::pruned(target, objects, release, |_| true).await?;
-    moved.retain(|(_, live)| stamps::is_ours(&target.project, live) && !release.made(live));
-    annotate(target, &moved, json!({RESOURCE_POLICY: "keep"})).await?;
-    let outcome = install_watching_hooks(target, deployer, release, objects, before, timeout).await;
-    annotate(target, &moved, json!({})).await?;
-    outcome
+    let staying: HashSet<_> = objects.iter().map(|object| object.id.key()).collect();
+    let mut leaving = release.installed().await?;
+    leaving.retain(|id| !staying.contains(&id.key()));
+    let live = target.api.get_all(&leaving).await?;
+    let has_moved = |live: &Value| stamps::is_ours(&target.project, live) && !release.made(live);
+    let moved = leaving.into_iter().zip(live).filter_map(|(id, live)| has_moved(&live?).then_some(id));
+    release.disown(&moved.collect::<Vec<_>>()).await?;
+
+    let failures = install_watching_hooks(target, deployer, release, objects, before, timeout).await?;
+    // Their logs have been read, so now they can go as their chart wants.
+    for failure in &failures {
+        let is_it = |hook: &&Object| goes_on_failure(hook) && failure.object == Some(hook.id.to_string());
+        if let Some(hook) = objects.iter().find(is_it)
+            && let Some(live) = target.api.get(&hook.id).await?
+        {
+            target.api.delete(&hook.id, live.uid()).await?;
+        }
+    }
+    Ok(failures)
 }
 
-/// Under a manager of its own, so that applying no annotations takes the earlier ones away.
-async fn annotate(target: &Target, objects: &[(Id, Value)], annotations: Value) -> Result<()> {
-    for (id, live) in objects {
-        let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": live.uid(), "annotations": annotations});
-        let body = json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": metadata});
-        target.api.apply(&body, crate::deploy::ownership::KEEP_MANAGER, false).await?;
+/// Whether it is a hook of an install or upgrade whose pods helm deletes as soon as it fails.
+fn goes_on_failure(object: &Object) -> bool {
+    let events = object.body.annotation("helm.sh/hook").to_lowercase();
+    object.id.runs_once()
+        && (events.contains("-install") || events.contains("-upgrade"))
+        && object.body.annotation(DELETE_POLICY).to_lowercase().contains("hook-failed")
+}
+
+/// The object for helm, changed so that a failed hook stays until it has been diagnosed. Should
+/// xianyun be interrupted before it deletes the hook, the next upgrade does.
+pub(super) fn outliving_its_failure(object: &Object) -> Cow<'_, Value> {
+    if !goes_on_failure(object) {
+        return Cow::Borrowed(&object.body);
     }
-    Ok(())
+    let policy =
+        object.body.annotation(DELETE_POLICY).to_lowercase().replace("hook-failed", "before-hook-creation");
+    let mut body = object.body.clone();
+    json::set(&mut body, &["metadata", "annotations", DELETE_POLICY], policy);
+    Cow::Owned(body)
 }
 
 /// helm itself would sit out its timeout on a hook's missing image, and says nothing of why a

@@ -1,0 +1,121 @@
+//! `init`: writes a xianyun.yaml for what the repository holds.
+
+mod builds;
+mod contents;
+mod deployers;
+mod draft;
+mod repository;
+mod skaffold;
+
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use xianyun_cli_def::config::{Config, Driver, FILE_NAME, check_name};
+use xianyun_cli_def::reports::InitReport;
+
+use self::builds::Dockerfile;
+use self::draft::{Draft, name_like};
+use self::repository::Repository;
+pub(super) use self::repository::read_text;
+use crate::cluster::driver::{kind, native};
+use crate::project::Project;
+use crate::session::Session;
+use crate::session::output::Report;
+use crate::sys::budget::Budget;
+use crate::sys::{files, spawn};
+
+const MAX_LEFT_OUT: usize = 30;
+
+pub async fn command(session: &Session, name: Option<String>) -> Result<()> {
+    let file = std::path::absolute(session.given_config().unwrap_or(Path::new(FILE_NAME)))?;
+    let folder = file.parent().unwrap_or(&file);
+    let name = name.unwrap_or_else(|| name_like(&folder.file_name().unwrap_or_default().to_string_lossy()));
+    check_name(&name).map_err(|fault| anyhow!(fault))?;
+    ensure!(file.symlink_metadata().is_err(), "{} already exists, and was left as it is", file.display());
+    let root = folder.canonicalize().with_context(|| format!("cannot write {}", file.display()))?;
+    let project = Project {
+        config: Config::parse(&format!("{{version: 1, name: \"{name}\"}}"))?,
+        file: root.join(file.file_name().unwrap_or_default()),
+        root,
+        fingerprint: String::new(),
+        budget: Budget::default(),
+    };
+    let driver = suitable_driver().await;
+    let mut draft = files::blocking(move || survey(&project)).await;
+    let text = draft.text(&name, driver);
+    Config::parse(&text).context("what was found makes no valid xianyun.yaml; write one by hand")?;
+    create(&file, &text).with_context(|| format!("cannot write {}", file.display()))?;
+
+    let Draft { builds, deployers, mut left_out } = draft;
+    if let Some(more) = left_out.len().checked_sub(MAX_LEFT_OUT).filter(|more| *more > 1) {
+        left_out.truncate(MAX_LEFT_OUT);
+        left_out.push(format!("and {more} more"));
+    }
+    session.report(&InitReport {
+        file: file.display().to_string(),
+        name,
+        driver,
+        builds: builds.into_iter().map(|build| build.0).collect(),
+        deployers: deployers.into_iter().map(|deployer| deployer.0).collect(),
+        left_out,
+    })
+}
+
+/// A skaffold.yaml says what is wanted. What it does not cover is worked out from the files.
+fn survey(project: &Project) -> Draft {
+    let mut draft = Draft::default();
+    skaffold::read(project, &mut draft);
+    let repository = Repository::scan(&project.root);
+    if repository.is_cut_short {
+        draft.leave_out("the deepest folders", "the repository has too many files to look at them all");
+    }
+    let dockerfiles = Dockerfile::all(project, &repository);
+    let has_builds = !draft.builds.is_empty();
+    if draft.deployers.is_empty() {
+        let is_built = |image: &str| dockerfiles.iter().any(|dockerfile| dockerfile.fit(image) > 0);
+        deployers::choose(project, &repository, &is_built, &mut draft);
+    } else {
+        draft.leave_out("other manifests and charts", "only those that skaffold.yaml names were taken");
+    }
+    if !has_builds {
+        builds::choose(project, &dockerfiles, &mut draft);
+    }
+    draft.add_needs();
+    draft
+}
+
+/// Writes the whole file or none, and never over another.
+fn create(file: &Path, text: &str) -> Result<()> {
+    let mut builder = tempfile::Builder::new();
+    let mut new =
+        builder.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(file.parent().unwrap_or(file))?;
+    new.write_all(text.as_bytes())?;
+    match new.persist_noclobber(file) {
+        Err(error) if error.error.kind() == ErrorKind::AlreadyExists => Err(anyhow!("it already exists")),
+        other => Ok(other.map(drop)?),
+    }
+}
+
+/// kind where Docker answers, unless kind is missing and a native node would run as things are.
+async fn suitable_driver() -> Driver {
+    let prefers_kind = spawn::find("kind").is_ok() || native::needs::find().is_err();
+    if prefers_kind && kind::docker_answers().await.is_ok() { Driver::Kind } else { Driver::Native }
+}
+
+impl Report for InitReport {
+    fn render(&self) -> String {
+        let mut found = String::new();
+        for (title, names) in [("Builds", &self.builds), ("Deployers", &self.deployers)] {
+            if !names.is_empty() {
+                found += &format!("\n{title}: {}", names.join(", "));
+            }
+        }
+        if !self.left_out.is_empty() {
+            found += &format!("\nLeft out:\n  {}", self.left_out.join("\n  "));
+        }
+        let gap = if found.is_empty() { ' ' } else { '\n' };
+        format!("Wrote {}, with the {} driver.{found}{gap}Next: xianyun up", self.file, self.driver)
+    }
+}

@@ -1,0 +1,165 @@
+//! Plain manifests: which files a deployer's paths and globs name, and the objects in them.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use glob::{MatchOptions, Pattern};
+
+use super::files::{MAX_DEPTH, Sources, Unsupported, check_form, relative};
+use crate::k8s::object::{self, Dialect, Object};
+use crate::project::Project;
+
+/// As in a shell, `*` crosses no `/` and finds no hidden file.
+const AS_A_SHELL: MatchOptions =
+    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
+
+/// The objects in plain manifest files, in the order in which kubectl would apply them.
+pub fn objects(sources: &Sources) -> Result<Vec<Object>> {
+    let mut objects = Vec::new();
+    for path in &sources.manifests {
+        let origin = path.display().to_string();
+        objects.extend(object::parse_within(
+            &sources.files[path],
+            &origin,
+            Dialect::Kubectl,
+            &sources.budget,
+        )?);
+    }
+    ensure!(!objects.is_empty(), "its files hold no object");
+    Ok(objects)
+}
+
+pub fn gather(
+    project: &Project,
+    paths: &[PathBuf],
+    exclude: &[PathBuf],
+    sources: &mut Sources,
+) -> Result<()> {
+    let exclude = exclude.iter().map(|path| exclusion(project, path)).collect::<Result<Vec<_>>>()?;
+    let is_excluded = |path: &Path| {
+        path.ancestors().any(|path| exclude.iter().any(|each| each.matches_path_with(path, AS_A_SHELL)))
+    };
+    let wanted = |path: &Path, is_folder: bool| {
+        (is_folder || is_manifest(path))
+            && !is_hidden(path)
+            && !is_excluded(path)
+            && project.root.join(path) != project.file
+    };
+    for given in paths {
+        for path in expand(project, given, sources)? {
+            if !is_excluded(&path) && project.root.join(&path) != project.file {
+                let found = sources.add_tree(project, &relative(project, &path)?, &wanted)?;
+                sources.manifests.extend(found);
+            }
+        }
+    }
+    // A file that is named twice counts where it is named last.
+    let mut seen = std::collections::HashSet::new();
+    sources.manifests.reverse();
+    sources.manifests.retain(|path| seen.insert(path.clone()));
+    sources.manifests.reverse();
+    Ok(())
+}
+
+/// The files and folders that a path or glob names. A path that exists is never a glob.
+pub fn expand(project: &Project, given: &Path, sources: &mut Sources) -> Result<Vec<PathBuf>> {
+    if !is_glob(project, given)? {
+        return Ok(vec![normalize(given)]);
+    }
+    let pattern = normalize(given);
+    let steps: Vec<String> = pattern.iter().map(|step| step.to_string_lossy().into_owned()).collect();
+    let mut found = Vec::new();
+    walk(project, Path::new(""), &steps, sources, &mut found)?;
+    // `k8s/*` means the manifests there, and `k8s/*.yml.in` means what it says.
+    if given.as_os_str().as_encoded_bytes().ends_with(b"*") {
+        found.retain(|path| is_manifest(path) || project.root.join(path).is_dir());
+    }
+    ensure!(!found.is_empty(), "{} matches no file", given.display());
+    found.sort();
+    Ok(found)
+}
+
+fn walk(
+    project: &Project,
+    at: &Path,
+    steps: &[String],
+    sources: &mut Sources,
+    found: &mut Vec<PathBuf>,
+) -> Result<()> {
+    let Some((step, rest)) = steps.split_first() else {
+        found.push(at.to_owned());
+        return Ok(());
+    };
+    if !project.root.join(at).is_dir() {
+        return Ok(());
+    }
+    ensure!(at.iter().count() < MAX_DEPTH, "{} is over {MAX_DEPTH} folders deep", at.display());
+    if step == "**" {
+        walk(project, at, rest, sources, found)?;
+        if rest.is_empty() {
+            return Ok(());
+        }
+    }
+    let pattern = compile(step)?;
+    for path in sources.list(project, at)? {
+        if step == "**" {
+            // As in a shell, it follows no link.
+            if !is_hidden(&path) && !project.root.join(&path).is_symlink() {
+                walk(project, &path, steps, sources, found)?;
+            }
+        } else if pattern.matches_with(&path.file_name().unwrap_or_default().to_string_lossy(), AS_A_SHELL) {
+            walk(project, &path, rest, sources, found)?;
+        }
+    }
+    Ok(())
+}
+
+fn is_glob(project: &Project, path: &Path) -> Result<bool> {
+    if project.root.join(path).symlink_metadata().is_ok() {
+        return Ok(false);
+    }
+    check_form(path)?;
+    let is_glob = path.to_string_lossy().contains(['*', '?', '[']);
+    if is_glob {
+        compile(&path.to_string_lossy())?;
+    }
+    Ok(is_glob)
+}
+
+fn exclusion(project: &Project, path: &Path) -> Result<Pattern> {
+    if is_glob(project, path)? {
+        return compile(&normalize(path).to_string_lossy());
+    }
+    // The manifests go by their real paths, unless a link among them is what is excluded.
+    let path = normalize(path);
+    let folder = relative(project, path.parent().unwrap_or(&path))?;
+    let real = folder.join(path.file_name().context("`exclude` names the whole project")?);
+    compile(&Pattern::escape(&real.to_string_lossy()))
+}
+
+fn compile(pattern: &str) -> Result<Pattern> {
+    Pattern::new(pattern)
+        .map_err(|error| anyhow!(Unsupported(format!("{pattern} is not a glob: {}", error.msg))))
+}
+
+/// Without `.` and `..`.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    normal
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+}
+
+pub fn is_manifest(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    matches!(extension.to_str(), Some("yaml" | "yml" | "json"))
+}

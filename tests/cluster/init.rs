@@ -1,0 +1,182 @@
+//! `init`, and what it makes of a repository.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use xianyun_cli_def::config::Config;
+
+use crate::support::{Sandbox, TestProject, assert_has, write_script};
+
+#[test]
+fn init_never_overwrites() {
+    let project = Sandbox::new().folder("shop");
+    assert_has(&project.fails(&["init", "--name", "x\nhooks: {}"]), &["not a valid name"]);
+    project.write("xianyun.yaml", "mine");
+    assert_has(&project.fails(&["init"]), &["already exists"]);
+    assert_eq!(fs::read_to_string(project.root().join("xianyun.yaml")).unwrap(), "mine");
+}
+
+#[test]
+fn init_chooses_kind_where_docker_answers() {
+    let sandbox = Sandbox::new();
+    write_script(&sandbox.bin().join("kind"), "exit 0");
+    for (docker, driver) in [("exit 1", "native"), ("echo 28.0.0", "kind")] {
+        write_script(&sandbox.bin().join("docker"), docker);
+        let project = sandbox.folder(driver);
+        project.ok(&["init", "--name", "null"]);
+        assert_has(&project.ok(&["status"]), &[&format!("null ({driver})")]);
+    }
+}
+
+#[test]
+fn the_examples_in_the_starter_file_are_valid() {
+    let project = Sandbox::new().folder("shop");
+    project.ok(&["init"]);
+    let text = fs::read_to_string(project.root().join("xianyun.yaml")).unwrap();
+    let lines: Vec<_> = text.lines().skip(1).map(|line| line.replacen("# ", "", 1)).collect();
+    let config = Config::parse(&lines.join("\n")).unwrap();
+    assert_eq!((config.deployers.len(), config.checks.len(), config.cluster.ports.len()), (1, 1, 1));
+}
+
+fn workload(name: &str, image: &str) -> String {
+    let pod = json!({"spec": {"containers": [{"name": name, "image": image}]}});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {"template": pod}}).to_string()
+}
+
+fn chart(name: &str) -> String {
+    format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n")
+}
+
+/// The file that `init` writes for these files, and what it left out. The file must draw no warning.
+fn init(files: &[(&str, &str)]) -> (Value, String) {
+    let project: TestProject = Sandbox::new().folder("shop");
+    files.iter().for_each(|(path, text)| project.write(path, text));
+    let report = project.mcp().call("init", json!({})).data().clone();
+    assert_eq!(project.json(&["config", "validate"])["warnings"], json!([]));
+    let text = fs::read_to_string(project.root().join("xianyun.yaml")).unwrap();
+    (serde_saphyr::from_str(&text).unwrap(), report["left_out"].to_string())
+}
+
+#[test]
+fn dockerfiles_are_paired_with_the_images_that_containers_name() {
+    let (config, left_out) = init(&[
+        ("api/Dockerfile", "FROM python\nCOPY app.py .\n"),
+        ("api/Dockerfile.debug", "FROM python\n"),
+        ("api/app.py", ""),
+        ("docker/worker.Dockerfile", "FROM python\r\nCOPY --chown=1 \\\r\n api/app.py .\r\n"),
+        ("redis/Dockerfile", "FROM redis:7\n"),
+        ("node_modules/x/Dockerfile", ""),
+        ("k8s/api.yaml", &workload("api", "localhost:5000/team/api:v1")),
+        ("k8s/jobs/worker.yaml", &workload("worker", "team/shop_worker")),
+        ("k8s/redis.yaml", &workload("redis", "redis:7")),
+    ]);
+    let builds = json!({
+        "api": {"image": "localhost:5000/team/api", "context": "api"},
+        "worker": {"image": "team/shop_worker", "context": ".", "dockerfile": "docker/worker.Dockerfile"},
+        "redis": {"image": "shop/redis", "context": "redis"},
+    });
+    assert_eq!(config["builds"], builds);
+    assert_eq!(config["deployers"], json!({"shop": {"manifests": ["k8s"], "prune": true}}));
+    assert_eq!(config["cluster"]["network"], true);
+    assert_has(&left_out, &["api/Dockerfile.debug", "shop/redis"]);
+}
+
+#[test]
+fn one_of_several_descriptions_of_an_application_is_taken() {
+    let (config, left_out) = init(&[
+        ("Dockerfile", "FROM scratch\n"),
+        ("deploy/base/kustomization.yaml", "resources: [web.yaml]"),
+        ("deploy/base/web.yaml", &workload("web", "team/shop")),
+        ("deploy/overlays/a-prod/kustomization.yaml", "resources: [../../base]"),
+        ("deploy/overlays/dev/kustomization.yaml", "resources: [../../base]"),
+        ("chart/Chart.yaml", &chart("shop")),
+        ("chart/values.yaml", "image: {repository: team/shop}"),
+        ("charts/cache/Chart.yaml", &chart("cache")),
+        ("release/all.yaml", &workload("web", "team/shop:1")),
+        ("examples/other.yaml", &workload("other", "other")),
+    ]);
+    let deployers = json!({
+        "shop": {"kustomize": "deploy/overlays/dev", "prune": true},
+        "cache": {"helm": {"chart": "charts/cache"}, "prune": true},
+    });
+    assert_eq!(config["deployers"], deployers);
+    assert_has(&left_out, &["a-prod", "chart: ", "release", "examples"]);
+}
+
+#[test]
+fn what_cannot_be_deployed_is_excluded_and_named() {
+    let ingress = "{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: web, namespace: shop}, \
+                   spec: {rules: [{host: shop.test}, {host: '*.shop.test'}, {host: \"x\\nhooks: {}\"}]}}";
+    let (config, left_out) = init(&[
+        ("k8s/web.yaml", &workload("web", "web")),
+        ("k8s/ingress.yaml", ingress),
+        ("k8s/db.yaml", &workload("db", "postgres")),
+        ("k8s/web-prod.yaml", &workload("web", "web:1")),
+        ("k8s/monitor.yaml", "{apiVersion: monitoring.coreos.com/v1, kind: PodMonitor, metadata: {name: a}}"),
+        ("k8s/settings.json", "{}"),
+        ("setup/kustomization.yaml", "resources: [namespace.yaml]"),
+        ("setup/namespace.yaml", "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}"),
+        ("remote/kustomization.yaml", "resources: ['https://example.com/base']"),
+    ]);
+    let exclude = ["k8s/monitor.yaml", "k8s/settings.json", "k8s/web-prod.yaml"];
+    let expected = json!({"manifests": ["k8s"], "exclude": exclude, "needs": ["setup"], "prune": true});
+    assert_eq!(config["deployers"]["shop"], expected);
+    assert_eq!((&config["hostnames"], &config["hooks"]), (&json!(["shop.test"]), &Value::Null));
+    assert_has(&left_out, &["PodMonitor", "web-prod.yaml", "is remote", "*.shop.test"]);
+}
+
+#[test]
+fn a_skaffold_file_says_what_is_wanted() {
+    let top = "
+apiVersion: skaffold/v4beta11
+requires: [{path: api}]
+build:
+  artifacts:
+  - {image: ledger, jib: {}}
+manifests:
+  rawYaml: [k8s/*.yaml, 'https://example.com/a.yaml']
+deploy:
+  helm:
+    releases:
+    - {name: db, remoteChart: postgresql, repo: 'https://example.com', version: 1.2.3, namespace: data,
+       setValues: {auth: {database: 'on'}}}
+    - {name: cache, remoteChart: bitnami/redis, repo: 'https://example.com'}
+";
+    let api = "
+apiVersion: skaffold/v2beta29
+build:
+  artifacts:
+  - image: team/api
+    docker: {dockerfile: dev.Dockerfile, target: dev, buildArgs: {PORT: 80, TOKEN: '{{.TOKEN}}'}}
+profiles:
+- name: local
+  activation: [{command: dev}]
+  deploy:
+    helm:
+      releases:
+      - {name: api, chartPath: chart, setValueTemplates: {image.repository: '{{.IMAGE_REPO_team_api}}'}}
+";
+    let (config, left_out) = init(&[
+        ("skaffold.yaml", top),
+        ("api/skaffold.yaml", api),
+        ("api/dev.Dockerfile", "FROM scratch AS dev\n"),
+        ("api/chart/Chart.yaml", &chart("api")),
+        ("k8s/web.yaml", &workload("web", "web")),
+    ]);
+    let build = json!({
+        "image": "team/api", "context": "api", "dockerfile": "api/dev.Dockerfile", "target": "dev",
+        "args": {"PORT": "80"},
+    });
+    assert_eq!(config["builds"], json!({"api": build}));
+    let db = json!({
+        "chart": "postgresql", "repository": "https://example.com", "version": "1.2.3",
+        "set": {"auth.database": "on"},
+    });
+    let deployers = json!({
+        "shop": {"manifests": ["k8s/*.yaml"], "prune": true},
+        "db": {"helm": db, "namespace": "data", "prune": true},
+        "api": {"helm": {"chart": "api/chart", "set": {"image.repository": "team/api"}}, "prune": true},
+    });
+    assert_eq!(config["deployers"], deployers);
+    assert_has(&left_out, &["jib", "https://example.com/a.yaml", "TOKEN", "bitnami/redis"]);
+}
