@@ -6,7 +6,7 @@ use testbed::real_clients::{Answer, Endpoint, RealClient};
 use crate::support::*;
 
 /// Too little for the depot's whole list, and enough for its brief one.
-const BRIEF: [&str; 2] = ["--max-listing-bytes", "11000"];
+const BRIEF: [&str; 2] = ["--max-listing-bytes", "12000"];
 
 #[test]
 fn a_list_that_fits_is_whole_and_has_no_help() {
@@ -43,6 +43,11 @@ fn a_brief_tool_has_its_required_inputs_and_points_to_help() {
 }
 
 #[test]
+fn a_brief_tool_has_the_inputs_of_which_one_is_required() {
+    assert_eq!(input_names(&mut Workshop::new().connect_to_depot(&BRIEF), "add"), ["file", "package"]);
+}
+
+#[test]
 fn inputs_are_checked_as_if_they_were_listed() {
     let home = Workshop::new();
     let mut depot = home.connect_to_depot(&BRIEF);
@@ -76,7 +81,7 @@ fn help_knows_only_the_tools_on_offer() {
 #[test]
 fn a_limit_that_no_list_fits_stops_the_server() {
     let said = failure(&mut Workshop::new().depot(&["--max-listing-bytes", "1024"]));
-    assert_has(&said, &["21 tools", "`max_listing_bytes` is 1024", "`hide_tools`"]);
+    assert_has(&said, &["22 tools", "`max_listing_bytes` is 1024", "`hide_tools`"]);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::support::*;
 #[test]
 fn further_tools_follow_their_command_and_names_take_the_roots_case() {
     let names = "check check_only revert revert_preview revert_all apply install drop_database cat load load_quietly \
-                 load_nothing echo build run exec exec_other draw show_process admin_purge purge_preview";
+                 load_nothing echo build run exec exec_other draw add show_process admin_purge purge_preview";
     assert_eq!(Workshop::new().connect_to_depot(&[]).tool_names(), names.split(' ').collect::<Vec<_>>());
 }
 
@@ -65,6 +65,21 @@ fn an_input_cannot_change_the_default_of_a_left_out_argument() {
     let mut depot = home.connect_to_depot(&[]);
     assert_has(depot.call("check_only", json!({"mode": "rewrite"})).refusal(), &["would also change `fix`"]);
     assert_eq!(printed(&depot.call("check", json!({"mode": "rewrite"})))["command"]["Check"]["fix"], true);
+}
+
+#[test]
+fn a_default_that_no_input_caused_is_no_reason_to_refuse() {
+    let cli = printed(&Workshop::new().connect_to_depot(&[]).call("add", json!({"package": "a"})));
+    assert_eq!(
+        json!([cli["command"]["Add"]["tries"], cli["command"]["Add"]["mirrors"]]),
+        json!([1, ["a", "b"]])
+    );
+}
+
+#[test]
+fn a_missing_group_is_told_by_its_inputs() {
+    let reply = Workshop::new().connect_to_depot(&[]).call("add", json!({}));
+    assert_has(reply.refusal(), &["one of `package`, `file`"]);
 }
 
 #[test]

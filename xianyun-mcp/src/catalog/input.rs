@@ -28,6 +28,8 @@ pub(crate) struct Input {
     pub(super) usage: String,
     pub(crate) schema: Value,
     pub(crate) required: bool,
+    /// A call needs it or one of its alternatives, so even a brief list shows it.
+    pub(crate) essential: bool,
     pub(crate) secret: bool,
     pub(crate) foreign: bool,
     /// It has a `description` for agents, which stands in place of all its help.
@@ -122,6 +124,7 @@ impl Input {
             usage: arg.to_string(),
             schema,
             required: must_be_given(arg),
+            essential: false,
             secret: field.secret,
             foreign,
             is_described: field.description.is_some(),
@@ -152,6 +155,7 @@ impl Input {
             usage: String::new(),
             schema,
             required,
+            essential: true,
             secret: false,
             foreign: false,
             is_described: true,
@@ -160,7 +164,7 @@ impl Input {
         }
     }
 
-    pub(crate) fn is_external(&self) -> bool {
+    pub(super) fn is_external(&self) -> bool {
         matches!(self.place, Place::External)
     }
 
@@ -302,17 +306,19 @@ fn narrow(mut schema: Value, field: &Field) -> Value {
 
 fn short_help(arg: &Arg) -> Option<String> {
     let long = || arg.get_long_help().map(|help| first_paragraph(&help.to_string()).to_owned());
-    with_value_help(arg.get_help().map(ToString::to_string).or_else(long), arg)
+    with_value_help(arg.get_help().map(ToString::to_string).or_else(long), arg, first_paragraph)
 }
 
 pub(super) fn long_help(arg: &Arg) -> Option<String> {
-    with_value_help(arg.get_long_help().or(arg.get_help()).map(ToString::to_string), arg)
+    with_value_help(arg.get_long_help().or(arg.get_help()).map(ToString::to_string), arg, str::trim)
 }
 
-fn with_value_help(help: Option<String>, arg: &Arg) -> Option<String> {
+fn with_value_help(help: Option<String>, arg: &Arg, part: fn(&str) -> &str) -> Option<String> {
     let mut lines: Vec<_> = help.into_iter().collect();
     for value in arg.get_possible_values().iter().filter(|value| !value.is_hide_set()) {
-        lines.extend(value.get_help().map(|help| format!("{}: {help}", value.get_name())));
+        lines.extend(
+            value.get_help().map(|help| format!("{}: {}", value.get_name(), part(&help.to_string()))),
+        );
     }
     (!lines.is_empty()).then(|| lines.join("\n"))
 }

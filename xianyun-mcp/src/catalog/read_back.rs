@@ -207,8 +207,14 @@ pub(super) fn explain(mut error: clap::Error, tool: &Tool) -> BadInput {
         return BadInput::NeedsAnInput;
     }
     let passed = || tool.arguments.passed.iter();
-    let rename = |usage: &String| {
-        passed().find(|input| input.usage == *usage).map_or(usage, |input| &input.id).clone()
+    let id_of = |usage: &str| {
+        passed().find(|input| unbracketed(&input.usage) == unbracketed(usage)).map(|input| &*input.id)
+    };
+    let rename = |usage: &String| match (id_of(usage), usage.starts_with('<') && usage.contains('|')) {
+        (Some(id), _) => id.to_owned(),
+        // A group, as `<FILE|--url <URL>>`.
+        (None, true) => format!("one of {}", text::list(usage.split('|').filter_map(id_of))),
+        (None, false) => usage.clone(),
     };
     for kind in [ContextKind::InvalidArg, ContextKind::PriorArg] {
         let renamed = match error.get(kind) {

@@ -38,12 +38,14 @@ pub(super) fn apply<'a>(passed: &mut Passed<'a>, commands: &[&'a Command]) -> Ve
             for group in command.get_groups().filter(|group| group.is_required_set()) {
                 let has = |wanted: &Id| group.get_args().any(|member| member == wanted);
                 if has(id) && !always.iter().any(|fixed| has(fixed)) {
+                    input.essential = true;
                     input.note(&format!("One of {} is required.", list(&offered, has)));
                 }
             }
             let rivals = list(&offered, |other| other != id && pairs.contains(&(id, other)));
             if !rivals.is_empty() {
                 // clap lets a conflict excuse a required argument.
+                input.essential |= input.required;
                 let words =
                     if std::mem::take(&mut input.required) { "Required, except with" } else { "Not with" };
                 input.note(&format!("{words} {rivals}."));

@@ -142,9 +142,7 @@ fn brief_schema(tool: &Tool, detail: Detail) -> (Map<String, Value>, usize) {
         Some(name) => json!({"type": name}),
         None => json!({}),
     };
-    // The words of an external subcommand are the point of its tool, even where clap can do without them.
-    let kept =
-        || tool.inputs().filter(|input| (input.required || input.is_external()) && detail > Detail::Name);
+    let kept = || tool.inputs().filter(|input| (input.required || input.essential) && detail > Detail::Name);
     let properties: Map<_, _> = kept()
         .map(|input| {
             (
