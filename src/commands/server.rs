@@ -17,9 +17,17 @@ If a call is cut off, `status` tells what happened, and the same call again carr
 A person must approve whatever stops or deletes things or runs a hook. If they decline, do not \
 look for another way.";
 
+/// What `mcp install` copies into a client's entry: where programs, state and clusters are, and how to
+/// reach the network.
+const INSTALLED_VARIABLES: &str = "\
+PATH XIANYUN_HOME XIANYUN_CACHE XDG_DATA_HOME XDG_CACHE_HOME XIANYUN_REGISTRY_MIRROR \
+DOCKER_HOST DOCKER_CONFIG KUBECONFIG \
+HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy SSL_CERT_FILE";
+
 pub fn builder() -> Builder<Cli> {
     Builder::<Cli>::new()
         .instructions(INSTRUCTIONS)
+        .install_env(INSTALLED_VARIABLES.split(' '))
         .default_setting("max_unconfirmed_changes", 100)
         .reviewer(|cli: Cli, call: Context| async move {
             spawn::tie_children();

@@ -82,7 +82,7 @@ pub(crate) enum TlsError {
     #[error("`tls_key` {} holds no unencrypted PEM private key", .0.display())]
     NoKey(PathBuf),
     #[error("`tls_key` {} does not go with `tls_cert` {}: {source}", .key.display(), .certificate.display())]
-    Mismatch { key: PathBuf, certificate: PathBuf, source: rustls::Error },
+    Mismatch { key: PathBuf, certificate: PathBuf, source: Box<rustls::Error> },
     #[error(
         "this processor lacks instructions that the built-in TLS needs; let a proxy do TLS, or have the app \
          install a rustls `CryptoProvider` before it serves"

@@ -37,7 +37,7 @@ pub(super) fn acceptor(settings: &Settings) -> Result<Option<TlsAcceptor>, TlsEr
         .map_err(|source| TlsError::Mismatch {
             key: key.clone(),
             certificate: certificate.clone(),
-            source,
+            source: source.into(),
         })?;
     config.alpn_protocols = vec![b"http/1.1".to_vec()];
     Ok(Some(Arc::new(config).into()))
