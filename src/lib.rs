@@ -18,6 +18,7 @@ use anyhow::Result;
 use clap::Parser;
 use xianyun_cli_def::{Cli, Command};
 
+use crate::cluster::driver::native;
 use crate::commands::server;
 use crate::session::{Session, output};
 
@@ -51,8 +52,8 @@ fn run(cli: Cli) -> Result<u8> {
         session::trace_to_stderr();
     }
     // The node enters its namespaces first, which only a process of one thread can do.
-    if let Command::ClusterSupervisor { dir, node } = &cli.command {
-        return cluster::driver::native::supervise(dir, *node);
+    if let Command::ClusterSupervisor { dir, node, remove } = &cli.command {
+        return if *remove { native::remove_as_owner(dir) } else { native::supervise(dir, *node) };
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));

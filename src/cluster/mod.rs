@@ -7,6 +7,8 @@ pub mod network;
 mod operation;
 pub mod ports;
 mod record;
+#[cfg(target_os = "linux")]
+pub mod uplink;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -151,6 +153,26 @@ impl Cluster {
     /// Puts the images of an archive on the node.
     pub async fn load_image(&self, archive: &Path) -> Result<()> {
         driver::of(self.driver()?).load_image(self, archive).await
+    }
+
+    /// Whether the node has a layer, so that an archive may leave it out.
+    pub fn has_blob(&self, sha256: &str) -> Result<bool> {
+        Ok(driver::of(self.driver()?).has_blob(self, sha256))
+    }
+
+    /// Deletes images from the node.
+    pub async fn remove_images(&self, names: &[String]) -> Result<()> {
+        driver::of(self.driver()?).remove_images(self, names).await
+    }
+
+    /// Has the running cluster follow `ports`, `ingress` and `network`. Call it with the lock held.
+    pub async fn follow_config(&self, session: &Session) -> Result<()> {
+        driver::of(self.driver()?).follow_config(self, session).await
+    }
+
+    /// Why the pods' limits on memory and processor have no effect; `None` if they have.
+    pub fn why_no_limits(&self) -> Option<&'static str> {
+        driver::native::why_no_limits(&self.dir)
     }
 
     /// Whether `trust` said that deploys to this external context need a person's yes.

@@ -14,6 +14,9 @@ use crate::sys::files;
 pub const CONSEQUENCE: &str = "This lets the project use the network from now on: it pulls images and \
     charts with your credentials, and its pods and builds can reach other machines.";
 
+/// The address at which a node or a build with a route out reaches the host's DNS server.
+pub const RESOLVER: &str = "10.243.0.3";
+
 #[derive(Serialize, Deserialize)]
 struct Consent {
     project: PathBuf,
@@ -64,8 +67,9 @@ impl Cluster {
         Ok(())
     }
 
-    /// Forgets the yes.
+    /// Forgets the yes. A running node loses its route out at once.
     pub fn revoke_network(&self) -> Result<()> {
-        files::remove(&self.consent_path())
+        files::remove(&self.consent_path())?;
+        super::driver::of(self.driver()?).close_network(self)
     }
 }

@@ -14,7 +14,9 @@ pub fn listen(port: u16) -> Result<TcpListener> {
 /// Names a taken port before anything is made that would need it.
 pub fn ensure_free<'a>(ports: impl IntoIterator<Item = &'a u16>) -> Result<()> {
     for &port in ports {
-        listen(port).with_context(|| format!("the port {port} in `cluster.ports` is not free"))?;
+        listen(port).with_context(|| {
+            format!("the port {port} in `cluster.ports` or `cluster.ingress` is not free")
+        })?;
     }
     Ok(())
 }

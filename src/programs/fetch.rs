@@ -57,7 +57,7 @@ async fn download(package: &Package, platform: &str, to: &Path, session: &Sessio
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {eta}")?;
         ProgressBar::new(package.bytes).with_style(style).with_message(title)
     } else {
-        session.progress(format_args!("{title} ({} MB)", package.bytes / 1_000_000));
+        session.progress(format_args!("{title} ({} MB)", package.bytes.div_ceil(1_000_000)));
         ProgressBar::hidden()
     };
 

@@ -2,11 +2,13 @@
 
 mod fetch;
 pub mod git;
+mod pins;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+pub use self::pins::*;
 use crate::session::Session;
 use crate::sys::{paths, spawn};
 
@@ -23,6 +25,8 @@ struct Package {
     build: &'static str,
     sha256: &'static str,
     bytes: u64,
+    /// Where its programs lie in it.
+    folder: &'static str,
 }
 
 /// An executable in a pinned package.
@@ -32,103 +36,12 @@ pub struct Program {
     package: &'static Package,
 }
 
-// Later versions refuse cgroup v1 by default, and then drop containerd 1.x.
-const KUBERNETES: &str = "1.34.3";
-
-const SERVER: Package = Package {
-    name: "kubernetes-server",
-    version: KUBERNETES,
-    build: "h6950dcc_0.conda",
-    sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
-    bytes: 62_080_794,
-};
-
-const NODE: Package = Package {
-    name: "kubernetes-node",
-    version: KUBERNETES,
-    build: "h6950dcc_0.conda",
-    sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
-    bytes: 41_702_021,
-};
-
-pub const API_SERVER: Program = Program { name: "kube-apiserver", package: &SERVER };
-pub const CONTROLLER_MANAGER: Program = Program { name: "kube-controller-manager", package: &SERVER };
-pub const SCHEDULER: Program = Program { name: "kube-scheduler", package: &SERVER };
-pub const KUBELET: Program = Program { name: "kubelet", package: &NODE };
-pub const PROXY: Program = Program { name: "kube-proxy", package: &NODE };
-
-pub const ETCD: Program = Program {
-    name: "etcd",
-    package: &Package {
-        name: "etcd",
-        version: "3.4.16",
-        build: "ha8f183a_0.tar.bz2",
-        sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
-        bytes: 23_939_076,
-    },
-};
-
-pub const COREDNS: Program = Program {
-    name: "coredns",
-    package: &Package {
-        name: "coredns",
-        version: "1.8.4",
-        build: "ha8f183a_0.tar.bz2",
-        sha256: "c08a38880c25d4e5ac2be81f308530d3be55a25b7ee6cbeea67552a449273c7e",
-        bytes: 13_820_267,
-    },
-};
-
-pub const KUBECTL: Program = Program {
-    name: "kubectl",
-    package: &Package {
-        name: "kubernetes-client",
-        version: KUBERNETES,
-        build: "h6950dcc_0.conda",
-        sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
-        bytes: 26_335_888,
-    },
-};
-
-pub const HELM: Program = Program {
-    name: "helm",
-    package: &Package {
-        name: "kubernetes-helm",
-        version: "4.2.0",
-        build: "h519d9b9_0.conda",
-        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
-        bytes: 14_583_884,
-    },
-};
-
-pub const STERN: Program = Program {
-    name: "stern",
-    package: &Package {
-        name: "stern",
-        version: "1.34.0",
-        build: "ha8f183a_0.conda",
-        sha256: "c20ffb7019c42c0fee785e88f9c81c6686e8c7a97dd513a6bb20cb03bcedf63a",
-        bytes: 23_845_866,
-    },
-};
-
-pub const K9S: Program = Program {
-    name: "k9s",
-    package: &Package {
-        name: "k9s",
-        version: "0.50.18",
-        build: "h643be8f_0.conda",
-        sha256: "95264c486e4519328c30d8761446f0cb3e12ed197e3373f2ccbfc2206955327a",
-        bytes: 70_061_306,
-    },
-};
-
 pub const CONTROL_PLANE: [&Program; 4] = [&ETCD, &API_SERVER, &CONTROLLER_MANAGER, &SCHEDULER];
 pub const NODE_AGENTS: [&Program; 3] = [&KUBELET, &PROXY, &COREDNS];
 pub const CLIENTS: [&Program; 4] = [&KUBECTL, &HELM, &STERN, &K9S];
 
 pub fn all() -> impl Iterator<Item = &'static Program> {
-    CONTROL_PLANE.into_iter().chain(NODE_AGENTS).chain(CLIENTS)
+    CONTROL_PLANE.into_iter().chain(NODE_AGENTS).chain([&TRAEFIK, &PASTA, &BUILDAH]).chain(CLIENTS)
 }
 
 /// Whether xianyun can fetch programs for this machine.
@@ -181,6 +94,6 @@ impl Program {
     }
 
     fn cached(&self) -> Result<PathBuf> {
-        Ok(self.package.folder()?.join("bin").join(self.name))
+        Ok(self.package.folder()?.join(self.package.folder).join(self.name))
     }
 }

@@ -2,7 +2,11 @@
 
 pub mod budget;
 pub mod files;
+#[cfg(target_os = "linux")]
+pub mod namespaces;
 pub mod paths;
 pub mod spawn;
 pub mod tls;
 pub mod watch;
+
+pub mod user_namespace;

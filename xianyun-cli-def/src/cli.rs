@@ -183,6 +183,9 @@ pub enum Command {
         /// Be the first process of the sealed node
         #[arg(long)]
         node: bool,
+        /// Only delete the folder, as root of a user namespace
+        #[arg(long, conflicts_with = "node")]
+        remove: bool,
     },
 }
 

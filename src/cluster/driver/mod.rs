@@ -12,6 +12,7 @@ use xianyun_cli_def::config::{ClusterConfig, Driver};
 
 use super::record::Record;
 use super::{Cluster, Operation};
+use crate::session::Session;
 
 /// What can be told of a cluster's processes without asking the cluster.
 pub(super) enum Processes {
@@ -36,6 +37,26 @@ pub(super) trait ClusterDriver: Sync {
 
     /// Puts the images of an uncompressed archive on the node.
     async fn load_image(&self, cluster: &Cluster, archive: &Path) -> Result<()>;
+
+    /// Whether the node has a layer, so that an archive may leave it out.
+    fn has_blob(&self, _cluster: &Cluster, _sha256: &str) -> bool {
+        false
+    }
+
+    /// Deletes images from the node.
+    async fn remove_images(&self, _cluster: &Cluster, _names: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Has the running cluster follow the settings that can change without a restart.
+    async fn follow_config(&self, _cluster: &Cluster, _session: &Session) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes away the route out that xianyun gave the node.
+    fn close_network(&self, _cluster: &Cluster) -> Result<()> {
+        Ok(())
+    }
 
     fn processes(&self, _cluster: &Cluster) -> Processes {
         Processes::Running

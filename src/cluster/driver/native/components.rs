@@ -11,8 +11,9 @@ use serde_json::json;
 use tokio::process::Command;
 
 use super::launch::{LaunchConfig, RunFile};
-use super::needs::NodeTools;
+use super::needs::{Cgroups, NodeTools};
 use super::pki::{self, Identity};
+use crate::cluster::network::RESOLVER;
 use crate::programs::{self, Program};
 use crate::sys::{files, spawn};
 
@@ -24,6 +25,9 @@ pub const SERVICE_NETWORK: &str = "10.96.0.0/16";
 pub const API_SERVICE_IP: &str = "10.96.0.1";
 pub const BRIDGE: &str = "cni0";
 pub const PROXY_HEALTH_PORT: u16 = 10256;
+pub const INGRESS_PORT: u16 = 80;
+/// On the node's loopback, which pods cannot reach.
+pub const MIRROR_PORT: u16 = 10500;
 pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// etcd wants a host and a port even here, and makes a socket of that name.
@@ -107,7 +111,17 @@ impl Components<'_> {
             .flag("kubelet-client-certificate", pki::KUBELET_CLIENT.certificate(dir))
             .flag("kubelet-client-key", pki::KUBELET_CLIENT.key(dir))
             .flag("kubelet-certificate-authority", pki::path(dir, pki::AUTHORITY))
+            // What lets an aggregated API, such as metrics-server, believe the API server about who asks.
+            .flag("requestheader-client-ca-file", pki::path(dir, pki::FRONT_PROXY_AUTHORITY))
+            .flag("requestheader-allowed-names", pki::FRONT_PROXY.user)
+            .flag("proxy-client-cert-file", pki::FRONT_PROXY.certificate(dir))
+            .flag("proxy-client-key-file", pki::FRONT_PROXY.key(dir))
             .args([
+                "--requestheader-username-headers=X-Remote-User",
+                "--requestheader-group-headers=X-Remote-Group",
+                "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+                // The pinned etcd cannot serve a list as a stream, and clients then fall back to pages.
+                "--feature-gates=WatchList=false",
                 "--kubelet-preferred-address-types=InternalIP",
                 "--authorization-mode=Node,RBAC",
                 "--enable-admission-plugins=NodeRestriction",
@@ -155,6 +169,12 @@ impl Components<'_> {
         // A JSON string is a TOML string too.
         let (cni_programs, cni_config) = (json!(tools.cni), json!(RunFile::folder(self.dir).join("cni")));
         let snapshotter = &tools.snapshotter;
+        self.write(
+            "registries/_default/hosts.toml",
+            format!("server = \"http://127.0.0.1:{MIRROR_PORT}\"\n"),
+        )?;
+        let registries = json!(RunFile::folder(self.dir).join("registries"));
+        let has_no_cgroups = tools.cgroups == Cgroups::None;
         let config = format!(
             r#"version = 2
 # This one would create /opt/containerd.
@@ -165,7 +185,12 @@ sandbox_image = "{PAUSE_IMAGE}"
 restrict_oom_score_adj = true
 # A profile would be loaded for the whole machine.
 disable_apparmor = true
+disable_cgroup = {has_no_cgroups}
+disable_hugetlb_controller = true
+registry.config_path = {registries}
 containerd.snapshotter = "{snapshotter}"
+# Without a runtime here, containerd 2 drops the snapshotter when it migrates this file.
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 cni.bin_dir = {cni_programs}
 cni.conf_dir = {cni_config}
 "#
@@ -174,8 +199,9 @@ cni.conf_dir = {cni_config}
         Ok(component.flag("config", self.write("containerd.toml", config)?))
     }
 
-    pub fn kubelet(&self) -> Result<Component> {
-        let config = json!({
+    pub fn kubelet(&self, tools: &NodeTools) -> Result<Component> {
+        let resolv_conf = self.write("resolv.conf", format!("nameserver {NODE_IP}\n"))?;
+        let mut config = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
             "containerRuntimeEndpoint": format!("unix://{CONTAINERD_SOCKET}"),
@@ -190,7 +216,11 @@ cni.conf_dir = {cni_config}
                 "anonymous": {"enabled": false},
                 "x509": {"clientCAFile": pki::path(self.dir, pki::AUTHORITY)},
             },
-            "resolvConf": "",
+            "resolvConf": RunFile::folder(self.dir).join(resolv_conf),
+            // One slow pull must not hold up the others.
+            "serializeImagePulls": false,
+            "registryPullQPS": 0,
+            "featureGates": {"KubeletInUserNamespace": tools.ids.is_some()},
             "clusterDNS": [NODE_IP],
             "clusterDomain": "cluster.local",
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
@@ -200,6 +230,10 @@ cni.conf_dir = {cni_config}
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"nodefs.available": "0%", "nodefs.inodesFree": "0%", "imagefs.available": "0%"},
         });
+        if tools.cgroups == Cgroups::None {
+            config["cgroupsPerQOS"] = false.into();
+            config["enforceNodeAllocatable"] = json!([]);
+        }
         Ok(self
             .component(&programs::KUBELET)?
             .flag("config", self.write("kubelet.json", config)?)
@@ -217,7 +251,8 @@ cni.conf_dir = {cni_config}
             "healthzBindAddress": format!("127.0.0.1:{PROXY_HEALTH_PORT}"),
             "oomScoreAdj": 0,
             // Without the br_netfilter module, a reply would cross the bridge untranslated.
-            "iptables": {"masqueradeAll": !Path::new("/proc/sys/net/bridge").exists()},
+            // With node ports on it, packets from pods could be routed to the node's loopback.
+            "iptables": {"masqueradeAll": !Path::new("/proc/sys/net/bridge").exists(), "localhostNodePorts": false},
             // These limits are the whole machine's.
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
@@ -226,30 +261,62 @@ cni.conf_dir = {cni_config}
 
     pub fn dns(&self) -> Result<Component> {
         let kubeconfig = self.kubeconfig(pki::DNS)?;
+        let outside = match self.config.network {
+            true => format!("forward . {RESOLVER}\n    cache 30"),
+            false => "template ANY ANY {\n        rcode NXDOMAIN\n    }".to_owned(),
+        };
         let config = format!(
-            "cluster.local:53 {{
+            "cluster.local:53 in-addr.arpa:53 {{
     bind {NODE_IP}
     errors
-    kubernetes cluster.local {{
+    kubernetes cluster.local in-addr.arpa {{
         kubeconfig {kubeconfig} xianyun
+        pods insecure
     }}
 }}
 .:53 {{
     bind {NODE_IP}
-    template ANY ANY {{
-        rcode NXDOMAIN
-    }}
+    {outside}
 }}
 "
         );
         Ok(self.component(&programs::COREDNS)?.flag("conf", self.write("Corefile", config)?))
     }
+
+    /// The ingress controller, with the token of its service account.
+    pub fn traefik(&self, token: &str, serves_gateways: bool) -> Result<Component> {
+        let kubeconfig = pki::kubeconfig_of(self.dir, json!({"token": token}), self.config.api_port)?;
+        let mut traefik = self
+            .component(&programs::TRAEFIK)?
+            .args(["--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.nocolor"])
+            .flag("entrypoints.web.address", format!("{NODE_IP}:{INGRESS_PORT}"))
+            .flag("entrypoints.web.transport.lifecycle.gracetimeout", "1ms")
+            // By default a change waits 2 s, while requests go to pods that are gone.
+            .flag("providers.providersthrottleduration", "10ms")
+            .flag("providers.kubernetesingress.ingressendpoint.ip", NODE_IP)
+            .flag("providers.kubernetesingress.allowemptyservices", "true")
+            .flag("providers.kubernetesingress.allowexternalnameservices", "true")
+            .flag("providers.kubernetesingressnginx.publishstatusaddress", NODE_IP);
+        if serves_gateways {
+            traefik = traefik.flag("providers.kubernetesgateway.statusaddress.ip", NODE_IP);
+        }
+        traefik.command.env("KUBECONFIG", self.write("ingress.kubeconfig", kubeconfig)?);
+        Ok(traefik)
+    }
+}
+
+/// containerd's own client, in the kubelet's namespace.
+pub fn ctr(tools: &NodeTools, socket: &str) -> Command {
+    let mut command = spawn::command(&tools.ctr);
+    command.args(["--address", socket, "--namespace=k8s.io"]);
+    command
 }
 
 /// Imports the archive on its standard input for the kubelet's use.
 pub fn import_image(tools: &NodeTools, socket: &str) -> Command {
-    let mut command = spawn::command(&tools.ctr);
-    command.args(["--address", socket, "--namespace=k8s.io", "images", "import"]);
-    command.args(["--snapshotter", &tools.snapshotter, "-"]);
+    let mut command = ctr(tools, socket);
+    command.args(["images", "import", "--snapshotter", &tools.snapshotter]);
+    // From version 2 on the daemon does the import, and knows only its default snapshotter.
+    command.args((tools.containerd_major >= 2).then_some("--local")).arg("-");
     command
 }

@@ -7,14 +7,19 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait};
-use tokio::signal::unix::{SignalKind, signal};
+use kube::Client;
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
+use tokio::signal::unix::{self, SignalKind, signal};
 
-use super::components::{CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, import_image};
+use super::components::{
+    CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, INGRESS_PORT, NODE_IP, PROXY_HEALTH_PORT,
+    import_image,
+};
 use super::launch::{self, LaunchConfig, RunFile};
 use super::needs::NodeTools;
-use super::{POLL, readiness};
+use super::{POLL, add_ons, readiness};
 use crate::k8s::client;
+use crate::programs;
 use crate::sys::{files, spawn};
 
 const STAGE_TIMEOUT: Duration = Duration::from_secs(240);
@@ -27,13 +32,23 @@ struct Keeper<'a> {
     running: Mutex<Vec<(&'static str, Pid)>>,
 }
 
+/// What the components that follow the config were started for.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Followed {
+    /// Whether DNS, once it runs, asks outside.
+    network: Option<bool>,
+    /// Whether the ingress controller, once it runs, serves the Gateway API.
+    gateways: Option<bool>,
+}
+
 /// Runs the cluster until SIGTERM, or until a component ends, which stops all the others.
 pub async fn keep(dir: &Path, config: &LaunchConfig) -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     let keeper = Keeper { dir, running: Mutex::default() };
     let result = tokio::select! {
         _ = terminate.recv() => Ok(()),
-        result = async { keeper.start_all(config).await?; keeper.watch().await } => result,
+        result = keeper.run(config, &mut hang_up) => result,
     };
     if let Err(error) = &result {
         // A failure to write this must not keep the components alive.
@@ -44,10 +59,22 @@ pub async fn keep(dir: &Path, config: &LaunchConfig) -> Result<()> {
 }
 
 impl Keeper<'_> {
-    async fn start_all(&self, config: &LaunchConfig) -> Result<()> {
+    async fn run(&self, config: &LaunchConfig, hang_up: &mut unix::Signal) -> Result<()> {
+        let client = client::from_file(&self.dir.join("kubeconfig")).await?;
+        let followed = self.start_all(config, &client).await?;
+        tokio::select! {
+            result = self.watch(config.clone(), &client, followed, hang_up) => result,
+            () = add_ons::run(&client), if config.node.is_some() => Ok(()),
+        }
+    }
+
+    async fn start_all(&self, config: &LaunchConfig, client: &Client) -> Result<Followed> {
         let dir = self.dir;
         let components = Components { dir, config };
-        let client = client::from_file(&dir.join("kubeconfig")).await?;
+        let mut followed = Followed::default();
+        if config.node.is_some() {
+            self.until("supervisor", async || RunFile::PortsOpen.path(dir).exists()).await?;
+        }
 
         RunFile::Stage.write(dir, "starting the API server")?;
         self.start(components.etcd()?)?;
@@ -58,31 +85,65 @@ impl Keeper<'_> {
             self.until("containerd", async || Path::new(CONTAINERD_SOCKET).exists()).await?;
             self.load_base_images(tools).await?;
         }
-        self.until("kube-apiserver", async || readiness::api_is_ready(&client).await).await?;
+        self.until("kube-apiserver", async || readiness::api_is_ready(client).await).await?;
 
         RunFile::Stage.write(dir, "starting the controllers")?;
         let scheduler_and_controllers = [components.controller_manager()?, components.scheduler()?];
         for component in scheduler_and_controllers {
             self.start(component)?;
         }
-        let earlier_heartbeat = readiness::node_heartbeat(&client).await;
-        if config.node.is_some() {
-            readiness::grant_node_roles(&client).await?;
-            self.start(components.kubelet()?)?;
-            self.start(components.dns()?)?;
+        let earlier_heartbeat = readiness::node_heartbeat(client).await;
+        if let Some(tools) = &config.node {
+            add_ons::install(client).await?;
+            self.start(components.kubelet(tools)?)?;
         }
-        self.until("kube-controller-manager", async || readiness::controllers_work(&client).await).await?;
+        self.until("kube-controller-manager", async || readiness::controllers_work(client).await).await?;
 
         if config.node.is_some() {
             RunFile::Stage.write(dir, "starting the node")?;
             // The stored node still says "ready" from before a restart.
-            self.until("kubelet", async || readiness::node_heartbeat(&client).await > earlier_heartbeat)
+            self.until("kubelet", async || readiness::node_heartbeat(client).await > earlier_heartbeat)
                 .await?;
             self.start(components.proxy()?)?;
-            self.until("kubelet", async || readiness::node_takes_pods(&client).await).await?;
-            self.until("kube-proxy", async || readiness::proxy_listens().await).await?;
+            self.follow(config, client, &mut followed).await?;
+            self.until("kubelet", async || readiness::node_takes_pods(client).await).await?;
+            self.until("kube-proxy", async || readiness::listens("127.0.0.1", PROXY_HEALTH_PORT).await)
+                .await?;
         }
-        RunFile::Ready.write(dir, "")
+        RunFile::Ready.write(dir, "")?;
+        Ok(followed)
+    }
+
+    /// Starts, restarts or stops DNS and the ingress controller, to match the config and the cluster.
+    async fn follow(&self, config: &LaunchConfig, client: &Client, followed: &mut Followed) -> Result<()> {
+        let components = Components { dir: self.dir, config };
+        if followed.network != Some(config.network) {
+            self.stop(programs::COREDNS.name).await;
+            self.start(components.dns()?)?;
+            self.until(programs::COREDNS.name, async || readiness::listens(NODE_IP, 53).await).await?;
+            followed.network = Some(config.network);
+        }
+        let gateways = match config.ingress {
+            Some(_) => Some(add_ons::ingress::has_gateway_api(client).await?),
+            None => None,
+        };
+        if followed.gateways != gateways {
+            self.stop(programs::TRAEFIK.name).await;
+            followed.gateways = None;
+            match gateways {
+                Some(gateways) => {
+                    let token = add_ons::ingress::install(client, gateways).await?;
+                    self.start(components.traefik(&token, gateways)?)?;
+                    self.until(programs::TRAEFIK.name, async || {
+                        readiness::listens(NODE_IP, INGRESS_PORT).await
+                    })
+                    .await?;
+                }
+                None => add_ons::ingress::uninstall(client).await?,
+            }
+            followed.gateways = gateways;
+        }
+        Ok(())
     }
 
     async fn load_base_images(&self, tools: &NodeTools) -> Result<()> {
@@ -117,14 +178,29 @@ impl Keeper<'_> {
         Ok(())
     }
 
-    async fn watch(&self) -> Result<()> {
+    async fn watch(
+        &self,
+        mut config: LaunchConfig,
+        client: &Client,
+        mut followed: Followed,
+        hang_up: &mut unix::Signal,
+    ) -> Result<()> {
         let mut child_ended = signal(SignalKind::child())?;
         let mut minutes = tokio::time::interval(Duration::from_secs(60));
+        let mut seconds = tokio::time::interval(Duration::from_secs(1));
+        seconds.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             self.reap()?;
             tokio::select! {
                 _ = child_ended.recv() => {}
                 _ = minutes.tick() => self.empty_large_logs(),
+                // A project may bring the Gateway API at any time. An error here is tried again.
+                _ = seconds.tick(), if config.ingress.is_some() => drop(self.follow(&config, client, &mut followed).await),
+                _ = hang_up.recv(), if config.node.is_some() => {
+                    config = LaunchConfig::load(self.dir).unwrap_or(config);
+                    let error = self.follow(&config, client, &mut followed).await.err();
+                    let _ = RunFile::ComponentsUpdated.write(self.dir, error.map(|e| format!("{e:#}")).unwrap_or_default());
+                }
             }
         }
     }
@@ -159,19 +235,25 @@ impl Keeper<'_> {
         }
     }
 
+    /// Stops a component, if it runs.
+    async fn stop(&self, name: &str) {
+        let Some((_, pid)) = self.running().iter().find(|(known, _)| *known == name).copied() else { return };
+        let _ = kill_process(pid, Signal::TERM);
+        let asked = Instant::now();
+        while matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None)) {
+            if asked.elapsed() > GRACE {
+                let _ = kill_process(pid, Signal::KILL);
+            }
+            tokio::time::sleep(POLL / 5).await;
+        }
+        self.running().retain(|(_, known)| *known != pid);
+    }
+
     /// etcd goes last: without it, the API server does not end.
     async fn stop_all(&self) {
-        loop {
-            let Some((_, pid)) = self.running().last().copied() else { return };
-            let _ = kill_process(pid, Signal::TERM);
-            let asked = Instant::now();
-            while self.running().iter().any(|(_, known)| *known == pid) {
-                if asked.elapsed() > GRACE {
-                    let _ = kill_process(pid, Signal::KILL);
-                }
-                tokio::time::sleep(POLL / 5).await;
-                let _ = self.reap();
-            }
+        let names = Vec::from_iter(self.running().iter().rev().map(|(name, _)| *name));
+        for name in names {
+            self.stop(name).await;
         }
     }
 }

@@ -12,12 +12,20 @@ use crate::programs::Program;
 use crate::sys::files;
 
 /// All that the supervisor needs to know. It never reads the project's file.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LaunchConfig {
     pub programs: BTreeMap<String, PathBuf>,
     pub api_port: u16,
     pub ports: BTreeMap<u16, u16>,
     pub node: Option<NodeTools>,
+    /// False for a supervisor of the first release, which knows none of the fields below.
+    #[serde(default)]
+    pub has_add_ons: bool,
+    /// Whether the node has a route out, and can pull.
+    #[serde(default)]
+    pub network: bool,
+    /// The port on 127.0.0.1 that reaches the ingress controller.
+    pub ingress: Option<u16>,
 }
 
 impl LaunchConfig {
@@ -50,6 +58,13 @@ pub enum RunFile {
     Failure,
     /// The answer to SIGHUP: empty, or why a port could not be opened.
     PortsOpen,
+    /// The same answer from inside the node, about its components.
+    ComponentsUpdated,
+    /// Where the process that pulls images for the node listens.
+    MirrorSocket,
+    /// Held by that process while it lives.
+    MirrorLock,
+    MirrorPid,
 }
 
 impl RunFile {
@@ -67,6 +82,10 @@ impl RunFile {
             Self::Ready => "ready",
             Self::Failure => "failure",
             Self::PortsOpen => "ports-open",
+            Self::ComponentsUpdated => "components-updated",
+            Self::MirrorSocket => "mirror.sock",
+            Self::MirrorLock => "mirror.lock",
+            Self::MirrorPid => "mirror.pid",
         })
     }
 
@@ -88,4 +107,11 @@ pub fn open_log(dir: &Path, name: &str) -> Result<File> {
     let path = log_path(dir, name);
     files::write_private(&path, "")?;
     File::options().append(true).open(&path).with_context(|| format!("cannot open {}", path.display()))
+}
+
+/// A path to [`RunFile::MirrorSocket`] that is short enough for a socket, while `run` is open.
+pub fn mirror_socket(run: &File) -> PathBuf {
+    use std::os::fd::AsRawFd;
+    let name = RunFile::MirrorSocket.path(Path::new(""));
+    Path::new("/proc/self/fd").join(run.as_raw_fd().to_string()).join(name.file_name().unwrap_or_default())
 }

@@ -3,13 +3,16 @@
 //! `up` writes a [`LaunchConfig`], starts the supervisor and watches the files that it leaves in `run/`.
 //! The supervisor does the rest by itself, so an `up` that is cut off loses nothing.
 
-mod base_image;
+mod add_ons;
+pub mod base_image;
 mod components;
 mod keeper;
-mod launch;
+pub mod launch;
+mod live;
 pub mod needs;
 #[cfg(target_os = "linux")]
 mod node;
+mod packages;
 mod pki;
 mod readiness;
 mod supervisor;
@@ -24,12 +27,15 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use xianyun_cli_def::config::{ClusterConfig, Pods};
 
 use self::launch::{LaunchConfig, RunFile};
-pub use self::supervisor::supervise;
+pub use self::live::stop_mirror;
+use self::needs::{Cgroups, NodeTools};
+pub use self::supervisor::{remove_as_owner, supervise};
 use super::{ClusterDriver, Processes};
 use crate::cluster::record::{Phase, Record};
 use crate::cluster::{Cluster, Operation, ports};
 use crate::k8s::client;
 use crate::programs;
+use crate::session::Session;
 use crate::sys::{files, spawn};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -38,16 +44,17 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 fn why_no_pods(wanted: Pods) -> Option<String> {
     match wanted {
         Pods::Never => Some("xianyun.yaml says `pods: never`".to_owned()),
-        Pods::Auto | Pods::Required => needs::find().err().map(|missing| {
-            let missing: Vec<_> = missing.iter().map(|each| each.what.as_str()).collect();
-            format!("a node needs {}; see `xianyun doctor`", missing.join(", "))
-        }),
+        Pods::Auto | Pods::Required => {
+            needs::find().err().map(|missing| format!("a node needs {}", needs::explain(&missing)))
+        }
     }
 }
 
-/// Whether a native cluster has ever been launched in this folder.
-pub fn has_run_in(dir: &Path) -> bool {
-    RunFile::folder(dir).exists()
+/// Why the limits of the pods in this cluster have no effect.
+pub fn why_no_limits(dir: &Path) -> Option<&'static str> {
+    let tools = LaunchConfig::load(dir).ok()?.node?;
+    let why = "the node has no cgroups, so memory and CPU limits are not enforced; see `xianyun doctor`";
+    (tools.cgroups == Cgroups::None).then_some(why)
 }
 
 /// Whether any process of the cluster lives.
@@ -56,7 +63,7 @@ fn has_processes(dir: &Path) -> bool {
 }
 
 /// Whether the supervisor lives. It takes its lock before it writes its process id.
-fn is_supervised(dir: &Path) -> bool {
+pub fn is_supervised(dir: &Path) -> bool {
     has_processes(dir)
         && (supervisor_pid(dir).is_none() || files::is_locked(&RunFile::SupervisorLock.path(dir)))
 }
@@ -89,7 +96,7 @@ impl ClusterDriver for Native {
         if !is_live {
             stop(dir).await?;
             if why_no_pods.is_none() {
-                ports::ensure_free(wanted.ports.keys())?;
+                ports::ensure_free(wanted.ports.keys().chain(&wanted.ingress))?;
             }
             record.why_no_pods = why_no_pods;
             cluster.enter(record, Phase::Starting)?;
@@ -109,9 +116,7 @@ impl ClusterDriver for Native {
         client::version(&client::from_file(&cluster.kubeconfig_path()).await?).await.context(
             "the cluster runs but does not answer; `xianyun down` and then `xianyun up` restart it",
         )?;
-        if record.why_no_pods.is_none() {
-            update_ports(cluster).await?;
-        }
+        live::follow_config(cluster, operation.session()).await?;
         record.ports = wanted.ports.clone();
         Ok(())
     }
@@ -120,18 +125,34 @@ impl ClusterDriver for Native {
         stop(cluster.dir()).await
     }
 
-    async fn delete(&self, _: &Cluster) -> Result<()> {
-        Ok(())
+    /// What pods and builds wrote may belong to subordinate ids, which only a user namespace can delete.
+    async fn delete(&self, cluster: &Cluster) -> Result<()> {
+        remove_tree(&cluster.dir().join("node")).await
     }
 
     async fn load_image(&self, cluster: &Cluster, archive: &Path) -> Result<()> {
-        let dir = cluster.dir();
-        let tools = LaunchConfig::load(dir)?.node.context("the cluster has no node")?;
-        let init = RunFile::NodePid.read(dir).context("the node is not running")?;
-        let socket = format!("/proc/{init}/root{}", components::CONTAINERD_SOCKET);
+        let (tools, socket) = containerd(cluster.dir())?;
         spawn::output(components::import_image(&tools, &socket).stdin(fs::File::open(archive)?))
             .await
             .map(drop)
+    }
+
+    fn has_blob(&self, cluster: &Cluster, sha256: &str) -> bool {
+        let blobs = "node/var-lib/containerd/io.containerd.content.v1.content/blobs/sha256";
+        cluster.dir().join(blobs).join(sha256).exists()
+    }
+
+    async fn remove_images(&self, cluster: &Cluster, names: &[String]) -> Result<()> {
+        let (tools, socket) = containerd(cluster.dir())?;
+        spawn::output(components::ctr(&tools, &socket).args(["images", "remove"]).args(names)).await.map(drop)
+    }
+
+    async fn follow_config(&self, cluster: &Cluster, session: &Session) -> Result<()> {
+        live::follow_config(cluster, session).await
+    }
+
+    fn close_network(&self, cluster: &Cluster) -> Result<()> {
+        live::close_network(cluster.dir())
     }
 
     fn processes(&self, cluster: &Cluster) -> Processes {
@@ -151,18 +172,23 @@ impl ClusterDriver for Native {
 
 async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Result<()> {
     let dir = cluster.dir();
+    let session = operation.session();
     let agents = programs::NODE_AGENTS.into_iter().filter(|_| with_node);
-    let fetches = programs::CONTROL_PLANE.into_iter().chain(agents).map(|program| async move {
-        anyhow::Ok((program.name.to_owned(), program.path(operation.session()).await?))
-    });
+    let fetches = programs::CONTROL_PLANE
+        .into_iter()
+        .chain(agents)
+        .map(|program| async move { anyhow::Ok((program.name.to_owned(), program.path(session).await?)) });
     let programs = futures_util::future::try_join_all(fetches).await?.into_iter().collect();
 
     let ports = cluster.wanted.ports.clone();
     let earlier_port = LaunchConfig::load(dir).ok().map(|config| config.api_port);
-    let api_port = ports::pick(earlier_port, |port| ports.contains_key(&port))?;
-    let node = if with_node { needs::find().ok() } else { None };
-    ensure!(node.is_some() == with_node, "the node's programs have just gone; see `xianyun doctor`");
-    LaunchConfig { programs, api_port, ports, node }.store(dir)?;
+    let api_port =
+        ports::pick(earlier_port, |port| ports.contains_key(&port) || cluster.wanted.ingress == Some(port))?;
+    let node = if with_node { Some(node_tools(session).await?) } else { None };
+    let is_delegated = node.as_ref().is_some_and(|tools| tools.cgroups == Cgroups::Delegated);
+    let config =
+        LaunchConfig { programs, api_port, ports, node, has_add_ons: true, network: false, ingress: None };
+    live::with_settings(config, cluster, session).await?.store(dir)?;
     pki::ensure(dir)?;
     write_kubeconfig(cluster, api_port)?;
 
@@ -173,10 +199,12 @@ async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Re
     // exactly when the last of them is gone.
     let processes_lock = files::lock(&RunFile::ProcessesLock.path(dir)).await?;
     let log = launch::open_log(dir, "supervisor")?;
-    spawn::myself()?
+    let mut supervisor = if is_delegated { in_delegated_scope()? } else { spawn::myself()? };
+    supervisor
         .arg("cluster-supervisor")
         .arg(dir)
         .env_clear()
+        .envs(is_delegated.then(|| ("XDG_RUNTIME_DIR", needs::runtime_dir())))
         .env("PATH", needs::search_path())
         .env("HOME", dir)
         .current_dir(run)
@@ -187,6 +215,58 @@ async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Re
         .spawn()
         .context("cannot start the cluster's supervisor")?;
     Ok(())
+}
+
+async fn node_tools(session: &Session) -> Result<NodeTools> {
+    let mut tools = needs::find().ok().context("the node's programs have just gone; see `xianyun doctor`")?;
+    if tools.cni.as_os_str().is_empty() {
+        tools.cni = programs::CNI_BRIDGE.path(session).await?.with_file_name("");
+    }
+    tools.containerd_major = containerd_major(&tools.containerd).await?;
+    Ok(tools)
+}
+
+/// Refuses a containerd without the interface that the kubelet speaks.
+pub async fn containerd_major(program: &Path) -> Result<u32> {
+    let said = String::from_utf8(spawn::output(spawn::command(program).arg("--version")).await?)?;
+    let version = said.split_whitespace().nth(2).unwrap_or_default();
+    let mut numbers =
+        version.trim_start_matches('v').split('.').map(|number| number.parse().unwrap_or(0_u32));
+    let (major, minor) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
+    ensure!(
+        (major, minor) >= (1, 6),
+        "{} is version {version:?}, and pods need 1.6 or later",
+        program.display()
+    );
+    Ok(major)
+}
+
+/// xianyun, in a systemd scope whose cgroups it may subdivide.
+fn in_delegated_scope() -> Result<tokio::process::Command> {
+    let mut command = spawn::command(needs::on_path("systemd-run").context("systemd-run has just gone")?);
+    command.args(["--user", "--scope", "--quiet", "--collect", "--property=Delegate=yes", "--"]);
+    command.arg(std::env::current_exe()?);
+    Ok(command)
+}
+
+/// The node's tools, and its containerd's socket as the host sees it.
+fn containerd(dir: &Path) -> Result<(NodeTools, String)> {
+    let tools = LaunchConfig::load(dir)?.node.context("the cluster has no node")?;
+    let init = RunFile::NodePid.read(dir).context("the node is not running")?;
+    Ok((tools, format!("/proc/{init}/root{}", components::CONTAINERD_SOCKET)))
+}
+
+/// Deletes a folder that a pod or a build has written in.
+pub async fn remove_tree(folder: &Path) -> Result<()> {
+    let owned = folder.to_owned();
+    match tokio::task::spawn_blocking(move || files::remove(&owned)).await? {
+        Err(_) if cfg!(target_os = "linux") && !rustix::process::geteuid().is_root() => {
+            spawn::output(spawn::myself()?.args(["cluster-supervisor", "--remove"]).arg(folder))
+                .await
+                .map(drop)
+        }
+        other => other,
+    }
 }
 
 fn write_kubeconfig(cluster: &Cluster, api_port: u16) -> Result<()> {
@@ -214,30 +294,6 @@ async fn wait_until_ready(dir: &Path, operation: &Operation) -> Result<()> {
     }
 }
 
-/// Has the running supervisor follow a change to `cluster.ports`.
-async fn update_ports(cluster: &Cluster) -> Result<()> {
-    let dir = cluster.dir();
-    let wanted = &cluster.wanted.ports;
-    let mut config = LaunchConfig::load(dir)?;
-    if config.ports == *wanted {
-        return Ok(());
-    }
-    ports::ensure_free(wanted.keys().filter(|port| !config.ports.contains_key(port)))?;
-    config.ports = wanted.clone();
-    files::remove(&RunFile::PortsOpen.path(dir))?;
-    config.store(dir)?;
-    kill_process(supervisor_pid(dir).context("the supervisor has no process id")?, Signal::HUP)?;
-    let deadline = Instant::now() + STOP_TIMEOUT;
-    loop {
-        match RunFile::PortsOpen.read(dir) {
-            Some(error) if error.is_empty() => return Ok(()),
-            Some(error) => bail!(error),
-            None => ensure!(Instant::now() < deadline, "the supervisor did not open the new ports"),
-        }
-        tokio::time::sleep(POLL).await;
-    }
-}
-
 /// Ends every process of the cluster, also those that a killed supervisor left.
 async fn stop(dir: &Path) -> Result<()> {
     let started = Instant::now();
@@ -253,6 +309,7 @@ async fn stop(dir: &Path) -> Result<()> {
         ensure!(started.elapsed() < 2 * STOP_TIMEOUT, "the cluster's processes do not end, even when killed");
         tokio::time::sleep(POLL).await;
     }
+    live::stop_mirror(dir).await?;
     #[cfg(target_os = "linux")]
     node::cgroups::remove(dir).await?;
     Ok(())

@@ -1,33 +1,78 @@
-//! What a node needs from this machine.
+//! What a node and a build need from this machine.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::packages::{self, Package};
 use crate::sys::paths;
+use crate::sys::user_namespace::{self, IDS_NEEDED, IdMap};
 
 const CNI_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+const USE_KIND: &str = "where Docker runs, set `cluster: {driver: kind}` in xianyun.yaml";
 
-/// The machine's own programs that a node runs.
-#[derive(Debug, Serialize, Deserialize)]
+/// The machine's own programs that a node runs, and how it runs them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NodeTools {
     pub containerd: PathBuf,
     pub ctr: PathBuf,
     pub ip: PathBuf,
     pub busybox: PathBuf,
+    /// Empty while the pinned plugins are yet to be fetched, for a machine that has none.
     pub cni: PathBuf,
     /// How containerd stacks an image's layers.
     pub snapshotter: String,
+    /// The major version of containerd. It is 0 until `up` has asked.
+    #[serde(default)]
+    pub containerd_major: u32,
+    /// For an ordinary user, the user namespace that the node runs in.
+    pub ids: Option<IdMap>,
+    #[serde(default)]
+    pub cgroups: Cgroups,
 }
 
-/// Something that is missing, and what mends it.
+/// Where a node's cgroups come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cgroups {
+    /// Root makes them.
+    #[default]
+    Own,
+    /// systemd hands an ordinary user a scope.
+    Delegated,
+    /// There are none, so limits have no effect.
+    None,
+}
+
+/// The machine's own programs that a build runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BuildTools {
+    pub runc: PathBuf,
+    pub ip: PathBuf,
+    pub ids: IdMap,
+}
+
+/// Something that is missing, and the command that fixes it.
 pub struct Requirement {
     pub what: String,
     pub fix: String,
+}
+
+impl Requirement {
+    fn new(what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { what: what.into(), fix: fix.into() }
+    }
+}
+
+/// What is missing and its fix, as the end of a sentence.
+pub fn explain(missing: &[Requirement]) -> String {
+    let what = Vec::from_iter(missing.iter().map(|each| each.what.as_str())).join(", ");
+    let fixes = Vec::from_iter(missing.iter().map(|each| each.fix.as_str())).join(" && ");
+    format!("{what} (fix: {fixes}); see `xianyun doctor`")
 }
 
 /// `PATH`, and the system's folders, which a desktop client's `PATH` often lacks.
@@ -38,43 +83,172 @@ pub fn search_path() -> OsString {
     std::env::join_paths(folders.chain(system.map(PathBuf::from))).unwrap_or(given.clone())
 }
 
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    which::which_in(program, Some(search_path()), "/").ok()
+}
+
+/// Gathers all that is missing, so that one command can fix it.
+#[derive(Default)]
+struct Survey {
+    packages: Vec<(&'static str, Package)>,
+    obstacles: Vec<Requirement>,
+}
+
+impl Survey {
+    fn found(&mut self, found: Option<PathBuf>, what: &'static str, package: Package) -> PathBuf {
+        self.packages.extend(found.is_none().then_some((what, package)));
+        found.unwrap_or_default()
+    }
+
+    fn program(&mut self, name: &'static str, package: Package) -> PathBuf {
+        self.found(on_path(name), name, package)
+    }
+
+    fn ids(&mut self) -> IdMap {
+        if rustix::process::geteuid().is_root() {
+            return IdMap::Root;
+        }
+        self.obstacles.extend(user_namespace_obstacle());
+        let mut range = |file: &str, flag: &str| {
+            user_namespace::own_range(file).unwrap_or_else(|| {
+                let ends = user_namespace::subordinate_ranges(file)
+                    .into_iter()
+                    .map(|(_, first, count)| first.saturating_add(count));
+                let first = ends.max().unwrap_or(0).max(100_000);
+                let (last, user) = (first.saturating_add(IDS_NEEDED), user_namespace::user_name());
+                let fix = format!("sudo usermod {flag} {first}-{last} {user}");
+                self.obstacles.push(Requirement::new(format!("subordinate ids in {file}"), fix));
+                (0, 0)
+            })
+        };
+        let (uids, gids) = (range("/etc/subuid", "--add-subuids"), range("/etc/subgid", "--add-subgids"));
+        let newuidmap = self.program("newuidmap", packages::UIDMAP);
+        IdMap::Subordinate { uids, gids, newuidmap, newgidmap: self.program("newgidmap", packages::UIDMAP) }
+    }
+
+    fn finish<T>(mut self, found: T) -> Result<T, Vec<Requirement>> {
+        if !self.packages.is_empty() {
+            let (names, packages): (Vec<_>, Vec<_>) = self.packages.into_iter().unzip();
+            self.obstacles
+                .insert(0, Requirement::new(names.join(", "), packages::install_command(&packages)));
+        }
+        if self.obstacles.is_empty() { Ok(found) } else { Err(self.obstacles) }
+    }
+}
+
 pub fn find() -> Result<NodeTools, Vec<Requirement>> {
     if let Some(what) = missing_privilege() {
-        let fix = "where Docker runs, set `cluster: {driver: kind}` in xianyun.yaml".to_owned();
-        return Err(vec![Requirement { what: what.to_owned(), fix }]);
+        return Err(vec![Requirement::new(what, USE_KIND)]);
     }
-    let path = search_path();
-    let on_path = |name| which::which_in(name, Some(&path), "/").ok();
-    let mut missing = Vec::new();
-    let mut need = |found: Option<PathBuf>, what: &str, package: &str| {
-        found.unwrap_or_else(|| {
-            missing.push(Requirement { what: what.to_owned(), fix: format!("apt-get install {package}") });
-            PathBuf::new()
-        })
-    };
-    let cni = CNI_FOLDERS
-        .map(PathBuf::from)
-        .into_iter()
-        .find(|folder| CNI_PLUGINS.iter().all(|plugin| folder.join(plugin).is_file()));
+    let mut survey = Survey::default();
+    let mut cni = CNI_FOLDERS.into_iter().map(PathBuf::from);
+    let cni = cni.find(|folder| CNI_PLUGINS.iter().all(|plugin| folder.join(plugin).is_file()));
+    let ids = Some(survey.ids()).filter(|ids| *ids != IdMap::Root);
     let tools = NodeTools {
-        containerd: need(on_path("containerd"), "containerd", "containerd"),
-        ctr: need(on_path("ctr"), "ctr", "containerd"),
-        ip: need(on_path("ip"), "ip", "iproute2"),
-        busybox: need(
-            on_path("busybox").filter(|path| is_static(path)),
-            "a static busybox",
-            "busybox-static",
-        ),
-        cni: need(cni, "the CNI plugins", "containernetworking-plugins"),
+        containerd: survey.program("containerd", packages::CONTAINERD),
+        ctr: survey.program("ctr", packages::CONTAINERD),
+        ip: survey.program("ip", packages::IPROUTE),
+        busybox: survey.found(static_busybox(), "a static busybox", packages::BUSYBOX),
+        cni: match crate::programs::can_fetch() {
+            true => cni.unwrap_or_default(),
+            false => survey.found(cni, "the CNI plugins", packages::CNI),
+        },
         snapshotter: snapshotter().to_owned(),
+        containerd_major: 0,
+        cgroups: match (&ids, delegation()) {
+            (None, _) => Cgroups::Own,
+            (Some(_), Ok(())) => Cgroups::Delegated,
+            (Some(_), Err(_)) => Cgroups::None,
+        },
+        ids,
     };
-    need(on_path("runc"), "runc", "runc");
-    need(on_path("iptables"), "iptables", "iptables");
-    if missing.is_empty() { Ok(tools) } else { Err(missing) }
+    survey.program("runc", packages::RUNC);
+    survey.program("iptables", packages::IPTABLES);
+    survey.finish(tools)
+}
+
+pub fn find_for_builds() -> Result<BuildTools, Vec<Requirement>> {
+    if !cfg!(target_os = "linux") {
+        return Err(vec![Requirement::new("Linux", USE_KIND)]);
+    }
+    let mut survey = Survey::default();
+    let (runc, ip) = (survey.program("runc", packages::RUNC), survey.program("ip", packages::IPROUTE));
+    let tools = BuildTools { runc, ip, ids: survey.ids() };
+    survey.finish(tools)
+}
+
+pub fn static_busybox() -> Option<PathBuf> {
+    on_path("busybox").filter(|path| is_static(path))
+}
+
+/// What a route out lacks.
+pub fn tun_obstacle() -> Option<Requirement> {
+    let access = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
+    let fix = "sudo sh -c 'modprobe tun; chmod 666 /dev/net/tun'";
+    rustix::fs::access("/dev/net/tun", access).err().map(|_| Requirement::new("access to /dev/net/tun", fix))
+}
+
+fn setting(path: &str) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+}
+
+fn user_namespace_obstacle() -> Option<Requirement> {
+    for (name, value) in [("user.max_user_namespaces", "15000"), ("kernel.unprivileged_userns_clone", "1")] {
+        if setting(&format!("/proc/sys/{}", name.replace('.', "/"))) == "0" {
+            let fix = format!(
+                "echo {name}={value} | sudo tee /etc/sysctl.d/90-xianyun.conf && sudo sysctl --system"
+            );
+            return Some(Requirement::new(format!("user namespaces, which {name} forbids"), fix));
+        }
+    }
+    // Ubuntu lets a program make one only if its AppArmor profile says so.
+    if setting("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") != "1"
+        || setting("/proc/self/attr/current").contains('(')
+    {
+        return None;
+    }
+    let executable = std::env::current_exe().ok()?;
+    let profile = format!(
+        r#"abi <abi/4.0>, profile xianyun "{}/xianyun{{,-mcp}}" flags=(unconfined) {{ userns, }}"#,
+        executable.parent()?.display()
+    );
+    let file = "/etc/apparmor.d/xianyun";
+    let fix = format!(
+        "echo {} | sudo tee {file} && sudo apparmor_parser -r {file}",
+        shlex::try_quote(&profile).ok()?
+    );
+    Some(Requirement::new("user namespaces, which AppArmor restricts", fix))
+}
+
+/// Whether systemd would hand this ordinary user the cgroups that enforce limits.
+pub fn delegation() -> Result<(), Requirement> {
+    if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+        return Err(Requirement::new("cgroup v2", "boot with systemd.unified_cgroup_hierarchy=1"));
+    }
+    let uid = rustix::process::geteuid().as_raw();
+    if on_path("systemd-run").is_none() || !runtime_dir().join("systemd/private").exists() {
+        let fix = format!("sudo loginctl enable-linger {}", user_namespace::user_name());
+        return Err(Requirement::new("a systemd user session", fix));
+    }
+    let given =
+        setting(&format!("/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/cgroup.controllers"));
+    if ["cpu", "memory", "pids"].iter().all(|needed| given.split(' ').any(|name| name == *needed)) {
+        return Ok(());
+    }
+    let folder = "/etc/systemd/system/user@.service.d";
+    let fix = format!(
+        r"sudo mkdir -p {folder} && printf '[Service]\nDelegate=cpu memory pids\n' | sudo tee {folder}/delegate.conf && sudo systemctl daemon-reload"
+    );
+    Err(Requirement::new("delegation of the cpu, memory and pids cgroups", fix))
+}
+
+/// Where systemd keeps this user's sockets. An MCP client rarely passes XDG_RUNTIME_DIR on.
+pub fn runtime_dir() -> PathBuf {
+    format!("/run/user/{}", rustix::process::geteuid().as_raw()).into()
 }
 
 /// An overlay cannot be stacked on another, as it would be inside most containers.
-fn snapshotter() -> &'static str {
+pub fn snapshotter() -> &'static str {
     const OVERLAY_MAGIC: i128 = 0x794c_7630;
     let home = paths::home().unwrap_or_default();
     match home.ancestors().find_map(|folder| rustix::fs::statfs(folder).ok()) {
@@ -88,12 +262,13 @@ fn missing_privilege() -> Option<&'static str> {
     Some("Linux")
 }
 
+/// Root runs the node without a user namespace, so it needs these itself.
 #[cfg(target_os = "linux")]
 fn missing_privilege() -> Option<&'static str> {
     use rustix::thread::{CapabilitySet, capabilities};
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
     if !rustix::process::geteuid().is_root() {
-        Some("root")
+        None
     } else if !capabilities(None).is_ok_and(|sets| sets.effective.contains(needed)) {
         Some("the capabilities SYS_ADMIN and NET_ADMIN")
     } else if !super::node::cgroups::are_usable() {

@@ -40,6 +40,10 @@ pub const KUBELET_CLIENT: Identity = identity("kubelet-client", "xianyun:kubelet
 pub const API_SERVING: Identity = identity("api-serving", "kube-apiserver", None);
 pub const KUBELET_SERVING: Identity = identity("kubelet-serving", "kubelet", None);
 
+/// The API server, when it passes a request on to an aggregated API.
+pub const FRONT_PROXY: Identity = identity("front-proxy/client", "front-proxy-client", None);
+
+pub const FRONT_PROXY_AUTHORITY: &str = "front-proxy/ca.crt";
 pub const AUTHORITY: &str = "ca.crt";
 pub const TOKEN_KEY: &str = "service-accounts.key";
 pub const TOKEN_PUBLIC_KEY: &str = "service-accounts.pub";
@@ -69,21 +73,43 @@ impl Identity {
     }
 }
 
-/// Makes all the keys, unless they are there. The folder appears in one step.
+/// Makes the keys that are missing. A cluster of the first release lacks those of the front proxy.
 pub fn ensure(dir: &Path) -> Result<()> {
-    let folder = dir.join("pki");
+    ensure_folder(&dir.join("pki"), "xianyun", cluster_keys)?;
+    ensure_folder(&path(dir, "front-proxy"), "xianyun-front-proxy", |authority, folder| {
+        issue(authority, Identity { stem: "client", ..FRONT_PROXY }, &[], folder)
+    })
+}
+
+type Authority = CertifiedIssuer<'static, KeyPair>;
+
+/// Makes a new authority and what it signs. The folder appears in one step.
+fn ensure_folder(folder: &Path, name: &'static str, fill: fn(&Authority, &Path) -> Result<()>) -> Result<()> {
     if folder.exists() {
         return Ok(());
     }
     let partial = folder.with_extension("partial");
-    let write = |file: &str, pem: String| files::write_private(&partial.join(file), pem);
-
-    let mut params = identity("ca", "xianyun", None).params(&[])?;
+    let mut params = identity("ca", name, None).params(&[])?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
     let authority = CertifiedIssuer::self_signed(params, KeyPair::generate()?)?;
-    write(AUTHORITY, authority.pem())?;
+    files::write_private(&partial.join(AUTHORITY), authority.pem())?;
+    fill(&authority, &partial)?;
+    fs::rename(&partial, folder).with_context(|| format!("cannot create {}", folder.display()))
+}
 
+/// A server's certificate for these addresses, or without any a client's.
+fn issue(authority: &Authority, identity: Identity, addresses: &[&str], folder: &Path) -> Result<()> {
+    let mut params = identity.params(addresses)?;
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    params.extended_key_usages = vec![if addresses.is_empty() { ClientAuth } else { ServerAuth }];
+    params.use_authority_key_identifier_extension = true;
+    let (key, stem) = (KeyPair::generate()?, folder.join(identity.stem));
+    files::write_private(&stem.with_extension("crt"), params.signed_by(&key, authority)?.pem())?;
+    files::write_private(&stem.with_extension("key"), key.serialize_pem())
+}
+
+fn cluster_keys(authority: &Authority, folder: &Path) -> Result<()> {
     let api_addresses = [
         "127.0.0.1",
         API_SERVICE_IP,
@@ -97,27 +123,29 @@ pub fn ensure(dir: &Path) -> Result<()> {
     let servers = [(API_SERVING, &api_addresses[..]), (KUBELET_SERVING, &[NODE_IP][..])];
     let clients = [ADMIN, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY, DNS, KUBELET_CLIENT];
     for (identity, addresses) in servers.into_iter().chain(clients.map(|client| (client, &[][..]))) {
-        let mut params = identity.params(addresses)?;
-        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
-        params.extended_key_usages = vec![if addresses.is_empty() { ClientAuth } else { ServerAuth }];
-        params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        write(&format!("{}.crt", identity.stem), params.signed_by(&key, &authority)?.pem())?;
-        write(&format!("{}.key", identity.stem), key.serialize_pem())?;
+        issue(authority, identity, addresses, folder)?;
     }
-
     let token_key = KeyPair::generate()?;
-    write(TOKEN_KEY, token_key.serialize_pem())?;
-    write(TOKEN_PUBLIC_KEY, token_key.public_key_pem())?;
-    fs::rename(&partial, &folder).with_context(|| format!("cannot create {}", folder.display()))
+    files::write_private(&folder.join(TOKEN_KEY), token_key.serialize_pem())?;
+    files::write_private(&folder.join(TOKEN_PUBLIC_KEY), token_key.public_key_pem())
+}
+
+fn embed(path: PathBuf) -> Result<String> {
+    let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(base64::engine::general_purpose::STANDARD.encode(bytes))
 }
 
 /// A kubeconfig that holds its keys itself, with the one context `xianyun`.
 pub fn kubeconfig(dir: &Path, identity: Identity, api_port: u16) -> Result<String> {
-    let embed = |path: PathBuf| {
-        let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        anyhow::Ok(base64::engine::general_purpose::STANDARD.encode(bytes))
-    };
+    let user = json!({
+        "client-certificate-data": embed(identity.certificate(dir))?,
+        "client-key-data": embed(identity.key(dir))?,
+    });
+    kubeconfig_of(dir, user, api_port)
+}
+
+/// The same, for any credentials.
+pub fn kubeconfig_of(dir: &Path, user: serde_json::Value, api_port: u16) -> Result<String> {
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -127,10 +155,7 @@ pub fn kubeconfig(dir: &Path, identity: Identity, api_port: u16) -> Result<Strin
             "server": format!("https://127.0.0.1:{api_port}"),
             "certificate-authority-data": embed(path(dir, AUTHORITY))?,
         }}],
-        "users": [{"name": "xianyun", "user": {
-            "client-certificate-data": embed(identity.certificate(dir))?,
-            "client-key-data": embed(identity.key(dir))?,
-        }}],
+        "users": [{"name": "xianyun", "user": user}],
     });
     Ok(format!("{config:#}\n"))
 }

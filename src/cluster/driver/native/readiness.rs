@@ -1,17 +1,10 @@
 //! Signs that each part of a starting cluster does its work.
 
-use std::net::Ipv4Addr;
-
-use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, NodeCondition, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::api::{Patch, PatchParams};
-use kube::core::Request;
 use kube::{Api, Client};
-use serde_json::{Value, json};
 
-use super::components::{NODE_NAME, PROXY_HEALTH_PORT};
-use super::pki;
+use super::components::NODE_NAME;
 
 pub async fn api_is_ready(client: &Client) -> bool {
     let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
@@ -45,35 +38,6 @@ pub async fn node_takes_pods(client: &Client) -> bool {
         })
 }
 
-pub async fn proxy_listens() -> bool {
-    tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, PROXY_HEALTH_PORT)).await.is_ok()
-}
-
-/// Gives the two identities that Kubernetes has no binding for their rights.
-pub async fn grant_node_roles(client: &Client) -> Result<()> {
-    let rules = json!({"rules": [
-        {"apiGroups": [""], "resources": ["endpoints", "namespaces", "services"], "verbs": ["list", "watch"]},
-        {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"]},
-    ]});
-    apply(client, "ClusterRole", pki::DNS.user, rules).await?;
-    for (user, role) in
-        [(pki::DNS.user, pki::DNS.user), (pki::KUBELET_CLIENT.user, "system:kubelet-api-admin")]
-    {
-        let binding = json!({
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
-            "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
-        });
-        apply(client, "ClusterRoleBinding", user, binding).await?;
-    }
-    Ok(())
-}
-
-async fn apply(client: &Client, kind: &str, name: &str, mut object: Value) -> Result<()> {
-    object["apiVersion"] = "rbac.authorization.k8s.io/v1".into();
-    object["kind"] = kind.into();
-    object["metadata"] = json!({"name": name});
-    let collection = Request::new(format!("/apis/rbac.authorization.k8s.io/v1/{}s", kind.to_lowercase()));
-    let request =
-        collection.patch(name, &PatchParams::apply("xianyun-node").force(), &Patch::Apply(object))?;
-    client.request_text(request).await.map(drop).with_context(|| format!("cannot make the {kind} {name}"))
+pub async fn listens(address: &str, port: u16) -> bool {
+    tokio::net::TcpStream::connect((address, port)).await.is_ok()
 }

@@ -22,9 +22,25 @@ pub fn supervise(dir: &Path, is_inside_node: bool) -> Result<u8> {
     result.map(|()| 0)
 }
 
+/// Deletes a folder from inside a user namespace, where subordinate ids are this user's.
+pub fn remove_as_owner(folder: &Path) -> Result<u8> {
+    #[cfg(target_os = "linux")]
+    match super::needs::find_for_builds() {
+        Ok(tools) => tools.ids.enter()?,
+        Err(missing) => {
+            anyhow::bail!("deleting {} needs {}", folder.display(), super::needs::explain(&missing))
+        }
+    }
+    files::remove(folder).map(|()| 0)
+}
+
 fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
     // Neither a closed terminal nor a cancelled call reaches a session of its own.
     rustix::process::setsid().context("cannot leave the caller's session")?;
+    #[cfg(target_os = "linux")]
+    if let Some(ids) = config.node.as_ref().and_then(|tools| tools.ids.as_ref()) {
+        ids.enter()?;
+    }
     runtime()?.block_on(async {
         // Held to the process's end, past the note of any failure.
         std::mem::forget(files::lock(&RunFile::SupervisorLock.path(dir)).await?);

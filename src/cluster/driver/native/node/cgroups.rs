@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::seal::mount_new;
+use crate::cluster::driver::native::needs::Cgroups;
 use crate::cluster::record::random;
 use crate::sys::files;
+use crate::sys::namespaces::mount_new;
 
-const ROOT: &str = "/sys/fs/cgroup";
+pub const ROOT: &str = "/sys/fs/cgroup";
 const V2_CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "hugetlb", "io", "memory", "pids"];
 
 /// One tree of cgroups, and a place in it.
@@ -96,9 +97,26 @@ fn hand_down_controllers(group: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn create(dir: &Path) -> Result<()> {
+/// The scope that systemd started this process in. The process moves down to a leaf, since only a
+/// group without processes can hand controllers down.
+fn vacate_scope() -> Result<Hierarchy> {
+    let membership = fs::read_to_string("/proc/self/cgroup")?;
+    let own =
+        membership.lines().find_map(|line| line.strip_prefix("0::/")).context("this is not cgroup v2")?;
+    let scope = Path::new(ROOT).join(own);
+    let leaf = scope.join("supervisor");
+    fs::create_dir(&leaf).with_context(|| format!("cannot create {}", leaf.display()))?;
+    write(&leaf, "cgroup.procs", "0")?;
+    Ok(Hierarchy { controllers: None, group: scope })
+}
+
+pub fn create(dir: &Path, from: Cgroups) -> Result<()> {
     let name = format!("xianyun-{:016x}", random());
-    let mut hierarchies = parents()?;
+    let mut hierarchies = match from {
+        Cgroups::Own => parents()?,
+        Cgroups::Delegated => vec![vacate_scope()?],
+        Cgroups::None => Vec::new(),
+    };
     for hierarchy in &mut hierarchies {
         hierarchy.group.push(&name);
     }

@@ -1,73 +1,127 @@
-//! Carries connections from the host's loopback address into the node's network.
+//! Carries connections from the host's loopback address into the node's network, and containerd's
+//! pulls out to the image mirror.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::net::{TcpListener, TcpStream};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixStream};
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::cluster::driver::native::components::NODE_IP;
-use crate::cluster::driver::native::launch::LaunchConfig;
+use crate::cluster::driver::native::components::{INGRESS_PORT, MIRROR_PORT, NODE_IP};
+use crate::cluster::driver::native::launch::{self, LaunchConfig, RunFile};
 use crate::cluster::ports;
+use crate::sys::namespaces::Network;
 
-/// A socket stays in the network that it was made in. So listeners are made on this thread, which
-/// is the host's, and are served on the node's thread, where every outgoing connection is made.
+/// The most connections to published ports, all together. More wait their turn.
+const MAX_PUBLISHED_CONNECTIONS: u64 = 8192;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Route {
+    Api(u16),
+    /// From a port of the host to one of the node.
+    Published(u16, u16),
+    /// From the node's loopback to a socket.
+    Mirror(PathBuf),
+}
+
+/// A socket stays in the network that it was made in. So each listener is made in the network that
+/// it serves, and all are run on the node's thread, where every outgoing connection is made.
 pub struct Relays {
-    node_network: Handle,
-    open: BTreeMap<(u16, SocketAddr), JoinHandle<()>>,
+    node_runtime: Handle,
+    run_folder: File,
+    /// Keeps file descriptors free for the API, however busy the published ports are.
+    places: Arc<Semaphore>,
+    open: BTreeMap<Route, JoinHandle<()>>,
 }
 
 impl Relays {
-    pub fn new(node_network: Handle) -> Self {
-        Self { node_network, open: BTreeMap::new() }
+    pub fn new(dir: &Path, node_runtime: Handle) -> Result<Self> {
+        let maximum = getrlimit(Resource::Nofile).maximum;
+        setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+        // A connection takes two descriptors, and published ports get half of all.
+        let places = (maximum.unwrap_or(u64::MAX) / 4).min(MAX_PUBLISHED_CONNECTIONS);
+        let places = Arc::new(Semaphore::new(places as usize));
+        Ok(Self {
+            node_runtime,
+            run_folder: File::open(RunFile::folder(dir))?,
+            places,
+            open: BTreeMap::new(),
+        })
     }
 
-    /// Opens and closes relays to match the plan. Connections that are open go on.
-    pub async fn follow(&mut self, config: &LaunchConfig) -> Result<()> {
-        let node: Ipv4Addr = NODE_IP.parse()?;
-        let api = (config.api_port, SocketAddr::from((Ipv4Addr::LOCALHOST, config.api_port)));
-        let wanted: Vec<_> = config
-            .ports
-            .iter()
-            .map(|(&host, &port)| (host, SocketAddr::from((node, port))))
-            .chain([api])
-            .collect();
+    /// Opens and closes relays to match the config. Connections that are open go on.
+    pub async fn follow(&mut self, config: &LaunchConfig, node: &Network) -> Result<()> {
+        let mut wanted = vec![Route::Api(config.api_port)];
+        wanted.extend(config.ports.iter().map(|(&host, &port)| Route::Published(host, port)));
+        wanted.extend(config.ingress.map(|host| Route::Published(host, INGRESS_PORT)));
+        wanted.extend(config.network.then(|| Route::Mirror(launch::mirror_socket(&self.run_folder))));
         let unwanted: Vec<_> = self.open.extract_if(.., |route, _| !wanted.contains(route)).collect();
         for (_, task) in unwanted {
             task.abort();
             let _ = task.await;
         }
-        for route @ (port, target) in wanted {
-            if let std::collections::btree_map::Entry::Vacant(entry) = self.open.entry(route) {
-                let listener = ports::listen(port)?;
-                listener.set_nonblocking(true)?;
-                let listener = {
-                    let _on_node_runtime = self.node_network.enter();
-                    TcpListener::from_std(listener)?
+        for route in wanted {
+            if let Entry::Vacant(entry) = self.open.entry(route.clone()) {
+                let listener = match route {
+                    Route::Api(port) | Route::Published(port, _) => ports::listen(port)?,
+                    Route::Mirror(_) => node.within(|| ports::listen(MIRROR_PORT))?,
                 };
-                entry.insert(self.node_network.spawn(serve(listener, target)));
+                listener.set_nonblocking(true)?;
+                let _on_node_runtime = self.node_runtime.enter();
+                entry.insert(tokio::spawn(serve(
+                    TcpListener::from_std(listener)?,
+                    route,
+                    self.places.clone(),
+                )));
             }
         }
         Ok(())
     }
 }
 
-async fn serve(listener: TcpListener, target: SocketAddr) {
+async fn serve(listener: TcpListener, route: Route, places: Arc<Semaphore>) {
     loop {
-        match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(carry(client, target))),
+        let Ok((client, _)) = listener.accept().await else {
             // Out of file descriptors, most likely; some will come free.
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
-        }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let place = match route {
+            Route::Published(..) => places.clone().acquire_owned().await.ok(),
+            Route::Api(_) | Route::Mirror(_) => None,
+        };
+        let route = route.clone();
+        tokio::spawn(async move {
+            let _place = place;
+            match route {
+                Route::Api(port) => carry(client, dial((Ipv4Addr::LOCALHOST, port).into()).await?).await,
+                Route::Published(_, port) => {
+                    carry(client, dial(SocketAddr::new(NODE_IP.parse()?, port)).await?).await
+                }
+                Route::Mirror(socket) => carry(client, UnixStream::connect(socket).await?).await,
+            }
+        });
     }
 }
 
-async fn carry(mut client: TcpStream, target: SocketAddr) -> std::io::Result<()> {
-    let mut server = TcpStream::connect(target).await?;
+async fn dial(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
+async fn carry(mut client: TcpStream, mut server: impl AsyncRead + AsyncWrite + Unpin) -> Result<()> {
     client.set_nodelay(true)?;
-    server.set_nodelay(true)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 64 * 1024, 64 * 1024).await.map(drop)
+    tokio::io::copy_bidirectional_with_sizes(&mut client, &mut server, 64 * 1024, 64 * 1024).await?;
+    Ok(())
 }

@@ -1,18 +1,18 @@
 //! What the node's first process does before it starts anything.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rustix::mount::{
-    MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_bind, mount_change, unmount,
-};
+use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 
-use super::{cgroups, namespaces};
+use super::cgroups;
 use crate::cluster::driver::native::components::{BRIDGE, NODE_IP, NODE_NAME, SERVICE_NETWORK};
 use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
-use crate::sys::spawn;
+use crate::cluster::driver::native::needs::Cgroups;
+use crate::cluster::uplink::run_ip;
+use crate::sys::namespaces::{self, Namespaces, bind, mount_new, path_of};
 
 /// The kubelet sets these, and no namespace covers them. It gets copies to write to.
 const MACHINE_WIDE_SYSCTLS: [&str; 6] = [
@@ -32,37 +32,42 @@ pub fn seal(dir: &Path, config: &LaunchConfig) -> Result<()> {
     ensure!(std::process::id() == 1, "only the supervisor can start a node");
     let tools = config.node.as_ref().context("the plan has no node")?;
     let hierarchies = cgroups::join(dir)?;
-    namespaces::enter_the_rest()?;
+    namespaces::enter(Namespaces::MountsAndNames)?;
+    if tools.cgroups != Cgroups::None {
+        namespaces::enter(Namespaces::Cgroups)?;
+    }
     // Private cuts every tie to the host's mounts; the kubelet then wants them shared.
     for propagation in [MountPropagationFlags::PRIVATE, MountPropagationFlags::SHARED] {
         mount_change("/", propagation | MountPropagationFlags::REC)?;
     }
     rustix::system::sethostname(NODE_NAME.as_bytes())?;
     mount_new("proc", "/proc", "")?;
-    unmount("/sys", UnmountFlags::DETACH)?;
+    let machine_cgroups = File::open(cgroups::ROOT)?;
+    // A user namespace may only cover it.
+    if tools.ids.is_none() {
+        unmount("/sys", UnmountFlags::DETACH)?;
+    }
     mount_new("sysfs", "/sys", "")?;
-    cgroups::mount_all(&hierarchies)?;
-    cover_folders(dir, config)?;
+    match tools.cgroups {
+        // The kubelet does not start unless it sees some.
+        Cgroups::None => bind(&path_of(&machine_cgroups), Path::new(cgroups::ROOT))?,
+        Cgroups::Own | Cgroups::Delegated => cgroups::mount_all(&hierarchies)?,
+    }
+    cover_folders(dir, config, &tools.cni)?;
     copy_sysctls(dir)?;
-    make_network(&tools.ip)
+    Ok(())
 }
 
-pub fn mount_new(kind: &str, target: impl AsRef<Path>, options: &str) -> Result<()> {
-    let (target, options) = (target.as_ref(), std::ffi::CString::new(options)?);
-    mount(kind, target, kind, MountFlags::empty(), options.as_c_str())
-        .with_context(|| format!("cannot mount {kind} on {}", target.display()))
-}
-
-fn bind(source: &Path, target: &Path) -> Result<()> {
-    mount_bind(source, target).with_context(|| format!("cannot mount over {}", target.display()))
-}
-
-fn cover_folders(dir: &Path, config: &LaunchConfig) -> Result<()> {
+fn cover_folders(dir: &Path, config: &LaunchConfig, cni: &Path) -> Result<()> {
     // The state or the cache may itself lie in a covered folder. An open file still reaches it.
-    let reach = |file: &File| PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
     let state = File::open(dir)?;
     let mut hidden = Vec::new();
-    for folder in config.programs.values().filter_map(|program| program.parent()).chain([dir]) {
+    // With the folder above each package, for the programs that are fetched while the node runs.
+    let packages = config
+        .programs
+        .values()
+        .filter_map(|program| program.ancestors().find(|it| it.ends_with("programs")).or(program.parent()));
+    for folder in BTreeSet::from_iter(packages.chain([dir, cni])) {
         let real = folder.canonicalize()?;
         if COVERED.iter().any(|covered| real.starts_with(covered)) {
             hidden.push((File::open(&real)?, real));
@@ -71,13 +76,13 @@ fn cover_folders(dir: &Path, config: &LaunchConfig) -> Result<()> {
 
     mount_new("tmpfs", "/run", "mode=755")?;
     for (covered, own) in [("/var/lib", "node/var-lib"), ("/var/log", "node/var-log")] {
-        let own = reach(&state).join(own);
+        let own = path_of(&state).join(own);
         fs::create_dir_all(&own)?;
         bind(&own, Path::new(covered))?;
     }
     for (file, place) in hidden {
         fs::create_dir_all(&place)?;
-        bind(&reach(&file), &place)?;
+        bind(&path_of(&file), &place)?;
     }
     Ok(std::env::set_current_dir(RunFile::folder(dir))?)
 }
@@ -94,8 +99,8 @@ fn copy_sysctls(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A bridge for the pods, and no route out.
-fn make_network(ip: &Path) -> Result<()> {
+/// A bridge for the pods, and no route out. Call it on a thread in the node's network.
+pub fn make_network(ip: &Path) -> Result<()> {
     let steps = [
         "link set lo up".to_owned(),
         // Otherwise the bridge takes a pod's address, and changes it as pods come and go.
@@ -104,10 +109,7 @@ fn make_network(ip: &Path) -> Result<()> {
         format!("link set {BRIDGE} up"),
         format!("route add {SERVICE_NETWORK} dev {BRIDGE}"),
     ];
-    for step in steps {
-        let output = spawn::command(ip).into_std().args(step.split(' ')).output()?;
-        ensure!(output.status.success(), "`ip {step}` failed: {}", String::from_utf8_lossy(&output.stderr));
-    }
+    run_ip(ip, &(steps.join("\n") + "\n"))?;
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
     let filter_bridge = Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables");
     if filter_bridge.exists() {
