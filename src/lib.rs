@@ -51,9 +51,12 @@ fn run(cli: Cli) -> Result<u8> {
     if cli.verbose {
         session::trace_to_stderr();
     }
-    // The node enters its namespaces first, which only a process of one thread can do.
+    // The node and a build enter their namespaces first, which only a process of one thread can do.
     if let Command::ClusterSupervisor { dir, node, remove } = &cli.command {
         return if *remove { native::remove_as_owner(dir) } else { native::supervise(dir, *node) };
+    }
+    if let Command::ImageBuilder { job } = &cli.command {
+        return images::build::sandbox::run(job);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));

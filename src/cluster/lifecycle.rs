@@ -62,7 +62,7 @@ impl Cluster {
             for entry in fs::read_dir(&self.dir)? {
                 let entry = entry?;
                 if entry.file_name() != record::FILE {
-                    files::blocking(move || files::remove(&entry.path())).await?;
+                    driver::native::remove_tree(&entry.path()).await?;
                 }
             }
         }

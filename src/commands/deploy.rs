@@ -15,11 +15,11 @@ use super::failures::with_findings;
 use crate::cluster::Operation;
 use crate::deploy::apply::{self, Applied};
 use crate::deploy::hooks::{self, HookKey};
+use crate::deploy::images::{self, Prepared};
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::plan::{DeployerSnapshot, Plan};
 use crate::deploy::risks::{self, Risks};
 use crate::deploy::{ROLLOUT_TIMEOUT, Target, stamps, time_limit};
-use crate::images;
 use crate::k8s::rollout::Outcome;
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
@@ -157,12 +157,14 @@ struct Ending<'a> {
 
 impl Run<'_> {
     async fn all(&self, deployers: &[DeployerSnapshot]) -> Result<DeployReport> {
-        let Target { cluster, project, session, .. } = self.target;
         // The cluster may have been stopped while this waited for the lock.
-        cluster.kubeconfig()?;
-        images::load::changed_archives(cluster, project, session).await?;
-
-        let mut report = self.prune_retired().await?;
+        self.target.cluster.kubeconfig()?;
+        let Prepared { built, failures } = images::prepare(self.target, deployers).await?;
+        let mut report = match failures.is_empty() {
+            true => self.prune_retired().await?,
+            false => DeployReport { failures, ..DeployReport::default() },
+        };
+        report.built = built;
         self.has_failed.store(!report.failures.is_empty(), Ordering::Relaxed);
         let mut applied = self.applied.subscribe();
         let mut states = BTreeMap::new();

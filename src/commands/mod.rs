@@ -1,5 +1,6 @@
 //! One file for each command, with its review, its run and its table, and the way to them.
 
+mod build;
 mod completions;
 mod config;
 mod deploy;
@@ -44,6 +45,7 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
         Command::Init { name } => init::command(session, name).await?,
         Command::Up(flag) => up::command(session, flag.yes).await?,
         Command::Status => status::command(session).await?,
+        Command::Workload(Workload::Build(args)) => return build::command(&target().await?, &args).await,
         Command::Workload(Workload::Deploy(args)) => return deploy::command(&target().await?, &args).await,
         Command::Workload(Workload::Verify(args)) => return verify::command(&target().await?, &args).await,
         Command::Workload(Workload::Diff(args)) => return diff::command(&target().await?, &args).await,
@@ -74,7 +76,10 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
         Command::Doctor => return doctor::command(session).await,
         Command::Version => version::command(session)?,
         Command::Completions { shell } => completions::command(session, shell)?,
-        Command::ClusterSupervisor { .. } => bail!("the supervisor needs a process of its own"),
+        Command::ImageMirror { dir } => crate::images::mirror::serve(&dir).await?,
+        Command::ClusterSupervisor { .. } | Command::ImageBuilder { .. } => {
+            bail!("this needs a process of its own")
+        }
     }
     Ok(0)
 }
@@ -96,7 +101,8 @@ pub async fn review(session: &Session, command: &Command) -> Result<Impact> {
         Command::UpdateEtcHosts { remove, .. } => update_etc_hosts::review(&project, *remove),
         Command::SetKubeContext(_) => set_kube_context::review(&project),
         Command::Workload(
-            Workload::Diff(_)
+            Workload::Build(_)
+            | Workload::Diff(_)
             | Workload::Get(_)
             | Workload::Events(_)
             | Workload::Logs(_)
@@ -114,6 +120,8 @@ pub async fn review(session: &Session, command: &Command) -> Result<Impact> {
         | Command::Doctor
         | Command::Version
         | Command::Completions { .. }
+        | Command::ImageBuilder { .. }
+        | Command::ImageMirror { .. }
         | Command::ClusterSupervisor { .. } => bail!("this command has no review"),
     }
 }

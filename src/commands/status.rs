@@ -42,6 +42,7 @@ pub async fn command(session: &Session) -> Result<()> {
         kubernetes,
         pods_can_run: why_no_pods.is_none(),
         why_no_pods,
+        why_no_limits: cluster.why_no_limits().map(str::to_owned),
         last_operation: cluster.last_operation()?,
         deployers,
     })
@@ -72,6 +73,7 @@ impl Report for StatusReport {
             ("State", Some(self.state.to_string())),
             ("Kubernetes", self.kubernetes.clone()),
             ("Pods", Some(pods)),
+            ("Limits", self.why_no_limits.clone()),
             ("Last change", self.last_operation.as_ref().map(summarize)),
         ];
         let mut text =

@@ -29,6 +29,7 @@ pub async fn command(session: &Session, yes: bool) -> Result<()> {
 
 async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {
     cluster.start(operation).await?;
+    images::mirror::ensure_running(cluster).await?;
     let images_loaded = images::load::changed_archives(cluster, project, operation.session()).await?;
     let why_no_pods = cluster.why_no_pods()?;
     Ok(UpReport {

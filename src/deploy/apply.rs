@@ -221,6 +221,7 @@ fn note(entry: &mut Entry, target: &Target, changes: &Changes<'_>, due: &[usize]
     entry.releases.extend(changes.release.as_ref().map(|_| changes.deployer.namespace().to_owned()));
     entry.helm = changes.release.as_ref().map(|_| HelmState::default());
     entry.images = stamps::images_used(&target.project, &changes.objects);
+    entry.images.extend(super::images::built_images(target, &changes.objects));
     entry.borrowed.clone_from(&changes.borrowed);
     dropped
 }

@@ -52,7 +52,7 @@ pub struct Comparison {
 }
 
 pub struct Changes<'a> {
-    target: &'a Target,
+    pub target: &'a Target,
     pub deployer: &'a DeployerSnapshot,
     pub release: Option<Release<'a>>,
     /// The ledger as it was before.

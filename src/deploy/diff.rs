@@ -91,7 +91,11 @@ async fn show(
     page: &mut Page,
 ) -> Result<Vec<anyhow::Error>> {
     let name = &changes.deployer.name;
-    // These come first, since they matter most.
+    for build in super::images::to_build(changes.target, &changes.objects).await? {
+        let image = &changes.target.project.config.builds[&build].image;
+        page.add(name, &Id::new("", "Image", "", image), Action::Build, None)?;
+    }
+    // These come before the other objects, since they matter most.
     for id in &changes.pruned_by_helm {
         page.add(name, id, Action::Delete, None)?;
     }

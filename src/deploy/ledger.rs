@@ -27,7 +27,7 @@ pub struct Entry {
     pub releases: BTreeSet<String>,
     /// A digest of what it was made from.
     pub inputs: String,
-    /// The ids of the archived images that it uses, by name.
+    /// The ids of the archived images that it uses, by name, and the names of the built ones, by build.
     pub images: BTreeMap<String, String>,
     pub borrowed: Vec<Borrowed>,
     pub progress: Progress,

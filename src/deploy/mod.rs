@@ -9,6 +9,7 @@ pub mod changes;
 pub mod declared;
 pub mod diff;
 pub mod hooks;
+pub mod images;
 pub mod ledger;
 pub mod leftovers;
 pub mod ownership;

@@ -38,7 +38,10 @@ impl DeployerSnapshot {
         let config = project.config.deployers[name].clone();
         let sources = Sources::of(project, &config).map_err(|error| format!("{error:#}"));
         let files = sources.as_ref().map_or_else(Clone::clone, Sources::digest);
-        let digest = files::digest([namespace_or_default(&config.namespace), &files]);
+        // A new build changes what the containers that name its image run.
+        let built = project.config.builds.values().map(|build| build.image.as_str());
+        let digest =
+            files::digest([namespace_or_default(&config.namespace), &files].into_iter().chain(built));
         Self { name: name.to_owned(), config, sources, digest }
     }
 
@@ -92,7 +95,7 @@ impl DeployerSnapshot {
     async fn risks(
         &self,
         target: &Target,
-        objects: Vec<Object>,
+        mut objects: Vec<Object>,
         declared: &Declared,
         others: &Risks,
     ) -> Result<Risks> {
@@ -100,6 +103,7 @@ impl DeployerSnapshot {
         if !risks::can_arise(&objects, &entry, self.config.helm.is_some()) {
             return Ok(Risks::new());
         }
+        super::images::mark_rebuilt(target, &mut objects).await?;
         let Ok(mut changes) = Changes::find(target, self, objects, declared).await else {
             return Ok(Risks::new());
         };

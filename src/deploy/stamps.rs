@@ -10,6 +10,7 @@ use super::declared::Declared;
 use super::ledger::Entry;
 use super::ownership::Owners;
 use crate::images::archive::{archived_images, full_name};
+use crate::images::build;
 use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{DIGEST, Id, Object};
@@ -34,7 +35,8 @@ pub fn maker(project: &Project, name: &str) -> String {
     format!("{}/{name}", project.config.name)
 }
 
-/// Adds the digests that tell when pods must be made anew. `doomed` objects are about to be deleted.
+/// Names the built images, and adds the digests that tell when pods must be made anew.
+/// `doomed` objects are about to be deleted.
 pub async fn stamp(
     target: &Target,
     objects: &mut [Object],
@@ -42,6 +44,7 @@ pub async fn stamp(
     declared: &Declared,
     doomed: &[&Id],
 ) -> Result<Vec<Borrowed>> {
+    build::substitute(&target.project, &target.cluster, objects);
     let (inputs, borrowed) = input_digests(target, objects, entry, declared, doomed).await?;
     for (object, inputs) in objects.iter_mut().zip(inputs) {
         match inputs {

@@ -1,13 +1,12 @@
-//! Loading a project's image archives into the node, each only when it has changed.
+//! Loading a project's image archives into the node, each only when the node lacks its images.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::archive::{self, Contents};
 use crate::cluster::Cluster;
 use crate::project::Project;
 use crate::session::Session;
@@ -16,11 +15,13 @@ use crate::sys::files;
 #[derive(Default, Serialize, Deserialize)]
 struct Loaded {
     archives: BTreeMap<String, Archive>,
+    /// The id that each name has on the node. Two archives can hold the same name.
+    #[serde(default)]
+    images: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Archive {
-    /// Inode, size and change time, which spare hashing an untouched file.
     stamp: String,
     sha256: String,
 }
@@ -40,33 +41,54 @@ pub async fn changed_archives(
     if cluster.why_no_pods()?.is_some() {
         return Ok(changed);
     }
-    let mut loaded: Loaded = files::load(&record_path(cluster))?.unwrap_or_default();
+    let mut archives = Vec::new();
     for path in &project.config.cluster.images {
-        let name = path.display().to_string();
-        let file = project.resolve(path)?;
-        let about = file.metadata().with_context(|| format!("cannot read the image archive {name}"))?;
-        ensure!(about.is_file(), "the image archive {name} is not a file");
-        let stamp = format!("{} {} {}.{}", about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        let (name, file) = (path.display().to_string(), project.resolve(path)?);
+        let stamp = archive::stamp(&file).with_context(|| format!("cannot read the image archive {name}"))?;
+        let read = file.clone();
+        let contents = files::blocking(move || Contents::of(&read)).await;
+        let contents = contents.with_context(|| format!("{name} must be a docker or OCI image archive"))?;
+        archives.push((name, file, stamp, contents));
+    }
+    let wanted: BTreeMap<_, _> = archives.iter().flat_map(|(.., contents)| contents.images.clone()).collect();
+
+    let mut loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();
+    for (name, file, stamp, contents) in archives {
+        let images = contents.images.clone();
+        let is_lacking =
+            images.iter().any(|(image, id)| wanted[image] == *id && loaded.images.get(image) != Some(id));
         let known = loaded.archives.get(&name);
-        if known.is_some_and(|known| known.stamp == stamp) {
+        if !is_lacking && known.is_some_and(|known| known.stamp == stamp) {
             continue;
         }
-        let sha256 = files::sha256(&file)?;
-        if known.is_none_or(|known| known.sha256 != sha256) {
-            // kind would take a compressed one, but its images could not be told from the last.
-            ensure!(
-                matches!(tar::Archive::new(File::open(&file)?).entries()?.next(), Some(Ok(_))),
-                "{name} must be a docker or OCI image archive; if it is compressed, decompress it"
-            );
+        let read = file.clone();
+        let sha256 = files::blocking(move || files::sha256(&read)).await?;
+        if is_lacking || known.is_none_or(|known| known.sha256 != sha256) {
             session.progress(format_args!("loading {name}"));
-            cluster
-                .load_image(&file)
-                .await
-                .with_context(|| format!("cannot load {name}; it must be a docker or OCI image archive"))?;
+            if images.is_empty() {
+                session
+                    .progress(format_args!("warning: no image in {name} has a name, so no pod can use it"));
+            }
+            // Forgotten first, since a load that is cut off may have taken effect.
+            loaded.images.retain(|image, _| !images.contains_key(image));
+            files::store(&record_path(cluster), &loaded)?;
+            load(cluster, &file, contents).await.with_context(|| format!("cannot load {name}"))?;
+            loaded.images.extend(images);
             changed.push(name.clone());
         }
         loaded.archives.insert(name, Archive { stamp, sha256 });
         files::store(&record_path(cluster), &loaded)?;
     }
     Ok(changed)
+}
+
+async fn load(cluster: &Cluster, archive: &Path, contents: Contents) -> Result<()> {
+    if contents.is_loadable() {
+        return cluster.load_image(archive).await;
+    }
+    // Under one name, so that what a killed command left is written over.
+    let copy = tempfile::TempPath::try_from_path(cluster.dir().join("loading.tar"))?;
+    let (archive, file) = (archive.to_owned(), std::fs::File::create(&copy)?);
+    files::blocking(move || contents.write_loadable(&archive, file)).await?;
+    cluster.load_image(&copy).await
 }

@@ -62,7 +62,8 @@ impl IdMap {
         match self {
             Self::Root => {
                 let same = |file| {
-                    let ranges = fs::read_to_string(file)?;
+                    // With every id mapped, runc would take this for the machine's own namespace.
+                    let ranges = fs::read_to_string(file)?.replace("4294967295", "4294967294");
                     let ranges = ranges.lines().map(|line| Vec::from_iter(line.split_whitespace()));
                     anyhow::Ok(String::from_iter(
                         ranges.map(|range| format!("{0} {0} {1}\n", range[0], range[2])),

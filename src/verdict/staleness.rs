@@ -13,14 +13,12 @@ use crate::deploy::leftovers::{self, Leftover, Retired};
 use crate::deploy::ownership::Owners;
 use crate::deploy::plan::{self, DeployerSnapshot};
 use crate::deploy::source::Lookups;
-use crate::deploy::{Target, hooks, stamps, write};
-use crate::images::archive;
+use crate::deploy::{Target, hooks, images, stamps, write};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::rollout::{FAILURES_SHOWN, GONE};
 use crate::k8s::{api, discovery};
 use crate::session::output;
-use crate::sys::files;
 
 /// Adds each reason why the pods would prove nothing about the files to the report, and gives the
 /// deployers that have been deployed. With `everything`, one that has not is a failure.
@@ -40,8 +38,7 @@ pub async fn check(
             None => {}
         }
     }
-    let project = target.project.clone();
-    let archived = &files::blocking(move || archive::archived_images(&project)).await;
+    let archived = &images::current(target, deployed.iter().map(|(_, entry)| entry)).await;
     let declared = &Declared::of_entries(target, deployed.iter().map(|(_, entry)| entry));
     let mut comparisons = Vec::new();
     for (name, entry) in &deployed {
@@ -79,7 +76,7 @@ fn why_not_current(
         }
         _ if entry.inputs != deployer.digest() => outdated("its files have"),
         (Progress::Rejected(failure), _) => Some((**failure).clone()),
-        (_, Some((image, _))) => outdated(&format!("the image {image} has")),
+        (_, Some((image, _))) => outdated(&format!("{} has", images::describe(image))),
         _ => None,
     }
 }

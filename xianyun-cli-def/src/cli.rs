@@ -187,6 +187,22 @@ pub enum Command {
         #[arg(long, conflicts_with = "node")]
         remove: bool,
     },
+
+    /// Run buildah in namespaces of its own; started by `build` and `deploy`
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    ImageBuilder {
+        /// The file that describes the run
+        job: PathBuf,
+    },
+
+    /// Pull images for a native cluster's node; started by `up` and `deploy`
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    ImageMirror {
+        /// The cluster's state folder
+        dir: PathBuf,
+    },
 }
 
 /// A command about `xianyun.yaml`.

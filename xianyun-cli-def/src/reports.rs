@@ -55,6 +55,9 @@ pub struct StatusReport {
     /// Why it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why_no_pods: Option<String>,
+    /// Why the pods' limits have no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why_no_limits: Option<String>,
     /// The change that is under way or was last made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_operation: Option<LastOperation>,

@@ -1,6 +1,6 @@
 //! The `kind` driver: one node in Docker, through the `kind` and `docker` programs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -40,14 +40,22 @@ async fn exists(cluster: &Cluster) -> Result<bool> {
 async fn tell_docker(cluster: &Cluster, verb: &str) -> Result<()> {
     let nodes = lines(&mut kind(cluster, ["get", "nodes"])?).await?;
     if !nodes.is_empty() {
-        spawn::output(spawn::command(spawn::find("docker")?).args([verb, "--"]).args(nodes)).await?;
+        spawn::output(spawn::command(container_program()?).args([verb, "--"]).args(nodes)).await?;
     }
     Ok(())
 }
 
+/// `docker`, or `podman` where kind uses that: when it is told to, or when there is no Docker.
+pub fn container_program() -> Result<PathBuf> {
+    match std::env::var("KIND_EXPERIMENTAL_PROVIDER").as_deref() {
+        Ok(provider @ ("docker" | "podman" | "nerdctl")) => spawn::find(provider),
+        _ => spawn::find("docker").or_else(|error| spawn::find("podman").map_err(|_| error)),
+    }
+}
+
 pub async fn docker_answers() -> Result<()> {
-    let mut command = spawn::command(spawn::find("docker")?);
-    let answer = spawn::output(command.args(["version", "--format={{.Server.Version}}"]));
+    let mut command = spawn::command(container_program()?);
+    let answer = spawn::output(command.args(["ps", "--quiet"]));
     tokio::time::timeout(Duration::from_secs(10), answer)
         .await
         .context("Docker gave no answer in 10 s")??;

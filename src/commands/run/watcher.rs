@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::deploy::plan::DeployerSnapshot;
+use crate::images::build::Builds;
 use crate::project::Project;
 use crate::sys::files;
 use crate::sys::watch::Watch;
@@ -118,6 +119,11 @@ fn hash_deployed(project: &Project, hasher: &mut DefaultHasher) -> Vec<PathBuf> 
             Err(_) => inputs.push(PathBuf::new()),
         }
         inputs.extend(deployer.manifests.iter().map(|pattern| before_wildcards(pattern)));
+    }
+    for (name, build) in &config.builds {
+        Builds::digest_of_files(project, name).hash(hasher);
+        let dockerfile = build.dockerfile();
+        inputs.extend([build.context.clone(), dockerfile.with_added_extension("dockerignore"), dockerfile]);
     }
     for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
         hash_times(&project.root.join(path), hasher);

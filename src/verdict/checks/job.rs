@@ -11,7 +11,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 use crate::deploy::apply::{self, DELETION_TIMEOUT, MANAGER};
 use crate::deploy::ledger::{CHECK_PREFIX, Entry};
 use crate::deploy::source::{self, Sources};
-use crate::deploy::{Target, stamps};
+use crate::deploy::{Target, images, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
@@ -44,6 +44,11 @@ pub async fn run(
     deployer: Option<&str>,
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
+    let mut objects = objects.to_vec();
+    let failures = images::prepare_check(target, &mut objects).await;
+    if !failures.is_empty() {
+        return Ok(failures);
+    }
     let api = &target.api;
     let entry_name = format!("{CHECK_PREFIX}{name}");
     let maker = stamps::maker(&target.project, &entry_name);
@@ -53,7 +58,7 @@ pub async fn run(
     entry.store(&target.cluster, &entry_name)?;
 
     let mut to_delete = Vec::new();
-    for object in objects {
+    for object in &objects {
         let id = &object.id;
         let failure = |reason, message: String| {
             Ok(vec![Failure { object: Some(id.to_string()), ..Failure::new(name, reason, message) }])

@@ -17,12 +17,15 @@ use crate::config::Timeout;
 #[allow(missing_docs)]
 #[derive(Clone, Debug, Subcommand, Mcp)]
 pub enum WorkloadCommand {
-    /// Apply the deployers in `needs` order and wait for their rollouts; a failure comes with its cause
+    /// Build what has changed, apply the deployers in `needs` order and wait for their rollouts; a failure comes with its cause
     #[mcp(expose, idempotent, review, timeout = "1h", output = DeployReport)]
     Deploy(DeployArgs),
     /// Judge the rollouts that were last deployed, then run the checks; a failure comes with its cause
     #[mcp(expose, idempotent, review, timeout = "1h", output = VerifyReport)]
     Verify(VerifyArgs),
+    /// Build the images whose source has changed, without deploying them
+    #[mcp(expose, idempotent, timeout = "1h", output = BuildReport)]
+    Build(BuildArgs),
     /// Show what `deploy` would change
     #[mcp(expose, read_only, in_process, output = DiffReport)]
     Diff(DiffArgs),
@@ -85,6 +88,13 @@ pub struct VerifyArgs {
     #[allow(missing_docs)]
     #[command(flatten)]
     pub yes: Yes,
+}
+
+/// The inputs of `build`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct BuildArgs {
+    /// Only these, and the builds that they start from
+    pub builds: Vec<String>,
 }
 
 /// The inputs of `diff`.

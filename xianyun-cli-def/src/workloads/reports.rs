@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub struct DeployReport {
     /// Each deployer, in `needs` order.
     pub deployers: Vec<Deployed>,
+    /// The builds that ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub built: Vec<String>,
     /// What went wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
@@ -111,6 +114,8 @@ pub enum Reason {
     NotApproved,
     /// A hook of `xianyun.yaml` failed.
     HookFailed,
+    /// An image could not be built.
+    BuildFailed,
     /// A container keeps exiting.
     CrashLoop,
     /// A container was killed for exceeding its memory.
@@ -135,6 +140,42 @@ pub enum Reason {
     Outdated,
     /// This cluster has no node.
     PodsCannotRun,
+}
+
+/// The result of `build`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct BuildReport {
+    /// Each build.
+    pub builds: Vec<Built>,
+    /// What went wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<Failure>,
+}
+
+/// How one build ended.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Built {
+    /// The build.
+    pub name: String,
+    /// How it ended.
+    pub state: BuildState,
+    /// The name that containers get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+}
+
+/// How a build ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BuildState {
+    /// It ran.
+    Built,
+    /// Its files are those of its last image.
+    Unchanged,
+    /// See the failures.
+    Failed,
+    /// Not begun, because another failed.
+    Skipped,
 }
 
 /// The result of `diff`.
@@ -168,6 +209,8 @@ pub struct Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Action {
+    /// Build it: an image whose source has changed.
+    Build,
     /// Make it.
     Create,
     /// Change it in place.

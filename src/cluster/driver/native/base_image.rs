@@ -13,6 +13,7 @@ use super::components::PAUSE_IMAGE;
 use crate::sys::spawn;
 
 const BUSYBOX_IMAGE: &str = "localhost/busybox:1";
+pub const NAMES: [&str; 2] = [PAUSE_IMAGE, BUSYBOX_IMAGE];
 
 /// A container's first process ends on SIGTERM only if it has a handler.
 const PAUSE: &str = "trap exit TERM INT; while :; do sleep 86400 & wait; done";

@@ -57,6 +57,11 @@ pub fn why_no_limits(dir: &Path) -> Option<&'static str> {
     (tools.cgroups == Cgroups::None).then_some(why)
 }
 
+/// Whether a native cluster has ever been launched in this folder.
+pub fn has_run_in(dir: &Path) -> bool {
+    RunFile::folder(dir).exists()
+}
+
 /// Whether any process of the cluster lives.
 fn has_processes(dir: &Path) -> bool {
     files::is_locked(&RunFile::ProcessesLock.path(dir))
@@ -125,9 +130,8 @@ impl ClusterDriver for Native {
         stop(cluster.dir()).await
     }
 
-    /// What pods and builds wrote may belong to subordinate ids, which only a user namespace can delete.
-    async fn delete(&self, cluster: &Cluster) -> Result<()> {
-        remove_tree(&cluster.dir().join("node")).await
+    async fn delete(&self, _: &Cluster) -> Result<()> {
+        Ok(())
     }
 
     async fn load_image(&self, cluster: &Cluster, archive: &Path) -> Result<()> {
@@ -143,6 +147,9 @@ impl ClusterDriver for Native {
     }
 
     async fn remove_images(&self, cluster: &Cluster, names: &[String]) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
         let (tools, socket) = containerd(cluster.dir())?;
         spawn::output(components::ctr(&tools, &socket).args(["images", "remove"]).args(names)).await.map(drop)
     }
@@ -256,10 +263,10 @@ fn containerd(dir: &Path) -> Result<(NodeTools, String)> {
     Ok((tools, format!("/proc/{init}/root{}", components::CONTAINERD_SOCKET)))
 }
 
-/// Deletes a folder that a pod or a build has written in.
+/// Deletes a folder that a pod or a build has written in, so that its files may belong to subordinate ids.
 pub async fn remove_tree(folder: &Path) -> Result<()> {
     let owned = folder.to_owned();
-    match tokio::task::spawn_blocking(move || files::remove(&owned)).await? {
+    match files::blocking(move || files::remove(&owned)).await {
         Err(_) if cfg!(target_os = "linux") && !rustix::process::geteuid().is_root() => {
             spawn::output(spawn::myself()?.args(["cluster-supervisor", "--remove"]).arg(folder))
                 .await

@@ -1,0 +1,181 @@
+//! The images that deployers run. They are built, loaded and pulled before anything is applied, so
+//! that a failure leaves the running application as it is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+use xianyun_cli_def::config::Driver;
+use xianyun_cli_def::workloads::{BuildState, Failure, Reason};
+
+use super::Target;
+use super::ledger::Entry;
+use super::plan::DeployerSnapshot;
+use super::source::Lookups;
+use crate::cluster::driver::native::base_image;
+use crate::images::archive::{archived_images, full_name};
+use crate::images::build::{self, Builds};
+use crate::images::pull::Pull;
+use crate::images::{load, mirror};
+use crate::k8s::json::Fields;
+use crate::k8s::object::Object;
+use crate::session::output::clip;
+use crate::sys::files;
+
+const PULLS_AT_ONCE: usize = 4;
+/// Begins the key of a build in a ledger's `images`. No image's name has a space.
+const BUILD_KEY: &str = "build ";
+
+/// What came of preparing images.
+#[derive(Default)]
+pub struct Prepared {
+    /// The builds that ran.
+    pub built: Vec<String>,
+    pub failures: Vec<Failure>,
+}
+
+impl Target {
+    pub fn builds(&self) -> Builds<'_> {
+        Builds::new(&self.session, &self.project, &self.cluster)
+    }
+}
+
+/// Gives the node all that these deployers will run. Call it with the lock held.
+pub async fn prepare(target: &Target, deployers: &[DeployerSnapshot]) -> Result<Prepared> {
+    let Target { cluster, project, session, .. } = target;
+    cluster.follow_config(session).await?;
+    mirror::ensure_running(cluster).await?;
+    load::changed_archives(cluster, project, session).await?;
+    let pulls = cluster.has_network() && cluster.driver()? == Driver::Native;
+    if cluster.why_no_pods()?.is_some() || (project.config.builds.is_empty() && !pulls) {
+        return Ok(Prepared::default());
+    }
+
+    let renders = deployers.iter().map(|deployer| deployer.render(target, Lookups::Live));
+    let (mut used, mut wanted) = (BTreeSet::new(), BTreeMap::new());
+    for (deployer, rendered) in deployers.iter().zip(futures_util::future::join_all(renders).await) {
+        match rendered {
+            Ok(objects) => {
+                used.extend(build::used_by(project, &objects));
+                for object in objects.iter().filter(|_| pulls) {
+                    for (image, tag_moves) in images_to_pull(object) {
+                        wanted.entry(image.to_owned()).or_insert((
+                            &deployer.name,
+                            object.id.to_string(),
+                            tag_moves,
+                        ));
+                    }
+                }
+            }
+            // It may render once its needs are met, and then use any of them.
+            Err(_) if !deployer.config.needs.is_empty() => used.extend(project.config.builds.keys().cloned()),
+            Err(_) => {}
+        }
+    }
+    let archived = archived_images(project);
+    wanted.retain(|image, _| {
+        let name = full_name(image);
+        build::build_of(project, image).is_none()
+            && !archived.contains_key(&name)
+            && !base_image::NAMES.contains(&&*name)
+    });
+
+    let pulls = Vec::from_iter(wanted.into_iter().map(|(image, (deployer, object, tag_moves))| async move {
+        let pulled = async {
+            let mut pull = Pull::new(image.parse()?, None)?;
+            pull.tag_moves |= tag_moves;
+            pull.all(session).await
+        };
+        let message = clip(&format!("{:#}", pulled.await.err()?), 1000);
+        Some(Failure { object: Some(object), ..Failure::new(deployer, Reason::MissingImage, message) })
+    }));
+    let pulls = stream::iter(pulls).buffered(PULLS_AT_ONCE).collect::<Vec<_>>();
+    let (mut prepared, pulled) = tokio::join!(build_and_deliver(target, &used), pulls);
+    prepared.failures.extend(pulled.into_iter().flatten());
+    Ok(prepared)
+}
+
+/// The same for the objects of a check, which then name the built images.
+pub async fn prepare_check(target: &Target, objects: &mut [Object]) -> Vec<Failure> {
+    let prepared = build_and_deliver(target, &build::used_by(&target.project, objects)).await;
+    build::substitute(&target.project, &target.cluster, objects);
+    prepared.failures
+}
+
+async fn build_and_deliver(target: &Target, names: &BTreeSet<String>) -> Prepared {
+    let builds = target.builds();
+    let report = builds.build(names).await;
+    let built =
+        report.builds.into_iter().filter(|build| build.state == BuildState::Built).map(|build| build.name);
+    let failures = if report.failures.is_empty() { builds.deliver(names).await } else { report.failures };
+    Prepared { built: built.collect(), failures }
+}
+
+/// The images that a workload's pods will pull now, and whether each is pulled at every start.
+/// The node asks for the others, and for those with a login of the pod's own, when it needs them.
+fn images_to_pull(object: &Object) -> Vec<(&str, bool)> {
+    let spec = &object.body["spec"];
+    let pod = if object.id.kind == "Pod" { spec } else { &spec["template"]["spec"] };
+    let starts_now =
+        object.id.is_workload() && spec["replicas"] != 0 && spec["suspend"] != true && !object.is_helm_hook();
+    let may_have_login = !pod["imagePullSecrets"].list().is_empty() || pod["serviceAccountName"].is_string();
+    if !starts_now || may_have_login {
+        return Vec::new();
+    }
+    let containers = pod["initContainers"].list().iter().chain(pod["containers"].list());
+    let is_pulled =
+        |container: &&Value| container["image"].is_string() && container["imagePullPolicy"] != "Never";
+    containers.filter(is_pulled).map(|it| (it["image"].text(), it["imagePullPolicy"] == "Always")).collect()
+}
+
+/// For the ledger: the built images that these objects run.
+pub fn built_images(target: &Target, objects: &[Object]) -> BTreeMap<String, String> {
+    let used = build::used_by(&target.project, objects).into_iter();
+    used.filter_map(|name| Some((format!("{BUILD_KEY}{name}"), target.builds().image(&name)?))).collect()
+}
+
+/// What a deploy would now note in the `images` of these entries. A build whose source has changed is
+/// left out, since its image is not known yet.
+pub async fn current<'a>(
+    target: &Target,
+    entries: impl IntoIterator<Item = &'a Entry>,
+) -> BTreeMap<String, String> {
+    let keys = entries.into_iter().flat_map(|entry| entry.images.keys());
+    let names = keys
+        .filter_map(|key| key.strip_prefix(BUILD_KEY))
+        .filter(|name| target.project.config.builds.contains_key(*name));
+    let (builds, names) = (target.builds(), names.map(str::to_owned).collect());
+    let changed = builds.changed(&names).await;
+    let project = target.project.clone();
+    let mut images = files::blocking(move || archived_images(&project)).await;
+    for name in names.difference(&changed) {
+        images.extend(builds.image(name).map(|image| (format!("{BUILD_KEY}{name}"), image)));
+    }
+    images
+}
+
+/// The builds that a deploy of these objects would run.
+pub async fn to_build(target: &Target, objects: &[Object]) -> Result<BTreeSet<String>> {
+    if target.cluster.why_no_pods()?.is_some() {
+        return Ok(BTreeSet::new());
+    }
+    Ok(target.builds().changed(&build::used_by(&target.project, objects)).await)
+}
+
+/// For a review, which comes before the builds: makes the objects that they will change differ now.
+pub async fn mark_rebuilt(target: &Target, objects: &mut [Object]) -> Result<()> {
+    let rebuilt = to_build(target, objects).await?;
+    for object in objects.iter_mut().filter(|_| !rebuilt.is_empty()) {
+        if !build::used_by(&target.project, std::slice::from_ref(object)).is_disjoint(&rebuilt) {
+            object.annotate("xianyun/rebuilt", "true");
+        }
+    }
+    Ok(())
+}
+
+/// What a key of a ledger's `images` stands for, in words.
+pub fn describe(key: &str) -> String {
+    key.strip_prefix(BUILD_KEY)
+        .map_or(format!("the image {key}"), |name| format!("the source of the build {name}"))
+}

@@ -1,0 +1,68 @@
+//! Building with Docker, for a cluster that runs in it, or where buildah cannot run.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use tokio::process::Command;
+use xianyun_cli_def::config::Build;
+
+use super::context::Context;
+use super::dockerfile::Fault;
+use super::transcript::Transcript;
+use crate::cluster::Cluster;
+use crate::images::reference::sha256_of;
+use crate::sys::{files, spawn};
+
+fn docker(args: &[&str]) -> Result<Command> {
+    let mut command = spawn::command(crate::cluster::driver::kind::container_program()?);
+    // An attestation would give each build of the same files another id.
+    command.args(args).env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1").env("BUILDKIT_PROGRESS", "plain");
+    Ok(command)
+}
+
+pub async fn load_base(archive: &Path) -> Result<()> {
+    spawn::output(docker(&["load", "--input"])?.arg(archive)).await.map(drop)
+}
+
+/// Builds from the bases with these names, and gives the image's id.
+pub async fn build(cluster: &Cluster, build: &Build, context: &Context, bases: &[String]) -> Result<String> {
+    let job = files::scratch()?;
+    let (dockerfile, id_file) = (job.path().join("Dockerfile"), job.path().join("id"));
+    fs::write(&dockerfile, context.dockerfile.with_bases(bases))?;
+    fs::write(dockerfile.with_added_extension("dockerignore"), context.patterns.join("\n"))?;
+    let mut command = docker(&["build"])?;
+    command.arg("--file").arg(dockerfile).arg("--iidfile").arg(&id_file);
+    command.args((!cluster.has_network()).then_some("--network=none"));
+    command.args(build.target.iter().map(|target| format!("--target={target}")));
+    command.args(build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+    command.arg(&context.folder);
+
+    let mut transcript = Transcript::of(command).await?;
+    if !transcript.succeeded {
+        let line = transcript.lines.iter().find_map(|line| line.strip_prefix("Dockerfile:")?.parse().ok());
+        let message = transcript.lines.pop_back().unwrap_or_default();
+        return Err(Fault { line, message, output: transcript.lines.into() }.into());
+    }
+    let id = fs::read_to_string(id_file)?;
+    Ok(sha256_of(id.trim()).context("Docker gave no image id")?.to_owned())
+}
+
+pub async fn tag(id: &str, name: &str) -> Result<()> {
+    spawn::output(&mut docker(&["tag", id, name])?).await.map(drop)
+}
+
+pub async fn push(name: &str) -> Result<()> {
+    spawn::output(&mut docker(&["push", "--quiet", name])?).await.map(drop)
+}
+
+pub async fn load_on_node(cluster: &Cluster, name: &str) -> Result<()> {
+    let archive =
+        tempfile::TempPath::try_from_path(cluster.dir().join(format!("{}.tar", files::digest([name]))))?;
+    spawn::output(docker(&["save", "--output"])?.arg(&archive).arg(name)).await?;
+    cluster.load_image(&archive).await
+}
+
+pub async fn remove(names: &[String]) -> Result<()> {
+    spawn::output(docker(&["rmi"])?.args(names)).await.map(drop)
+}

@@ -1,0 +1,45 @@
+//! What is remembered of each build, in the cluster's state folder.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::context::Fingerprint;
+use crate::cluster::Cluster;
+use crate::images::oci::Descriptor;
+use crate::sys::files;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
+    /// A digest of all that the last image was built from.
+    pub inputs: String,
+    pub context: Fingerprint,
+    /// The ids of its images that the builder still has, oldest first.
+    pub ids: Vec<String>,
+    /// The names under which the cluster has its images, oldest first.
+    pub delivered: Vec<String>,
+    /// The layers of the last of those, by the digest of their uncompressed content.
+    pub layers: BTreeMap<String, Descriptor>,
+}
+
+impl Record {
+    /// A record that is missing or damaged only costs a build.
+    pub fn load(cluster: &Cluster, name: &str) -> Self {
+        files::load(&path(cluster, name)).ok().flatten().unwrap_or_default()
+    }
+
+    pub fn store(&self, cluster: &Cluster, name: &str) -> Result<()> {
+        files::store(&path(cluster, name), self)
+    }
+
+    /// The id of the last image.
+    pub fn id(&self) -> Option<&str> {
+        self.ids.last().map(String::as_str)
+    }
+}
+
+fn path(cluster: &Cluster, name: &str) -> PathBuf {
+    cluster.dir().join("builds").join(format!("{name}.json"))
+}
