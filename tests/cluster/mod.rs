@@ -12,6 +12,8 @@ mod init;
 mod interrupted;
 mod kind;
 mod node;
+#[cfg(target_os = "linux")]
+mod recovery;
 
 use crate::support::TestProject;
 

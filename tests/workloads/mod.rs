@@ -7,15 +7,21 @@ mod confinement;
 mod demo;
 mod diagnoses;
 mod docs;
+mod drift;
 mod edit_mode;
 mod external;
 mod helm;
 mod hooks;
 mod manifests;
+mod pruning;
 mod reads;
 mod reviews;
 mod rollouts;
+#[cfg(target_os = "linux")]
+mod scale;
+mod sequences;
 mod update;
+mod updates;
 
 use serde_json::{Value, json};
 use testbed::{Client, Era, Reply};

@@ -195,3 +195,111 @@ fn undeploy_deletes_only_what_was_made() {
     assert_has(&reply.data()["notes"].to_string(), &["Namespace tidy", "ConfigMap tidy/theirs"]);
     assert!(!agent.exists("-n tidy pvc/data configmap/old") && agent.exists("-n tidy configmap/theirs"));
 }
+
+fn privileged(workload: Value) -> Value {
+    with_container(workload, "securityContext", json!({"privileged": true}))
+}
+
+fn a_standing_risk_is_not_asked_about(name: &str, source: fn(&Agent, &str, &str)) {
+    let mut agent = Agent::shared_without_pods();
+    let web = privileged(drift::using(deployment("web", "true"), "script"));
+    let files =
+        |script, other| yaml(&[web.clone(), config_map("script", script), config_map("other", other)]);
+    source(&agent, name, &files("1", "1"));
+    agent.answer("deploy", json!({}), &["privileged"], true);
+    agent.deploy();
+    source(&agent, name, &files("1", "2"));
+    agent.deploy();
+    // What the pod reads is a part of what it does.
+    source(&agent, name, &files("2", "2"));
+    agent.answer("deploy", json!({}), &["privileged"], false);
+}
+
+#[test]
+fn a_standing_risk_in_a_manifest_is_not_asked_about() {
+    a_standing_risk_is_not_asked_about("standing", Agent::manifests);
+}
+
+#[test]
+fn a_standing_risk_in_a_chart_is_not_asked_about() {
+    a_standing_risk_is_not_asked_about("standing-helm", Agent::chart);
+}
+
+#[test]
+fn an_approved_privileged_pod_runs() {
+    let Some(mut agent) = Agent::shared() else { return };
+    agent.manifests("approved", &yaml(&[privileged(deployment("web", "sleep 3600"))]));
+    let reply = agent.answer("deploy", json!({}), &["privileged", "Namespace approved"], true);
+    assert_eq!(reply.data()["deployers"][0]["state"], "ready");
+}
+
+#[test]
+fn a_namespace_is_open_only_to_what_was_approved_and_only_meanwhile() {
+    let mut agent = Agent::shared_without_pods();
+    let is_open =
+        |agent: &Agent| agent.kubectl("get namespace ajar --show-labels").contains("enforce=privileged");
+    let with_port = |name| {
+        with_container(deployment(name, "true"), "ports", json!([{"containerPort": 80, "hostPort": 80}]))
+    };
+    agent.project.write("early.yaml", yaml(&[with_port("early")]));
+    agent.project.write("app.yaml", yaml(&[config_map("a", "1")]));
+    agent.configure(
+        "deployers: {early: {manifests: [early.yaml], namespace: ajar}, app: {manifests: [app.yaml], namespace: ajar}}",
+    );
+    agent.deploy();
+    assert!(!is_open(&agent), "Pod Security refuses a host port by itself");
+
+    let web = privileged(deployment("web", "true"));
+    agent.project.write("app.yaml", yaml(std::slice::from_ref(&web)));
+    let only_app = json!({"deployers": ["app"]});
+    agent.answer("deploy", only_app.clone(), &["ajar/web: privileged", "ajar/early: hostPort"], true);
+    assert!(is_open(&agent));
+
+    agent.project.write("app.yaml", yaml(&[web, with_port("late")]));
+    agent.answer("deploy", only_app.clone(), &["ajar/late: hostPort"], false);
+
+    agent.project.write("app.yaml", yaml(&[deployment("web", "true")]));
+    agent.ok("deploy", only_app);
+    assert!(!is_open(&agent));
+}
+
+#[test]
+fn replacing_anothers_definition_asks() {
+    let mut agent = Agent::shared_without_pods();
+    let mut definition = definition("scales", "Scale");
+    agent.project.write("theirs.yaml", yaml(std::slice::from_ref(&definition)));
+    agent.kubectl("apply -f theirs.yaml");
+    agent.manifests("scales", &yaml(std::slice::from_ref(&definition)));
+    agent.deploy();
+    definition["spec"]["names"]["shortNames"] = json!(["scl"]);
+    agent.manifests("scales", &yaml(&[definition]));
+    agent.answer("deploy", json!({}), &["scales.shop.test", "did not make it"], false);
+    agent.kubectl("delete -f theirs.yaml");
+}
+
+#[test]
+fn a_verify_without_a_job_is_not_counted_as_a_change() {
+    let agent = Agent::shared_without_pods();
+    agent.manifests("counted", &yaml(&[config_map("a", "1")]));
+    assert_has(&agent.project.ok(&["mcp", "start", "--help"]), &["[default: 100]"]);
+    let mut server = agent.project.program(XIANYUN_MCP);
+    server.env("XIANYUN_MCP_MAX_UNCONFIRMED_CHANGES", "1");
+    let mut client = Client::stdio(server, Era::Modern);
+    for tool in ["deploy", "verify", "verify"] {
+        assert_eq!(client.call(tool, json!({})).exit_code(), 0);
+    }
+    assert_eq!(client.call_answering("deploy", json!({}), |_: &str| testbed::decline()).exit_code(), 1);
+}
+
+#[test]
+fn revoking_takes_the_network_back() {
+    let mut agent = Agent::shared_without_pods();
+    agent.project.write("a.yaml", yaml(&[config_map("a", "1")]));
+    agent.project.configure(
+        "cluster: {pods: never, network: true}\ndeployers: {a: {manifests: [a.yaml], namespace: online}}",
+    );
+    agent.answer("deploy", json!({}), &["network"], true);
+    agent.deploy();
+    agent.project.ok(&["trust", "--revoke"]);
+    agent.answer("deploy", json!({}), &["network"], false);
+}
