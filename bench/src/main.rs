@@ -2,11 +2,14 @@
 
 mod build;
 mod client;
+mod objects;
 mod ordinary;
 mod peers;
+mod project;
 mod report;
 mod scale;
 mod status;
+mod verdict;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
@@ -41,6 +44,18 @@ enum Command {
         /// A release build of xianyun
         xianyun: std::path::PathBuf,
     },
+    /// From a manifest edit to its verdict, against bare kubectl and Tilt, on a temporary cluster
+    Verdict {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+        /// The tilt executable
+        tilt: std::path::PathBuf,
+    },
+    /// The processor time of deploying 1,000 and 10,000 objects, on a temporary cluster
+    Objects {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+    },
 }
 
 fn main() -> Result<()> {
@@ -50,5 +65,7 @@ fn main() -> Result<()> {
         None => peers::run(&options),
         Some(Command::Scale) => scale::run(&options),
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),
+        Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),
+        Some(Command::Objects { xianyun }) => objects::run(&options, &xianyun),
     }
 }
