@@ -33,7 +33,8 @@ impl Cluster {
     /// Stops the cluster and keeps its data.
     pub async fn stop(&self) -> Result<()> {
         self.ensure_stoppable()?;
-        let Some(mut record) = self.record()? else { return Ok(()) };
+        // Processes may have outlived a state folder that was deleted.
+        let Some(mut record) = self.record()? else { return driver::of(Driver::Native).stop(self).await };
         let noted =
             if record.phase == Phase::Destroying { Ok(()) } else { self.enter(&mut record, Phase::Stopped) };
         let driver = driver::of(record.driver);
@@ -65,6 +66,8 @@ impl Cluster {
                     driver::native::remove_tree(&entry.path()).await?;
                 }
             }
+        } else {
+            driver::of(Driver::Native).stop(self).await?;
         }
         files::remove(&self.dir)
     }

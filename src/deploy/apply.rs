@@ -172,10 +172,11 @@ async fn install(
     match &changes.release {
         None => faults = send_in_stages(target, changes, &due, &opened, entry).await?,
         Some(release) => {
-            leftovers::unkeep(target, &entry.others).await?;
             if upgrades {
                 applied.failures = upgrade(target, changes, release, &due, &opened, entry, timeout).await?;
             }
+            // The chart may have brought the namespace.
+            pod_security::open(target, &opened).await?;
             let served = discovery::digest(&target.api).await?;
             entry.helm = Some(HelmState { hooks: changes.hooks_digest(), served });
         }
@@ -228,7 +229,9 @@ fn note(entry: &mut Entry, target: &Target, changes: &Changes<'_>, due: &[usize]
 
 /// Keeps the ledger from growing. What a workload still needs stays in it, for `verify` to name.
 fn forget_deleted(entry: &mut Entry, changes: &Changes<'_>, pruned: &[Id]) {
-    let mut deleted: HashSet<_> = pruned.iter().chain(&changes.pruned_by_helm).map(Id::key).collect();
+    // `helm rollback` may bring the others back.
+    let harmless = changes.pruned_by_helm.iter().filter(|id| id.is_configuration());
+    let mut deleted: HashSet<_> = pruned.iter().chain(harmless).map(Id::key).collect();
     if deleted.is_empty() {
         return;
     }
@@ -302,8 +305,6 @@ async fn upgrade(
     if !failures.is_empty() {
         return Ok(failures);
     }
-    // The chart may have brought namespaces and kinds.
-    pod_security::open(target, opened).await?;
     if objects.iter().any(|object| object.id.is_definition()) {
         target.api.forget_kinds().await;
     }

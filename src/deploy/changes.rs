@@ -109,6 +109,16 @@ impl<'a> Changes<'a> {
         }
         let borrowed = stamps::stamp(target, &mut objects, &entry, declared, &doomed).await?;
         let autoscaled = autoscaled(&target.api, &live).await?;
+        let (objects, live, entry, digests) = files::blocking(move || {
+            let digest = |((object, live), is_autoscaled): ((&Object, &Option<Value>), bool)| {
+                let stands = (entry.baseline(&object.id).zip(live.as_ref()))
+                    .is_some_and(|(baseline, live)| matches_baseline(&entry, live, baseline, is_autoscaled));
+                (short_digest(&object.body), stands, is_autoscaled)
+            };
+            let digests: Vec<_> = objects.iter().zip(&live).zip(autoscaled).map(digest).collect();
+            (objects, live, entry, digests)
+        })
+        .await;
         let mut changes = Self {
             target,
             deployer,
@@ -122,19 +132,26 @@ impl<'a> Changes<'a> {
             leftovers,
             prunes,
         };
-        for (index, is_autoscaled) in autoscaled.into_iter().enumerate() {
-            let sent = short_digest(&changes.objects[index].body);
-            let state = changes.compare(index, &sent, is_autoscaled);
+        for (index, (sent, stands, is_autoscaled)) in digests.into_iter().enumerate() {
+            let state = changes.compare(index, &sent, stands);
             changes.comparisons.push(Comparison { state, sent, is_autoscaled });
-            let live = changes.live[index].as_ref();
-            if changes.is_hook(index) || live.is_none_or(|live| stamps::is_ours(&target.project, live)) {
+            if changes.is_hook(index) || changes.live[index].is_none() || changes.is_ours(index) {
                 changes.objects[index].annotate(MADE_BY, &stamps::maker(&target.project, &deployer.name));
             }
         }
         Ok(changes)
     }
 
-    fn compare(&self, index: usize, sent: &str, is_autoscaled: bool) -> State {
+    /// Whether the project made a live object, even if `kubectl replace` has dropped the mark of that.
+    fn is_ours(&self, index: usize) -> bool {
+        let baseline = self.entry.baselines.get(&self.objects[index].id.text_key());
+        self.live[index].as_ref().is_some_and(|live| {
+            stamps::is_ours(&self.target.project, live) || baseline.is_some_and(|it| it.made == live.uid())
+        })
+    }
+
+    /// `stands` says that the live object matches its baseline.
+    fn compare(&self, index: usize, sent: &str, stands: bool) -> State {
         let (object, live) = (&self.objects[index], self.live[index].as_ref());
         if self.is_hook(index) {
             let is_anothers = live.zip(self.release.as_ref()).is_some_and(|(live, it)| !it.made(live));
@@ -150,7 +167,7 @@ impl<'a> Changes<'a> {
         }
         match self.entry.baseline(&object.id) {
             Some(baseline) if baseline.sent != sent => State::Edited,
-            Some(baseline) if matches_baseline(&self.entry, live, baseline, is_autoscaled) => State::Same,
+            Some(_) if stands => State::Same,
             _ => State::Unsure,
         }
     }
@@ -291,6 +308,9 @@ impl<'a> Changes<'a> {
             accepted_until: self.accepted_until(index).to_owned(),
             ..Baseline::default()
         };
+        if !self.objects[index].body.annotation(MADE_BY).is_empty() {
+            stored.uid().clone_into(&mut baseline.made);
+        }
         baseline.observe(stored, self.manager());
         baseline
     }

@@ -55,6 +55,8 @@ pub struct Baseline {
     pub sent: String,
     /// A digest of what the cluster stored, apart from the replicas and what other programs add.
     pub stored: String,
+    /// Its uid, if the project made it.
+    pub made: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i64>,
     /// What was done by hand up to this time of the API server's is left alone.

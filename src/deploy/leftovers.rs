@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::apply::DELETION_TIMEOUT;
 use super::declared::Declared;
@@ -67,18 +67,6 @@ pub async fn prune(target: &Target, leftovers: &[Leftover]) -> Result<()> {
             });
         }
         api::each(deletions).await?;
-    }
-    Ok(())
-}
-
-/// Takes away the marks that an interrupted helm upgrade left on objects that have moved.
-pub async fn unkeep(target: &Target, ids: &[Id]) -> Result<()> {
-    for (id, live) in ids.iter().zip(target.api.get_all(ids).await?) {
-        if let Some(live) = live.filter(|live| ownership::last_written_by(live, KEEP_MANAGER).is_some()) {
-            let metadata = json!({"name": id.name, "namespace": id.namespace, "uid": live.uid()});
-            let body = json!({"apiVersion": id.api_version, "kind": id.kind, "metadata": metadata});
-            target.api.apply(&body, KEEP_MANAGER, false).await?;
-        }
     }
     Ok(())
 }
@@ -168,6 +156,8 @@ pub fn references(object: &Value) -> BTreeMap<(&'static str, &str), bool> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

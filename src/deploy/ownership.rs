@@ -4,7 +4,8 @@ use serde_json::{Map, Value, json};
 
 use crate::k8s::json::Fields;
 
-/// Marks an object that helm must not prune, for the length of one upgrade.
+/// The first release marked objects under this manager for the length of a helm upgrade, and an
+/// interruption left the mark. A deploy undoes it like a change by hand.
 pub const KEEP_MANAGER: &str = "xianyun-keep";
 
 /// How the field managers of the tools that people edit a cluster with begin. Browsers and Lens
@@ -229,7 +230,7 @@ impl Owners<'_> {
 }
 
 fn is_hand_tool(manager: &str) -> bool {
-    HAND_TOOLS.iter().any(|tool| manager.starts_with(tool))
+    manager == KEEP_MANAGER || HAND_TOOLS.iter().any(|tool| manager.starts_with(tool))
 }
 
 fn entries(live: &Value) -> &[Value] {

@@ -114,3 +114,20 @@ fn damaged_or_missing_records_stop_no_command() {
     project.ok(&["destroy", "--yes"]);
     assert_eq!(sandbox.cluster_processes(), [0_u32; 0]);
 }
+
+#[test]
+fn the_processes_are_found_without_the_files_that_lead_to_them() {
+    let sandbox = Sandbox::new();
+    let project = sandbox.project("shop", NO_PODS);
+    let folder = sandbox.cluster_dir("shop");
+    for command in ["down", "destroy"] {
+        project.ok(&["up"]);
+        let processes = sandbox.cluster_processes();
+        match command {
+            "down" => fs::write(folder.join("run/supervisor.pid"), "").unwrap(),
+            _ => fs::remove_dir_all(&folder).unwrap(),
+        }
+        project.ok(&[command, "--yes"]);
+        testbed::eventually("the processes to end", || !processes.iter().copied().any(testbed::is_alive));
+    }
+}

@@ -3,7 +3,7 @@
 
 pub mod images;
 pub mod pool;
-mod processes;
+pub mod processes;
 mod user;
 
 use std::fs;

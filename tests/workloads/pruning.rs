@@ -101,37 +101,57 @@ fn a_deployer_that_has_left_the_file_is_outdated_until_it_is_pruned() {
     assert_current(&mut agent);
 }
 
-fn children_of(pid: u32) -> Vec<u32> {
-    let listed = std::process::Command::new("pgrep").args(["-P", &pid.to_string()]).output().unwrap().stdout;
-    String::from_utf8(listed).unwrap().lines().map(|pid| pid.parse().unwrap()).collect()
+#[test]
+fn an_object_that_was_replaced_by_hand_is_still_pruned() {
+    let mut agent = Agent::shared_without_pods();
+    agent.manifests("replaced", &yaml(&[config_map("a", "1")]));
+    agent.deploy();
+    agent.kubectl("replace -n replaced -f replaced.yaml");
+    agent.deploy();
+    agent.manifests("replaced", &yaml(&[config_map("b", "1")]));
+    agent.ok("deploy", prune());
+    assert!(!agent.exists("-n replaced configmap/a"));
 }
 
 #[test]
-fn a_killed_upgrade_leaves_no_helm_and_its_marks_are_cleared() {
+fn what_a_rollback_by_hand_brings_back_is_outdated() {
     let mut agent = Agent::shared_without_pods();
-    agent.chart("marked", &yaml(&[config_map("a", "1"), config_map("moved", "1")]));
+    for objects in [&[config_map("a", "1"), service("old")][..], &[config_map("a", "1")]] {
+        agent.chart("revived", &yaml(objects));
+        agent.deploy();
+    }
+    agent.project.ok(&["tool", "helm", "rollback", "-n", "revived", "revived"]);
+    assert_outdated(&mut agent, &["Service revived/old"]);
     agent.deploy();
-    agent.project.write("to.yaml", yaml(&[config_map("moved", "1")]));
+    assert_current(&mut agent);
+}
+
+#[test]
+fn a_mark_that_an_older_xianyun_left_when_interrupted_keeps_nothing() {
+    let mut agent = Agent::shared_without_pods();
+    agent.manifests("marked", &yaml(&[config_map("a", "1")]));
+    agent.deploy();
+    agent.kubectl("annotate -n marked configmap/a --field-manager=xianyun-keep helm.sh/resource-policy=keep");
+    agent.project.ok(&["undeploy", "--yes", "marked"]);
+    assert!(!agent.exists("-n marked configmap/a"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_killed_deploy_leaves_no_helm_running() {
+    let mut agent = Agent::shared_without_pods();
     // With no node, helm waits for this hook for ever.
-    let hook = annotated(job("wait", "true"), "helm.sh/hook", "pre-upgrade");
-    agent.project.write("marked/templates/all.yaml", yaml(&[config_map("a", "1"), hook]));
-    agent.configure(
-        "deployers:
-  to: {manifests: [to.yaml], namespace: marked}
-  marked: {helm: {chart: marked}, namespace: marked, needs: [to]}",
-    );
-    let is_marked =
-        |agent: &Agent| agent.kubectl("get -n marked configmap/moved -o yaml").contains("resource-policy");
+    let hook = annotated(job("wait", "true"), "helm.sh/hook", "pre-install");
+    agent.chart("killed", &yaml(&[config_map("a", "old"), hook]));
     let mut deploy = agent.project.command(&["deploy"]).stderr(std::process::Stdio::null()).spawn().unwrap();
-    testbed::eventually("helm to wait", || agent.exists("-n marked job/wait"));
-    let helm = children_of(deploy.id());
-    assert!(!helm.is_empty() && is_marked(&agent));
+    testbed::eventually("helm to wait", || agent.exists("-n killed job/wait"));
+    let children = crate::support::processes::children(deploy.id());
+    assert!(children.iter().any(|&pid| crate::support::processes::command_line(pid).contains("upgrade")));
     deploy.kill().unwrap();
     deploy.wait().unwrap();
-    testbed::eventually("helm to end with the deploy", || !helm.iter().copied().any(testbed::is_alive));
+    testbed::eventually("helm to end with the deploy", || !children.iter().copied().any(testbed::is_alive));
 
-    agent.project.write("marked/templates/all.yaml", yaml(&[config_map("a", "1")]));
+    agent.chart("killed", &yaml(&[config_map("a", "new")]));
     agent.deploy();
-    assert!(!is_marked(&agent));
     assert_eq!(staleness(&mut agent), [Value::Null; 0]);
 }

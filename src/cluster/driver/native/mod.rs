@@ -15,6 +15,7 @@ mod node;
 mod packages;
 mod pki;
 mod readiness;
+mod strays;
 mod supervisor;
 
 use std::fs;
@@ -304,6 +305,13 @@ async fn wait_until_ready(dir: &Path, operation: &Operation) -> Result<()> {
 /// Ends every process of the cluster, also those that a killed supervisor left.
 async fn stop(dir: &Path) -> Result<()> {
     let started = Instant::now();
+    let is_traceable = has_processes(dir) && supervisor_pid(dir).is_some();
+    while !is_traceable
+        && strays::kill_holders(&RunFile::ProcessesLock.path(dir))
+        && started.elapsed() < STOP_TIMEOUT
+    {
+        tokio::time::sleep(POLL).await;
+    }
     while has_processes(dir) {
         // The id is safe to use: it cannot be given out again while its group has a member.
         if let Some(pid) = supervisor_pid(dir) {

@@ -178,7 +178,7 @@ pub fn mount_all(hierarchies: &[Hierarchy]) -> Result<()> {
 
 /// Removes the node's groups, waiting for the kernel to end the last of its processes.
 pub async fn remove(dir: &Path) -> Result<()> {
-    let Some(groups) = files::load::<Groups>(&record_path(dir))? else { return Ok(()) };
+    let Some(groups) = files::load_unless_damaged::<Groups>(&record_path(dir))? else { return Ok(()) };
     let deadline = Instant::now() + Duration::from_secs(30);
     for Hierarchy { group, .. } in groups.hierarchies {
         while let Err(error) = remove_tree(&group) {
