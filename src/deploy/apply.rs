@@ -9,6 +9,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::changes::{Changes, State};
 use super::ledger::{Entry, HelmState, Progress};
+use super::live::Live;
 use super::plan::{DeployerSnapshot, Plan};
 use super::source::Lookups;
 use super::source::helm::{self, Release};
@@ -161,8 +162,8 @@ async fn install(
     }
 
     for index in changes.in_state(State::Replaced).filter(|&index| !changes.is_hook(index)) {
-        let uid = changes.live[index].as_ref().map_or("", Fields::uid);
-        target.api.delete_and_wait(&changes.objects[index].id, uid, DELETION_TIMEOUT).await?;
+        let live = changes.live(index).unwrap_or_default();
+        target.api.delete_and_wait(&changes.objects[index].id, live.uid(), DELETION_TIMEOUT).await?;
     }
     applied.started_job = due.iter().any(|&index| {
         changes.objects[index].id.runs_once()
@@ -212,7 +213,7 @@ fn note(entry: &mut Entry, target: &Target, changes: &Changes<'_>, due: &[usize]
     let dropped = entry.replace(ids(&lasting), ids(&hooks));
     entry.baselines.clear();
     for index in lasting {
-        let Some(live) = &changes.live[index] else { continue };
+        let Some(live) = &changes.live(index) else { continue };
         let mut baseline = changes.baseline(index, live);
         if due.binary_search(&index).is_ok() {
             baseline.void();
@@ -255,7 +256,8 @@ async fn send_in_stages(
         let due: Vec<usize> =
             due.iter().copied().filter(|&index| changes.objects[index].id.stage() == stage).collect();
         let send = |&index: &usize| async move {
-            let stored = changes.write(index, &changes.objects[index].body).commit().await;
+            // Boxed once it starts, since thousands may wait for their turn.
+            let stored = Box::pin(changes.write(index, &changes.objects[index].body).commit()).await;
             anyhow::Ok(stored.map(|stored| changes.baseline(index, &stored)))
         };
         let mut faults = Vec::new();
@@ -293,15 +295,18 @@ async fn upgrade(
     entry: &mut Entry,
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
-    let Changes { deployer, objects, live, .. } = changes;
+    let Changes { deployer, objects, .. } = changes;
     let is_applied = |&index: &usize| !changes.is_hook(index) && !changes.is_made_once(index);
     let applied: Vec<usize> = due.iter().copied().filter(is_applied).collect();
     ensure_namespace(&target.api, deployer.namespace()).await?;
     pod_security::open(target, opened).await?;
-    let take_over =
-        |&index: &usize| async move { changes.write(index, &objects[index].body).take_over().await };
+    let take_over = |&index: &usize| async move {
+        Box::pin(changes.write(index, &objects[index].body).take_over()).await
+    };
     api::each(applied.iter().map(take_over).collect()).await?;
-    let failures = helm::upgrade(target, deployer, release, objects, live, timeout).await?;
+    let hooks: Vec<_> =
+        (0..objects.len()).map(|index| changes.live(index).filter(|_| changes.is_hook(index))).collect();
+    let failures = helm::upgrade(target, deployer, release, objects, &hooks, timeout).await?;
     if !failures.is_empty() {
         return Ok(failures);
     }
@@ -310,8 +315,8 @@ async fn upgrade(
     }
     let ids: Vec<Id> = applied.iter().map(|&index| objects[index].id.clone()).collect();
     let ran_hook = objects.iter().any(|object| object.is_helm_hook() && object.id.runs_once());
-    for ((&index, id), stored) in applied.iter().zip(&ids).zip(target.api.get_all(&ids).await?) {
-        let Some(stored) = stored else { continue };
+    for ((&index, id), stored) in applied.iter().zip(&ids).zip(Live::read_all(&target.api, &ids).await?) {
+        let Some(stored) = stored.as_ref().map(Live::value) else { continue };
         let mut baseline = changes.baseline(index, &stored);
         if ran_hook {
             baseline.accept(&stored, changes.manager());
@@ -326,9 +331,9 @@ async fn upgrade(
 pub async fn accept_edits(target: &Target, entry: &mut Entry, wanted: fn(&Id) -> bool) -> Result<()> {
     let ids: Vec<Id> = entry.objects.iter().filter(|id| wanted(id)).cloned().collect();
     let manager = entry.manager();
-    for (id, live) in ids.iter().zip(target.api.get_all(&ids).await?) {
+    for (id, live) in ids.iter().zip(Live::read_all(&target.api, &ids).await?) {
         if let Some((baseline, live)) = entry.baselines.get_mut(&id.text_key()).zip(live) {
-            baseline.accept(&live, manager);
+            baseline.accept(&live.value(), manager);
         }
     }
     Ok(())

@@ -8,19 +8,19 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 
 use anyhow::Result;
-use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::Value;
 
 use super::declared::Declared;
 use super::ledger::{Baseline, Entry, Progress};
 use super::leftovers::{self, Leftover};
+use super::live::{self, Live};
 use super::ownership::{self, FieldSet, KUBECTL_NOTES, Owners, RESTARTED_AT};
 use super::plan::DeployerSnapshot;
 use super::source::helm::{self, Release};
 use super::stamps::{self, Borrowed, MADE_BY};
 use super::write::{self, Write};
 use super::{Target, risks};
-use crate::k8s::api::{self, Api, status_of};
+use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::sys::files;
@@ -47,8 +47,10 @@ pub enum State {
 pub struct Comparison {
     pub state: State,
     /// A digest of the object, for the ledger.
-    pub sent: String,
-    pub is_autoscaled: bool,
+    sent: String,
+    is_autoscaled: bool,
+    /// Whether it is not yet on record as this deployer's.
+    is_unclaimed: bool,
 }
 
 pub struct Changes<'a> {
@@ -60,7 +62,7 @@ pub struct Changes<'a> {
     /// Stamped, as they are sent.
     pub objects: Vec<Object>,
     /// For each object, what the cluster holds under its name.
-    pub live: Vec<Option<Value>>,
+    live: Vec<Option<Live>>,
     pub comparisons: Vec<Comparison>,
     pub borrowed: Vec<Borrowed>,
     /// What helm deletes on upgrading.
@@ -83,7 +85,7 @@ impl<'a> Changes<'a> {
         let release = deployer.release(target);
         let ids: Vec<Id> = objects.iter().map(|object| object.id.clone()).collect();
         let (live, mut leftovers) = tokio::try_join!(
-            target.api.get_all(&ids),
+            Live::read_all(&target.api, &ids),
             leftovers::find(target, &deployer.name, &entry, &ids, declared)
         )?;
         let mut pruned_by_helm = Vec::new();
@@ -100,19 +102,24 @@ impl<'a> Changes<'a> {
 
         for (object, live) in objects.iter_mut().zip(&live) {
             write::drop_server_fields(&mut object.body);
-            if let Some(live) = live {
-                let was_edited = entry.baseline(&object.id).is_some_and(|baseline| {
-                    object.id.is_configuration() && baseline.stored != stored(&entry, live, baseline)
-                });
+            if let Some(live) = &live.as_ref().filter(|_| object.id.is_configuration()).map(Live::value) {
+                let was_edited =
+                    entry.baseline(&object.id).is_some_and(|it| it.stored != stored(&entry, live, it));
                 stamps::note_restoration(object, live, was_edited);
             }
         }
         let borrowed = stamps::stamp(target, &mut objects, &entry, declared, &doomed).await?;
-        let autoscaled = autoscaled(&target.api, &live).await?;
+        let is_expected = |index: usize, count| {
+            count == objects[index].body["spec"]["replicas"].as_i64().unwrap_or(1)
+                && entry.baseline(&ids[index]).is_none_or(|baseline| baseline.replicas == Some(count))
+        };
+        let autoscaled = live::autoscaled(&target.api, &ids, &live, is_expected).await?;
         let (objects, live, entry, digests) = files::blocking(move || {
-            let digest = |((object, live), is_autoscaled): ((&Object, &Option<Value>), bool)| {
-                let stands = (entry.baseline(&object.id).zip(live.as_ref()))
-                    .is_some_and(|(baseline, live)| matches_baseline(&entry, live, baseline, is_autoscaled));
+            let digest = |((object, live), is_autoscaled): ((&Object, &Option<Live>), bool)| {
+                let stands =
+                    (entry.baseline(&object.id).zip(live.as_ref())).is_some_and(|(baseline, live)| {
+                        matches_baseline(&entry, &live.value(), baseline, is_autoscaled)
+                    });
                 (short_digest(&object.body), stands, is_autoscaled)
             };
             let digests: Vec<_> = objects.iter().zip(&live).zip(autoscaled).map(digest).collect();
@@ -133,26 +140,35 @@ impl<'a> Changes<'a> {
             prunes,
         };
         for (index, (sent, stands, is_autoscaled)) in digests.into_iter().enumerate() {
-            let state = changes.compare(index, &sent, stands);
-            changes.comparisons.push(Comparison { state, sent, is_autoscaled });
-            if changes.is_hook(index) || changes.live[index].is_none() || changes.is_ours(index) {
-                changes.objects[index].annotate(MADE_BY, &stamps::maker(&target.project, &deployer.name));
+            let live = changes.live(index);
+            let state = changes.compare(index, live.as_ref(), &sent, stands);
+            let is_ours =
+                changes.is_hook(index) || live.as_ref().is_none_or(|live| changes.is_ours(index, live));
+            let maker = stamps::maker(&target.project, &deployer.name);
+            let is_unclaimed = changes.entry.baseline(&changes.objects[index].id).is_none()
+                || (is_ours && live.is_some_and(|live| live.annotation(MADE_BY) != maker));
+            changes.comparisons.push(Comparison { state, sent, is_autoscaled, is_unclaimed });
+            if is_ours {
+                changes.objects[index].annotate(MADE_BY, &maker);
             }
         }
         Ok(changes)
     }
 
+    /// What the cluster holds under an object's name.
+    pub fn live(&self, index: usize) -> Option<Value> {
+        self.live[index].as_ref().map(Live::value)
+    }
+
     /// Whether the project made a live object, even if `kubectl replace` has dropped the mark of that.
-    fn is_ours(&self, index: usize) -> bool {
+    fn is_ours(&self, index: usize, live: &Value) -> bool {
         let baseline = self.entry.baselines.get(&self.objects[index].id.text_key());
-        self.live[index].as_ref().is_some_and(|live| {
-            stamps::is_ours(&self.target.project, live) || baseline.is_some_and(|it| it.made == live.uid())
-        })
+        stamps::is_ours(&self.target.project, live) || baseline.is_some_and(|it| it.made == live.uid())
     }
 
     /// `stands` says that the live object matches its baseline.
-    fn compare(&self, index: usize, sent: &str, stands: bool) -> State {
-        let (object, live) = (&self.objects[index], self.live[index].as_ref());
+    fn compare(&self, index: usize, live: Option<&Value>, sent: &str, stands: bool) -> State {
+        let object = &self.objects[index];
         if self.is_hook(index) {
             let is_anothers = live.zip(self.release.as_ref()).is_some_and(|(live, it)| !it.made(live));
             return if is_anothers { State::Replaced } else { State::Hook };
@@ -187,16 +203,15 @@ impl<'a> Changes<'a> {
 
     /// The time up to which changes by hand to an object are not the deployer's to undo. An object
     /// that the project did not make keeps all that it had when it was last applied.
-    pub fn accepted_until(&self, index: usize) -> &str {
-        let Some(live) = &self.live[index] else { return "" };
-        match self.entry.baselines.get(&self.objects[index].id.text_key()) {
-            Some(baseline) => &baseline.accepted_until,
-            None if stamps::is_ours(&self.target.project, live) => "",
-            None => {
-                let applied = ownership::last_written_by(live, self.manager());
-                applied.or_else(|| ownership::last_edited_by_hand(live)).unwrap_or_default()
-            }
+    pub fn accepted_until(&self, index: usize) -> String {
+        if let Some(baseline) = self.entry.baselines.get(&self.objects[index].id.text_key()) {
+            return baseline.accepted_until.clone();
         }
+        let Some(live) = self.live(index).filter(|live| !stamps::is_ours(&self.target.project, live)) else {
+            return String::new();
+        };
+        let applied = ownership::last_written_by(&live, self.manager());
+        applied.or_else(|| ownership::last_edited_by_hand(&live)).unwrap_or_default().to_owned()
     }
 
     pub fn write<'w>(&'w self, index: usize, body: &'w Value) -> Write<'w> {
@@ -204,7 +219,7 @@ impl<'a> Changes<'a> {
         Write {
             api: &self.target.api,
             body,
-            live: self.live[index].as_ref().filter(|_| state != State::Replaced),
+            live: self.live(index).filter(|_| state != State::Replaced),
             manager: self.manager(),
             accepted_until: self.accepted_until(index),
             is_autoscaled,
@@ -223,10 +238,10 @@ impl<'a> Changes<'a> {
     /// Whether a deploy would leave an [`State::Unsure`] object as it is, given its [`Self::preview`].
     /// While its files are unchanged, what a controller or an autoscaler has set does not count.
     pub fn is_same(&self, index: usize, preview: &Value) -> bool {
-        let Some(live) = &self.live[index] else { return false };
+        let Some(live) = &self.live(index) else { return false };
         let is_unedited = self.entry.baseline(&self.objects[index].id).is_some()
             || self.entry.inputs == self.deployer.digest();
-        let owners = Owners { live, manager: self.manager(), accepted_until: self.accepted_until(index) };
+        let owners = Owners { live, manager: self.manager(), accepted_until: &self.accepted_until(index) };
         let mut excused = FieldSet::default();
         if is_unedited {
             excused = owners.by_controllers();
@@ -252,7 +267,7 @@ impl<'a> Changes<'a> {
         let mut previews = Vec::new();
         for index in this.in_state(State::Unsure).filter(|&index| wanted(this, index)) {
             previews.push(async move {
-                match this.preview(index).await {
+                match Box::pin(this.preview(index)).await {
                     Ok(preview) if this.is_same(index, &preview) => Ok((index, State::Same)),
                     // What the cluster refuses is not what it holds, and applying it says why.
                     Err(error) if status_of(&error).is_none() => Err(error),
@@ -272,16 +287,10 @@ impl<'a> Changes<'a> {
 
     /// Whether the deploy sends an object: it differs, or is not yet on record as this deployer's.
     pub fn is_sent(&self, index: usize) -> bool {
-        let object = &self.objects[index];
-        match (self.comparisons[index].state, &self.live[index]) {
-            (State::Hook, _) => false,
-            (State::Same, _) if self.is_made_once(index) => false,
-            (State::Same, Some(live)) => {
-                let maker = object.body.annotation(MADE_BY);
-                self.entry.baseline(&object.id).is_none()
-                    || !(maker.is_empty() || maker == live.annotation(MADE_BY))
-            }
-            _ => true,
+        match self.comparisons[index].state {
+            State::Hook => false,
+            State::Same => self.comparisons[index].is_unclaimed && !self.is_made_once(index),
+            State::Missing | State::Replaced | State::Edited | State::Drifted | State::Unsure => true,
         }
     }
 
@@ -305,7 +314,7 @@ impl<'a> Changes<'a> {
     pub fn baseline(&self, index: usize, stored: &Value) -> Baseline {
         let mut baseline = Baseline {
             sent: self.comparisons[index].sent.clone(),
-            accepted_until: self.accepted_until(index).to_owned(),
+            accepted_until: self.accepted_until(index),
             ..Baseline::default()
         };
         if !self.objects[index].body.annotation(MADE_BY).is_empty() {
@@ -325,7 +334,7 @@ impl Baseline {
     /// Takes what the cluster stores for right.
     pub fn observe(&mut self, live: &Value, manager: &str) {
         self.stored = digest_of_stored(Owners { live, manager, accepted_until: &self.accepted_until });
-        self.replicas = write::replicas(live);
+        self.replicas = live::replicas(live);
     }
 
     /// Likewise for what kubectl has done to it: that was the project's own hook or Job.
@@ -337,7 +346,7 @@ impl Baseline {
 
 /// Whether a live object is as a deploy last found or left it, but for what programs add.
 pub fn matches_baseline(entry: &Entry, live: &Value, baseline: &Baseline, is_autoscaled: bool) -> bool {
-    (is_autoscaled || baseline.replicas == write::replicas(live))
+    (is_autoscaled || baseline.replicas == live::replicas(live))
         && baseline.stored == stored(entry, live, baseline)
 }
 
@@ -351,7 +360,7 @@ fn digest_of_stored(owners: Owners<'_>) -> String {
     if !foreign.is_empty() {
         foreign.strip(&mut object, &owners.ours().union(&owners.by_hand()));
     }
-    if write::replicas(&object).is_some() {
+    if live::replicas(&object).is_some() {
         json::remove(&mut object, "/spec", |key| key == "replicas");
     }
     short_digest(&object)
@@ -380,38 +389,4 @@ pub fn comparable(object: &Value) -> Value {
         }
     }
     copy
-}
-
-/// For each live object, whether an autoscaler decides its replicas.
-pub async fn autoscaled(api: &Api, live: &[Option<Value>]) -> Result<Vec<bool>> {
-    let scalable = live.iter().flatten().filter(|live| write::replicas(live).is_some());
-    let mut targets = HashSet::new();
-    for namespace in scalable.map(Fields::namespace).collect::<HashSet<_>>() {
-        let autoscalers = match api.list_of::<HorizontalPodAutoscaler>(namespace, &[]).await {
-            Err(error) if status_of(&error) == Some(403) => Vec::new(),
-            other => other?,
-        };
-        for HorizontalPodAutoscaler { metadata, spec, .. } in autoscalers {
-            let Some(it) = spec.map(|spec| spec.scale_target_ref) else { continue };
-            // An autoscaler leaves a workload at zero alone, unless an operator such as KEDA is behind it.
-            targets.insert((
-                namespace,
-                it.kind.clone(),
-                it.name.clone(),
-                metadata.owner_references.is_some(),
-            ));
-            targets.insert((namespace, it.kind, it.name, false));
-        }
-    }
-    let is_target = |live: &Value| {
-        write::replicas(live).is_some_and(|count| {
-            targets.contains(&(
-                live.namespace(),
-                live["kind"].text().to_owned(),
-                live.name().to_owned(),
-                count == 0,
-            ))
-        })
-    };
-    Ok(live.iter().map(|live| live.as_ref().is_some_and(is_target)).collect())
 }

@@ -131,7 +131,7 @@ async fn preview(
 ) -> Result<Option<(Action, Option<String>)>> {
     let (group, kind) = changes.objects[index].id.group_kind();
     let state = changes.comparisons[index].state;
-    Ok(match (state, &changes.live[index]) {
+    Ok(match (state, &changes.live(index)) {
         (State::Same | State::Hook | State::Replaced, _) => None,
         (State::Missing, _) | (_, None) => {
             if !new_kinds.iter().any(|new| new["group"] == group && new["names"]["kind"] == kind) {

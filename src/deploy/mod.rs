@@ -12,6 +12,7 @@ pub mod hooks;
 pub mod images;
 pub mod ledger;
 pub mod leftovers;
+pub mod live;
 pub mod ownership;
 pub mod plan;
 pub mod pod_security;

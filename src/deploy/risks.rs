@@ -107,7 +107,7 @@ fn can_be_risky(Object { id, body, .. }: &Object) -> bool {
 /// An object, and what a call does with it.
 struct Subject<'a> {
     object: &'a Object,
-    live: Option<&'a Value>,
+    live: Option<Value>,
     is_changed: bool,
 }
 
@@ -118,7 +118,10 @@ pub async fn of_changes(target: &Target, changes: &mut Changes<'_>, approved: &R
     let upgrades = changes.upgrades_release();
     let (mut risks, mut subjects) = (Risks::new(), Vec::new());
     for (index, object) in changes.objects.iter().enumerate() {
-        let (live, state) = (changes.live[index].as_ref(), changes.comparisons[index].state);
+        if !changes.is_hook(index) && !can_be_risky(object) {
+            continue;
+        }
+        let (live, state) = (changes.live(index), changes.comparisons[index].state);
         if changes.is_hook(index) {
             if !upgrades {
                 continue;
@@ -199,11 +202,8 @@ fn beyond_baseline(body: &Value) -> impl Iterator<Item = (Danger, String)> {
 }
 
 /// `is_open` says that Pod Security would not stop its pods.
-fn of_object(
-    target: &Target,
-    &Subject { object: Object { id, body, .. }, live, .. }: &Subject<'_>,
-    is_open: bool,
-) -> Risks {
+fn of_object(target: &Target, subject: &Subject<'_>, is_open: bool) -> Risks {
+    let (Object { id, body, .. }, live) = (subject.object, subject.live.as_ref());
     // A volume that exists is not made again.
     let standing = live.filter(|_| id.namespace.is_empty()).map(reach).unwrap_or_default();
     let mut risks = &reach(body) - &standing;

@@ -6,6 +6,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::live::replicas;
 use super::ownership::{FieldSet, Owners, RESTARTED_AT};
 use crate::k8s::api::{Api, status_of};
 use crate::k8s::json::{self, Fields};
@@ -19,17 +20,17 @@ const TAKEOVER_TRIES: usize = 10;
 pub struct Write<'a> {
     pub api: &'a Api,
     pub body: &'a Value,
-    pub live: Option<&'a Value>,
+    pub live: Option<Value>,
     pub manager: &'a str,
     /// See [`Owners`].
-    pub accepted_until: &'a str,
+    pub accepted_until: String,
     /// Whether an autoscaler decides its replicas.
     pub is_autoscaled: bool,
 }
 
 impl Write<'_> {
     fn owners<'a>(&'a self, live: &'a Value) -> Owners<'a> {
-        Owners { live, manager: self.manager, accepted_until: self.accepted_until }
+        Owners { live, manager: self.manager, accepted_until: &self.accepted_until }
     }
 
     /// Whether the replicas are an autoscaler's or a controller's doing, and not the files'.
@@ -61,7 +62,7 @@ impl Write<'_> {
     pub async fn take_over(&self) -> Result<()> {
         let (id, mut reread) = (Id::of(self.body), None);
         for tries_left in (0..TAKEOVER_TRIES).rev() {
-            let Some(live) = reread.as_ref().map_or(self.live, Option::as_ref) else { break };
+            let Some(live) = reread.as_ref().unwrap_or(&self.live) else { break };
             let surplus = self.surplus(live);
             if surplus.is_empty() {
                 break;
@@ -91,7 +92,7 @@ impl Write<'_> {
 
     /// What [`Self::commit`] would store, from dry runs.
     pub async fn preview(&self) -> Result<Value> {
-        let surplus = self.live.map(|live| self.surplus(live)).unwrap_or_default();
+        let surplus = self.live.as_ref().map(|live| self.surplus(live)).unwrap_or_default();
         match self.api.apply(self.body, self.manager, true).await {
             Ok(applied) if surplus.is_empty() => Ok(applied),
             Ok(mut applied) => {
@@ -113,7 +114,7 @@ impl Write<'_> {
 
     /// Sends the object whole, with what others have set in it.
     async fn put(&self, dry_run: bool) -> Result<Value> {
-        let Some(live) = self.live else { return self.api.create(self.body, self.manager, dry_run).await };
+        let Some(live) = &self.live else { return self.api.create(self.body, self.manager, dry_run).await };
         if Id::of(live).runs_once() {
             // Had it changed, it would have been deleted.
             return Ok(live.clone());
@@ -135,15 +136,6 @@ impl Write<'_> {
 /// Server-side apply refuses a variable or port that is listed twice, which the API itself takes.
 fn repeats_a_key(error: &anyhow::Error) -> bool {
     error.to_string().contains("duplicate entries for key")
-}
-
-/// The replicas of a built-in kind that can be scaled.
-pub fn replicas(object: &Value) -> Option<i64> {
-    let is_scalable = matches!(
-        (object["apiVersion"].text(), object["kind"].text()),
-        ("apps/v1", "Deployment" | "StatefulSet" | "ReplicaSet") | ("v1", "ReplicationController")
-    );
-    object["spec"]["replicas"].as_i64().filter(|_| is_scalable)
 }
 
 /// Takes out what a manifest that was exported from a cluster has, and an apply would trip over.

@@ -238,6 +238,11 @@ impl Api {
 
     /// The live object for each id.
     pub async fn get_all(&self, ids: &[Id]) -> Result<Vec<Option<Value>>> {
+        self.get_all_as(ids, |live| live).await
+    }
+
+    /// As [`Self::get_all`], but each is converted as it arrives.
+    pub async fn get_all_as<T>(&self, ids: &[Id], convert: fn(Value) -> T) -> Result<Vec<Option<T>>> {
         let mut groups: HashMap<_, HashMap<&str, usize>> = HashMap::new();
         for (index, id) in ids.iter().enumerate() {
             groups
@@ -247,7 +252,7 @@ impl Api {
                 .or_insert(index);
         }
         groups.retain(|_, names| names.len() >= WORTH_A_LIST);
-        let mut listed = vec![None; ids.len()];
+        let mut listed: Vec<Option<T>> = ids.iter().map(|_| None).collect();
         for ((api_version, kind, namespace), names) in &groups {
             let Some(resource) = self.resource(&Id::new(api_version, kind, "", "")).await? else { continue };
             let keep = |mut live: Value| {
@@ -255,18 +260,23 @@ impl Api {
                     // A list's items do not repeat these.
                     live["apiVersion"] = api_version.as_str().into();
                     live["kind"] = kind.as_str().into();
-                    listed[index] = Some(live);
+                    listed[index] = Some(convert(live));
                 }
             };
             self.scan(&resource.path(namespace)?, &[], keep).await?;
         }
-        let mut reads = Vec::new();
-        for (index, (id, live)) in ids.iter().zip(listed).enumerate() {
+        let was_listed = |index: usize, id: &Id| {
             let group = groups.get(&(&id.api_version, &id.kind, &id.namespace));
-            let was_listed = group.is_some_and(|names| names[id.name.as_str()] == index);
-            reads.push(async move { if was_listed { Ok(live) } else { self.get(id).await } });
+            group.is_some_and(|names| names[id.name.as_str()] == index)
+        };
+        let mut reads = Vec::new();
+        for (index, id) in ids.iter().enumerate().filter(|&(index, id)| !was_listed(index, id)) {
+            reads.push(async move { Ok((index, self.get(id).await?.map(convert))) });
         }
-        each(reads).await
+        for (index, live) in each(reads).await? {
+            listed[index] = live;
+        }
+        Ok(listed)
     }
 
     /// Server-side apply, which wins over changes made by hand and rejects unknown fields.

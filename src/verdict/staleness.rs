@@ -10,10 +10,11 @@ use crate::deploy::changes::{self, Changes, State};
 use crate::deploy::declared::Declared;
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::leftovers::{self, Leftover, Retired};
+use crate::deploy::live::{self, Live};
 use crate::deploy::ownership::Owners;
 use crate::deploy::plan::{self, DeployerSnapshot};
 use crate::deploy::source::Lookups;
-use crate::deploy::{Target, hooks, images, stamps, write};
+use crate::deploy::{Target, hooks, images, stamps};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::rollout::{FAILURES_SHOWN, GONE};
@@ -95,18 +96,14 @@ async fn changes_in_the_cluster(
 ) -> Result<Vec<Failure>> {
     let (api, name) = (&target.api, &deployer.name);
     let borrowed: Vec<Id> = entry.borrowed.iter().map(|(id, _)| id.clone()).collect();
-    let (live, lent) = tokio::try_join!(api.get_all(&entry.objects), api.get_all(&borrowed))?;
-    let was_scaled = |(id, live): (&Id, &Option<Value>)| {
-        entry.baseline(id).zip(live.as_ref()).is_some_and(|(it, live)| it.replicas != write::replicas(live))
-    };
-    let autoscaled = match entry.objects.iter().zip(&live).any(was_scaled) {
-        true => changes::autoscaled(api, &live).await?,
-        false => vec![false; live.len()],
-    };
+    let (live, lent) = tokio::try_join!(Live::read_all(api, &entry.objects), api.get_all(&borrowed))?;
+    let is_expected =
+        |index, count| entry.baseline(&entry.objects[index]).is_none_or(|it| it.replicas == Some(count));
+    let autoscaled = live::autoscaled(api, &entry.objects, &live, is_expected).await?;
 
     let (mut failures, mut doubtful) = (Vec::new(), Vec::new());
     for ((id, live), is_autoscaled) in entry.objects.iter().zip(live).zip(autoscaled) {
-        match (live.filter(|live| !live.is_terminating()), entry.baseline(id)) {
+        match (live.as_ref().map(Live::value).filter(|live| !live.is_terminating()), entry.baseline(id)) {
             (None, _) => failures.push(failure_of(name, id, Reason::NotDeployed, GONE)),
             (Some(live), Some(baseline))
                 if changes::matches_baseline(entry, &live, baseline, is_autoscaled) => {}
@@ -155,7 +152,7 @@ async fn differences(
     let mut failures = Vec::new();
     for (index, object) in changes.objects.iter().enumerate().filter(|(index, _)| !changes.is_hook(*index)) {
         let (id, state) = (&object.id, changes.comparisons[index].state);
-        let Some(live) = &changes.live[index] else {
+        let Some(live) = &changes.live(index) else {
             if has_new_kinds {
                 let message =
                     "its chart makes this now that the cluster serves more kinds; run `deploy` again";
@@ -164,7 +161,7 @@ async fn differences(
             continue;
         };
         let owners =
-            Owners { live, manager: changes.manager(), accepted_until: changes.accepted_until(index) };
+            Owners { live, manager: changes.manager(), accepted_until: &changes.accepted_until(index) };
         let differs = match state {
             _ if unseen.remove(&id.key()).is_none() => false,
             State::Same | State::Hook => false,
@@ -172,7 +169,7 @@ async fn differences(
             State::Replaced => live.annotation(DIGEST) != object.body.annotation(DIGEST),
             // A chart may render differently each time, and an older xianyun kept no digests to tell that by.
             State::Drifted if changes.release.is_some() && changes.entry.helm.is_none() => {
-                !owners.by_hand().is_empty() || write::replicas(live) == Some(0)
+                !owners.by_hand().is_empty() || live::replicas(live) == Some(0)
             }
             State::Missing | State::Edited | State::Drifted | State::Unsure => true,
         };
@@ -214,8 +211,9 @@ async fn users(target: &Target, deployed: &[(String, Entry)]) -> Result<Users> {
     let ids = deployed.iter().flat_map(|(_, entry)| &entry.objects);
     let ids: Vec<Id> = ids.filter(|id| !id.is_configuration() && !id.is_definition()).cloned().collect();
     let mut users = Users::new();
-    for (id, live) in ids.iter().zip(target.api.get_all(&ids).await?) {
-        for ((kind, name), is_needed) in live.iter().flat_map(leftovers::references) {
+    for (id, live) in ids.iter().zip(Live::read_all(&target.api, &ids).await?) {
+        for ((kind, name), is_needed) in live.as_ref().map(Live::value).iter().flat_map(leftovers::references)
+        {
             let key = (id.namespace.clone(), kind, name.to_owned());
             if is_needed || !users.contains_key(&key) {
                 users.insert(key, (id.clone(), is_needed));

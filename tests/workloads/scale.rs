@@ -22,6 +22,7 @@ fn ten_thousand_objects_take_under_150_mib() {
             std::thread::sleep(Duration::from_millis(10));
         }
         assert!(child.wait().unwrap().success());
+        println!("{command}: {peak_kib} KiB");
         assert!((1..150 * 1024).contains(&peak_kib), "{command} took {peak_kib} KiB");
     }
 }

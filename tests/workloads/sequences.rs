@@ -109,15 +109,17 @@ impl Sequence {
     }
 
     fn objects(&self, arguments: &str) -> BTreeMap<String, Value> {
-        let list: Value = serde_json::from_str(&self.agent.kubectl(arguments)).unwrap();
-        let items = list["items"].as_array().cloned().unwrap_or_else(|| vec![list]);
+        let printed = self.agent.kubectl(arguments);
+        let values = serde_json::Deserializer::from_str(&printed).into_iter::<Value>().map(Result::unwrap);
+        let items =
+            values.flat_map(|value| value["items"].as_array().cloned().unwrap_or_else(|| vec![value]));
         let essence = |mut object: Value| {
             object["spec"]["template"]["metadata"]["annotations"].take();
             object["spec"]["clusterIP"].take();
             object["spec"]["clusterIPs"].take();
             (key(&object), json!([object["spec"], object["data"], object["metadata"]["labels"]["hand"]]))
         };
-        items.into_iter().map(essence).collect()
+        items.map(essence).collect()
     }
 
     /// Gives whether `verify` had nothing against the cluster.
