@@ -1,6 +1,7 @@
 //! Measures xianyun-mcp beside its peers. README.md gives the method.
 
 mod build;
+mod builds;
 mod client;
 mod objects;
 mod ordinary;
@@ -37,6 +38,13 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Command {
+    /// A source edit on examples/notes, against a hook that builds an archive; then peak memory
+    Builds {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+        /// The folder that scripts/install-test-images has filled
+        test_images: std::path::PathBuf,
+    },
     /// Derive time, start-up and an ordinary run of generated CLIs with 50 and 500 commands
     Scale,
     /// `status` over MCP against kubectl, on a temporary cluster
@@ -63,6 +71,7 @@ fn main() -> Result<()> {
     ensure!(!cfg!(debug_assertions), "run with --release: a slow client hides the servers' differences");
     match command {
         None => peers::run(&options),
+        Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
         Some(Command::Scale) => scale::run(&options),
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),
         Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),

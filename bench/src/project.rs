@@ -28,6 +28,11 @@ impl Project {
         self.folder.path()
     }
 
+    /// The folder of fetched programs.
+    pub fn cache(&self) -> &Path {
+        &self.cache
+    }
+
     pub fn write(&self, file: &str, content: impl ToString) -> Result<()> {
         Ok(fs::write(self.path().join(file), content.to_string())?)
     }

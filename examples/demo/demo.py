@@ -28,10 +28,10 @@ class Agent:
         self.client = client
         self.surprises: list[str] = []
 
-    async def call(self, tool: str, *, fails: bool | None = False) -> dict[str, Any]:
+    async def call(self, tool: str, *, fails: bool | None = False, **inputs: object) -> dict[str, Any]:
         """Gives the tool's report. `fails` is what the story expects, if anything."""
-        print(f"\n> {tool}")
-        result = await self.client.call_tool(tool, {})
+        print(f"\n> {tool} {json.dumps(inputs) if inputs else ''}".rstrip())
+        result = await self.client.call_tool(tool, inputs)
         envelope = result.structured_content or {}
         report: dict[str, Any] = envelope.get("data", {})
         if report:
@@ -58,16 +58,17 @@ async def check_a_change(agent: Agent, project: Path) -> None:
         return
     await agent.call("verify")
 
-    manifest = project / "k8s" / "web.yaml"
-    working = manifest.read_text()
-    say("Breaking it: the server is told to serve /pagse, not /pages.")
-    manifest.write_text(working.replace("-h, /pages", "-h, /pagse"))
-    await agent.call("deploy", fails=True)
+    source = project / "web" / "serve.sh"
+    working = source.read_text()
+    say("Breaking the source: the server is told to serve /app/pagse, not /app/pages.")
+    source.write_text(working.replace("/pages", "/pagse"))
+    say("What runs is no longer what the files say, so there is no pass.")
+    await agent.call("verify", fails=True)
+    await agent.call("deploy", fails=True, verify=True)
 
-    say("The log line names the typo. Mending it.")
-    manifest.write_text(working)
-    await agent.call("deploy")
-    await agent.call("verify")
+    say("The log line names the typo. Fixing it.")
+    source.write_text(working)
+    await agent.call("deploy", verify=True)
 
 
 async def play(server: Path, project: Path, state: Path, given_answer: str | None) -> list[str]:

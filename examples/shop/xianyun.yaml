@@ -1,6 +1,9 @@
 version: 1
 name: shop
 
+builds:
+  web: {image: shop/web, context: web}
+
 deployers:
   web:
     manifests: [k8s/web.yaml]

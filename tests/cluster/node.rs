@@ -162,9 +162,9 @@ fn images_are_loaded_only_when_they_change(project: &TestProject, port: u16) {
     project.write("web.tar", image("first"));
     assert_eq!(project.json(&["up"])["images_loaded"], json!([]));
     project.write("web.tar", "not an archive");
-    assert_has(&project.fails(&["up"]), &["web.tar must be", "if it is compressed"]);
+    assert_has(&project.fails(&["up"]), &["web.tar must be", "not a whole tar file"]);
     project.write("web.tar", images::tar(&[("notes", b"no image")]));
-    assert_has(&project.fails(&["up"]), &["cannot load web.tar"]);
+    assert_has(&project.fails(&["up"]), &["web.tar must be", "no index.json"]);
     assert_eq!(project.state(), "running");
     project.write("web.tar", image("second"));
     assert_eq!(project.json(&["up"])["images_loaded"], json!(["web.tar"]));

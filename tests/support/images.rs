@@ -14,17 +14,80 @@ pub fn tar(files: &[(&str, &[u8])]) -> Vec<u8> {
     tar.into_inner().unwrap()
 }
 
-/// An image with `/busybox`, `/sh`, and this page as `/index.html`.
-pub fn archive(tag: &str, page: &str) -> Vec<u8> {
+fn config_and_layer(page: &str) -> (String, Vec<u8>) {
     let busybox = std::fs::read(which::which_global("busybox").unwrap()).unwrap();
-    let layer = tar(&[("busybox", &busybox), ("sh", &busybox), ("index.html", page.as_bytes())]);
+    let layer = tar(&[
+        ("busybox", &busybox),
+        ("sh", &busybox),
+        ("bin/sh", &busybox),
+        ("index.html", page.as_bytes()),
+    ]);
     let config = json!({
         "os": "linux",
         "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
         "config": {"Env": ["PATH=/"]},
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(Sha256::digest(&layer)))]},
     });
+    (config.to_string(), layer)
+}
+
+/// An image with `/busybox`, `/sh`, and this page as `/index.html`.
+pub fn archive(tag: &str, page: &str) -> Vec<u8> {
+    let (config, layer) = config_and_layer(page);
     let manifest = json!([{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
+    let manifest = manifest.to_string();
     tar(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])
+}
+
+pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+
+/// The blobs of an image in the OCI format.
+pub struct Oci {
+    pub manifest: Vec<u8>,
+    pub config: Vec<u8>,
+    pub layer: Vec<u8>,
+}
+
+pub fn digest(content: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(content)))
+}
+
+pub fn gzip(content: &[u8]) -> Vec<u8> {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    std::io::Write::write_all(&mut packed, content).unwrap();
+    packed.finish().unwrap()
+}
+
+fn descriptor(media_type: &str, content: &[u8]) -> serde_json::Value {
+    json!({"mediaType": media_type, "digest": digest(content), "size": content.len()})
+}
+
+/// The image of [`archive`].
+pub fn oci(page: &str) -> Oci {
+    let (config, layer) = config_and_layer(page);
+    let (config, layer) = (config.into_bytes(), gzip(&layer));
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": MANIFEST,
+        "config": descriptor("application/vnd.oci.image.config.v1+json", &config),
+        "layers": [descriptor("application/vnd.oci.image.layer.v1.tar+gzip", &layer)],
+    });
+    Oci { manifest: manifest.to_string().into_bytes(), config, layer }
+}
+
+/// The same as an OCI archive, named as `buildah push` and `skopeo` name one.
+pub fn oci_archive(name: &str, page: &str) -> Vec<u8> {
+    let Oci { manifest, config, layer } = oci(page);
+    let mut entry = descriptor(MANIFEST, &manifest);
+    entry["annotations"] = json!({"org.opencontainers.image.ref.name": name});
+    let index = json!({"schemaVersion": 2, "manifests": [entry]}).to_string();
+    let paths = [&manifest, &config, &layer].map(|blob| format!("blobs/{}", digest(blob).replace(':', "/")));
+    let layout = br#"{"imageLayoutVersion":"1.0.0"}"#;
+    tar(&[
+        (&paths[0], &manifest),
+        (&paths[1], &config),
+        (&paths[2], &layer),
+        ("oci-layout", layout),
+        ("index.json", index.as_bytes()),
+    ])
 }

@@ -2,6 +2,8 @@
 //! cache of fetched programs is shared. Whatever clusters it holds end with it.
 
 pub mod images;
+#[cfg(target_os = "linux")]
+pub mod island;
 pub mod pool;
 pub mod processes;
 mod user;
@@ -29,6 +31,17 @@ pub fn cache() -> PathBuf {
 /// A port on 127.0.0.1 that nothing listens on.
 pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// The body that a port on 127.0.0.1 gives for a host's front page.
+pub fn page_at(port: u16, host: &str) -> String {
+    let get = || {
+        let mut stream = std::net::TcpStream::connect(("127.0.0.1", port))?;
+        stream.set_read_timeout(Some(std::time::Duration::from_secs(10)))?;
+        std::io::Write::write_all(&mut stream, format!("GET / HTTP/1.0\r\nHost: {host}\r\n\r\n").as_bytes())?;
+        std::io::read_to_string(stream)
+    };
+    get().unwrap_or_default().split_once("\r\n\r\n").unwrap_or_default().1.to_owned()
 }
 
 /// Writes a file, and the folders that lead to it.

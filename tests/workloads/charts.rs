@@ -2,14 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
-use std::process::{Child, Stdio};
-use std::sync::{Arc, Mutex};
 
+use super::servers::{Mood, Registry, Server};
 use super::*;
-use crate::support::{Run, cache, free_port, write};
+use crate::support::{Run, cache};
 
 /// An agent whose project may use the network, with an empty cache of charts.
 fn agent() -> (Agent, tempfile::TempDir) {
@@ -60,151 +57,21 @@ fn cached_archives(cache: &tempfile::TempDir) -> Vec<PathBuf> {
     files.filter(|path| path.extension().is_some_and(|it| it == "tgz")).collect()
 }
 
-/// What a server does to the downloads of charts.
-#[derive(Clone, Copy, PartialEq)]
-enum Mood {
-    Serves,
-    Gone,
-    Refuses(&'static str),
-    /// Once, and serves from then on.
-    IsBusy,
-    WantsLogin,
-    CutsOff,
-    Garbles,
-}
-
-/// A web server whose mood can be set. It runs until the tests end.
-struct Server {
-    port: u16,
-    mood: Arc<Mutex<Mood>>,
-}
-
 impl Server {
-    /// `answer` gives the headers and body for a path, if there is anything there.
-    fn start(answer: impl Fn(&str) -> Option<(String, Vec<u8>)> + Send + 'static) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server =
-            Self { port: listener.local_addr().unwrap().port(), mood: Arc::new(Mutex::new(Mood::Serves)) };
-        let mood = server.mood.clone();
-        std::thread::spawn(move || {
-            for stream in listener.incoming().flatten() {
-                let _ = respond(stream, &mood, &answer);
-            }
-        });
-        server
-    }
-
     /// A chart repository, which is a folder on any web server.
     fn repository(agent: &Agent) -> Self {
         let folder = agent.project.root().join("served");
         Self::start(move |path| Some((String::new(), fs::read(folder.join(&path[1..])).ok()?)))
     }
-
-    /// Stands before a registry, since a real one cannot be made to fail on demand.
-    fn before(registry: &Registry) -> Self {
-        let port = registry.port;
-        Self::start(move |path| {
-            let mut socket = TcpStream::connect(("127.0.0.1", port)).ok()?;
-            write!(
-                socket,
-                "GET {path} HTTP/1.0\r\nAccept: application/vnd.oci.image.manifest.v1+json\r\n\r\n"
-            )
-            .ok()?;
-            let mut reader = BufReader::new(socket);
-            let head =
-                Vec::from_iter(reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()));
-            let mut body = Vec::new();
-            reader.read_to_end(&mut body).ok()?;
-            let wanted = head.iter().filter(|it| it.starts_with("Content-Type") || it.starts_with("Docker-"));
-            head[0].contains("200").then(|| (wanted.map(|line| format!("{line}\r\n")).collect(), body))
-        })
-    }
-
-    fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
-    }
-
-    fn set(&self, mood: Mood) {
-        *self.mood.lock().unwrap() = mood;
-    }
-}
-
-fn respond(
-    mut stream: TcpStream,
-    mood: &Mutex<Mood>,
-    answer: &impl Fn(&str) -> Option<(String, Vec<u8>)>,
-) -> std::io::Result<()> {
-    let mut reader = BufReader::new(stream.try_clone()?);
-    if !reader.fill_buf()?.first().is_some_and(u8::is_ascii_uppercase) {
-        // A client that tries TLS first.
-        return stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n");
-    }
-    let head = Vec::from_iter(reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()));
-    let path = head[0].split(' ').nth(1).unwrap_or_default();
-    let found = answer(path);
-    let mut status = if found.is_some() { "200 OK" } else { "404 Not Found" };
-    let (headers, mut body) = found.unwrap_or_default();
-    let (is_archive, mut length) = (body.starts_with(&[0x1f, 0x8b]), body.len());
-    let mut mood = mood.lock().unwrap();
-    match *mood {
-        Mood::Gone => return Ok(()),
-        Mood::Refuses(refusal) => status = refusal,
-        Mood::IsBusy => (status, *mood) = ("429 Too Many Requests", Mood::Serves),
-        // The user `me`, with the password `secret`.
-        Mood::WantsLogin if !head.iter().any(|line| line.ends_with("Basic bWU6c2VjcmV0")) => {
-            status = "401 Unauthorized"
-        }
-        Mood::CutsOff if is_archive => body.truncate(length / 2),
-        // This byte is the time of packing, so the archive still opens.
-        Mood::Garbles if is_archive => body[4] ^= 1,
-        _ => {}
-    }
-    if status != "200 OK" {
-        (body, length) = (Vec::new(), 0);
-    }
-    write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n{headers}\r\n")?;
-    if head[0].starts_with("HEAD") { Ok(()) } else { stream.write_all(&body) }
-}
-
-/// Debian's docker-registry.
-struct Registry {
-    port: u16,
-    process: Child,
 }
 
 impl Registry {
-    /// `None` where it is not installed, and the test is skipped.
-    fn start(agent: &Agent) -> Option<Self> {
-        let (port, root) = (free_port(), agent.project.root());
-        let storage = json!({"filesystem": {"rootdirectory": root.join("registry")}});
-        let config =
-            json!({"version": "0.1", "storage": storage, "http": {"addr": format!("127.0.0.1:{port}")}});
-        write(&root.join("registry.yml"), config.to_string());
-        let mut command = agent.project.program("docker-registry");
-        let Ok(process) =
-            command.args(["serve", "registry.yml"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn()
-        else {
-            testbed::skip("docker-registry is not installed");
-            return None;
-        };
-        let registry = Self { port, process };
-        testbed::eventually("the registry to listen", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Some(registry)
-    }
-
     fn address(&self) -> String {
         format!("oci://127.0.0.1:{}/charts", self.port)
     }
 
     fn push(&self, agent: &Agent, archive: &std::path::Path) {
         helm(agent, &["push", "--plain-http", archive.to_str().unwrap(), &self.address()]);
-    }
-}
-
-impl Drop for Registry {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 
@@ -274,7 +141,7 @@ fn a_repositorys_faults_are_named_and_harmless() {
 #[test]
 fn a_registrys_faults_are_named_and_harmless() {
     let (agent, cache) = &mut agent();
-    let Some(registry) = Registry::start(agent) else { return };
+    let Some(registry) = Registry::start(&agent.project) else { return };
     for version in ["1.0.0", "2.0.0"] {
         registry.push(agent, &publish(agent, "db", version, &[]));
     }
@@ -286,7 +153,7 @@ fn a_registrys_faults_are_named_and_harmless() {
 #[test]
 fn a_chart_comes_from_a_registry_and_then_works_offline() {
     let (agent, _cache) = &mut agent();
-    let Some(registry) = Registry::start(agent) else { return };
+    let Some(registry) = Registry::start(&agent.project) else { return };
     registry.push(agent, &publish(agent, "db", "1.0.0", &[]));
     deploy_from(agent, "registered", json!({"chart": format!("{}/db:1.0.0", registry.address())}));
     agent.deploy();
@@ -299,7 +166,7 @@ fn a_chart_comes_from_a_registry_and_then_works_offline() {
 #[test]
 fn dependencies_follow_the_lock_file_and_the_users_logins() {
     let (agent, _cache) = &mut agent();
-    let Some(registry) = Registry::start(agent) else { return };
+    let Some(registry) = Registry::start(&agent.project) else { return };
     let server = Server::repository(agent);
     for version in ["1.0.0", "1.1.0"] {
         publish(agent, "db", version, &[]);

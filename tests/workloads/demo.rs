@@ -24,8 +24,14 @@ fn the_demo_plays_the_loop_and_heeds_the_answer() {
     let told = demo(&folder, &["--answer", "no"]);
     let removal = told.stdout.lines().find(|line| line.starts_with("env XIANYUN_HOME="));
     let removed = removal.map(|line| Run::of(folder.program("sh").args(["-c", line])));
-    let story =
-        ["\"passed\": true", "crash_loop", "/pagse", "cannot be undone", "aborted at the user's request"];
+    let story = [
+        "\"passed\": true",
+        "outdated",
+        "crash_loop",
+        "/pagse",
+        "cannot be undone",
+        "aborted at the user's request",
+    ];
     assert_has(&told.ok(), &story);
     assert_has(&removed.unwrap().ok(), &["destroyed"]);
     assert_eq!(leftovers(), 0);

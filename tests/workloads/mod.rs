@@ -1,6 +1,9 @@
 //! The verification loop, on real clusters and over MCP. Starting a cluster takes a while, so
 //! each test is a list of scenes that share one.
 
+mod add_ons;
+mod archives;
+mod builds;
 mod charts;
 mod checks;
 mod confinement;
@@ -20,6 +23,12 @@ mod rollouts;
 #[cfg(target_os = "linux")]
 mod scale;
 mod sequences;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod notes;
+mod pulls;
+mod servers;
 mod update;
 mod updates;
 

@@ -1,11 +1,3 @@
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: pages
-data:
-  index.html: |
-    <h1>Welcome to the shop</h1>
----
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -20,19 +12,12 @@ spec:
       terminationGracePeriodSeconds: 1 # httpd ignores SIGTERM as a container's first process
       containers:
         - name: web
-          # The native driver makes this image from the machine's static busybox.
-          image: localhost/busybox:1
-          command: [httpd, -f, -v, -p, "8080", -h, /pages]
+          image: shop/web
           ports:
             - {name: http, containerPort: 8080}
           readinessProbe:
             httpGet: {port: http}
             periodSeconds: 1
-          volumeMounts:
-            - {name: pages, mountPath: /pages}
-      volumes:
-        - name: pages
-          configMap: {name: pages}
 ---
 apiVersion: v1
 kind: Service

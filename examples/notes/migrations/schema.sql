@@ -1,0 +1,5 @@
+CREATE TABLE IF NOT EXISTS notes (
+    id serial PRIMARY KEY,
+    text text NOT NULL,
+    words integer NOT NULL
+);
