@@ -1,13 +1,13 @@
 //! `config validate` and `config schema`.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use xianyun_cli_def::config::{Build, Config, Deployer, Source};
+use xianyun_cli_def::config::{Config, Deployer, Source};
 use xianyun_cli_def::reports::ValidateReport;
 
 use crate::deploy::source::{self, Sources, Unsupported, existing, helm, manifests};
+use crate::images::build::Builds;
 use crate::project::Project;
 use crate::session::Session;
 use crate::session::output::{Report, clip};
@@ -21,7 +21,7 @@ pub fn validate(session: &Session) -> Result<()> {
     let jobs = config.checks.values().filter_map(|check| check.job.as_ref());
     let files = config.cluster.images.iter().chain(jobs);
     let mut faults: Vec<_> = files.filter_map(|path| existing(&project, path).err()).collect();
-    faults.extend(config.builds.values().filter_map(|build| check_build(&project, build).err()));
+    faults.extend(config.builds.keys().filter_map(|name| Builds::check(&project, name).err()));
     for (name, deployer) in &config.deployers {
         let missing = missing_paths(&project, deployer);
         if missing.is_empty() {
@@ -35,21 +35,6 @@ pub fn validate(session: &Session) -> Result<()> {
     let (errors, warnings): (Vec<_>, _) = faults.into_iter().partition(|fault| fault.is::<Unsupported>());
     ensure!(errors.is_empty(), "{} is not valid\n{}", project.file.display(), lines(errors).join("\n"));
     session.report(&ValidateReport { file: project.file.display().to_string(), warnings: lines(warnings) })
-}
-
-fn check_build(project: &Project, build: &Build) -> Result<()> {
-    let is_folder =
-        |path: &Path| Ok::<_, anyhow::Error>(project.root.join(existing(project, path)?).is_dir());
-    ensure!(is_folder(&build.context)?, "the context {} is not a folder", build.context.display());
-    let dockerfile = build.dockerfile();
-    ensure!(!is_folder(&dockerfile)?, "{} is a folder, not a Dockerfile", dockerfile.display());
-    if let Some(target) = &build.target {
-        let text = super::init::read_text(&project.resolve(&dockerfile)?).unwrap_or_default().to_lowercase();
-        let words: Vec<&str> = text.split_whitespace().filter(|word| *word != "\\").collect();
-        let has_stage = words.windows(2).any(|pair| pair == ["as", target.to_lowercase().as_str()]);
-        ensure!(has_stage, "{} has no stage {target}", dockerfile.display());
-    }
-    Ok(())
 }
 
 fn missing_paths(project: &Project, deployer: &Deployer) -> Vec<anyhow::Error> {

@@ -9,12 +9,14 @@ use crate::sys::spawn;
 
 const INSTRUCTIONS: &str = "\
 Checks your changes on this project's local Kubernetes cluster, which xianyun.yaml describes \
-(`init` writes one, `config_schema` explains it).
-The loop: `up` once, edit, `deploy`, `verify`. A failed `deploy` or `verify` names the cause, \
-with the pod's events and last log lines: mend that and deploy again. `diff` previews a deploy; \
-`get`, `events` and `logs` look closer.
+(`init` writes one from the repository, `config_schema` explains it).
+The loop: `up` once; then edit source or manifests, and call `deploy` with verify true. That one call \
+builds what changed, deploys it and gives the verdict. A failure names the cause, with the file, the \
+line, a hint and the last log lines: fix that and call it again. You are done when it passes; its \
+not_checked says what was not proven.
+`diff` previews a deploy. `get`, `events` and `logs` look closer.
 If a call is cut off, `status` tells what happened, and the same call again carries on.
-A person must approve whatever stops or deletes things or runs a hook. If they decline, do not \
+A person must approve whatever stops or deletes things, runs a hook, or first uses the network. If they decline, do not \
 look for another way.";
 
 /// What `mcp install` copies into a client's entry: where programs, state and clusters are, and how to

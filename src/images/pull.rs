@@ -1,7 +1,9 @@
 //! Pulling an image into the shared cache.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::Read;
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -52,7 +54,9 @@ impl Pull {
                 Vec::from_iter(manifest.blobs().filter(|blob| self.store.get(&blob.digest).is_none()));
             let size = missing.iter().fold(0_u64, |sum, blob| sum.saturating_add(blob.size));
             ensure!(size <= store::MAX_BYTES, "it is over {} GiB", store::MAX_BYTES >> 30);
-            if !missing.is_empty() {
+            // Several builds and workloads may wait for one download.
+            static ANNOUNCED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+            if !missing.is_empty() && ANNOUNCED.lock().is_ok_and(|mut all| all.insert(oci::digest(&bytes))) {
                 session.progress(format_args!("pulling {} ({} MB)", self.image, size.div_ceil(1_000_000)));
             }
             let downloads =

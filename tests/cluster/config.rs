@@ -234,7 +234,7 @@ fn one_server_sees_a_file_appear_break_and_change() {
 #[test]
 fn the_manual_has_valid_examples_and_every_key() {
     let root = env!("CARGO_MANIFEST_DIR");
-    for page in ["config", "clusters", "sources", "init"] {
+    for page in ["config", "clusters", "builds", "network", "sources", "init"] {
         let text = fs::read_to_string(format!("{root}/docs/{page}.md")).unwrap();
         let examples: Vec<_> =
             text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();

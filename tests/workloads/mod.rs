@@ -13,6 +13,8 @@ mod docs;
 mod drift;
 mod edit_mode;
 mod external;
+#[cfg(target_os = "linux")]
+mod guide;
 mod helm;
 mod hooks;
 mod manifests;

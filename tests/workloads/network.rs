@@ -17,7 +17,7 @@ const OPEN: [&str; 2] = [OUTSIDE, "outside.test"];
 fn probe(addresses: &[&str]) -> String {
     let addresses = addresses.join(" ");
     format!(
-        "for a in {addresses}; do (timeout 5 wget -qO- http://$a:{PORT} 2>&1 | grep -q reached && echo $a) & done; wait"
+        "for a in {addresses}; do (timeout 8 wget -qO- http://$a:{PORT} 2>&1 | grep -q reached && echo $a) 2>/dev/null & done; wait"
     )
 }
 

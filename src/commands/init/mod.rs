@@ -18,7 +18,6 @@ use xianyun_cli_def::reports::InitReport;
 use self::builds::Dockerfile;
 use self::draft::{Draft, name_like};
 use self::repository::Repository;
-pub(super) use self::repository::read_text;
 use crate::cluster::driver::{kind, native};
 use crate::project::Project;
 use crate::session::Session;

@@ -11,6 +11,7 @@ use tokio::process::Command;
 use crate::session::output::clip;
 use crate::sys::files;
 
+/// Besides the builder's own last line.
 const LINES_KEPT: usize = 30;
 const LINE_BYTES: usize = 300;
 const TIMEOUT: Duration = Duration::from_secs(45 * 60);
@@ -52,17 +53,21 @@ impl Transcript {
             tracing::debug!("{line}");
             if let Some(step) = step_in(line) {
                 transcript = Self { step: Some(step), ..Self::default() };
-            } else if !line.is_empty() {
+            } else if let Some((unfinished, rest)) = line.split_once("Error: building at STEP \"") {
                 // buildah's last line quotes the whole step, and ends with the cause.
-                let cause =
-                    line.strip_prefix("Error: building at STEP \"").and_then(|rest| rest.split_once("\": "));
-                let line = cause.map_or(line.to_owned(), |(_, cause)| format!("Error: {cause}"));
-                transcript.lines.push_back(clip(&line, LINE_BYTES));
-                transcript.lines.drain(..transcript.lines.len().saturating_sub(LINES_KEPT));
+                transcript.push(unfinished);
+                transcript.push(rest.split_once("\": ").map_or(rest, |(_, cause)| cause));
+            } else {
+                transcript.push(line);
             }
             bytes.clear();
         }
         Ok(transcript)
+    }
+
+    fn push(&mut self, line: &str) {
+        self.lines.extend((!line.is_empty()).then(|| clip(line, LINE_BYTES)));
+        self.lines.drain(..self.lines.len().saturating_sub(LINES_KEPT + 1));
     }
 
     /// Its last line, or an error of its last few.

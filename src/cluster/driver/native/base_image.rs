@@ -39,6 +39,8 @@ pub async fn build(busybox: &Path, folder: &Path) -> Result<File> {
             "architecture": architecture,
             "os": "linux",
             "config": {"Env": ["PATH=/bin"], "Cmd": command},
+            // buildah caches no step on top of an image that has none.
+            "history": [{"created": "1970-01-01T00:00:00Z", "created_by": "xianyun"}],
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", hex::encode(Sha256::digest(&layer)))]},
         });
         add(&mut archive, file, EntryType::Regular, 0o644, config.to_string().as_bytes())?;

@@ -169,11 +169,14 @@ impl Components<'_> {
         // A JSON string is a TOML string too.
         let (cni_programs, cni_config) = (json!(tools.cni), json!(RunFile::folder(self.dir).join("cni")));
         let snapshotter = &tools.snapshotter;
-        self.write(
-            "registries/_default/hosts.toml",
-            format!("server = \"http://127.0.0.1:{MIRROR_PORT}\"\n"),
-        )?;
-        let registries = json!(RunFile::folder(self.dir).join("registries"));
+        let mirror = format!("http://127.0.0.1:{MIRROR_PORT}");
+        // containerd 1.6 knows no `_default` host, and 2 is dropping the older setting.
+        let registry = if tools.containerd_major >= 2 {
+            self.write("registries/_default/hosts.toml", format!("server = {mirror:?}\n"))?;
+            format!("registry.config_path = {}", json!(RunFile::folder(self.dir).join("registries")))
+        } else {
+            format!("registry.mirrors.'*'.endpoint = [{mirror:?}]")
+        };
         let has_no_cgroups = tools.cgroups == Cgroups::None;
         let config = format!(
             r#"version = 2
@@ -187,7 +190,7 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 disable_cgroup = {has_no_cgroups}
 disable_hugetlb_controller = true
-registry.config_path = {registries}
+{registry}
 containerd.snapshotter = "{snapshotter}"
 # Without a runtime here, containerd 2 drops the snapshotter when it migrates this file.
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
