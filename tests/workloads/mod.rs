@@ -18,18 +18,18 @@ mod guide;
 mod helm;
 mod hooks;
 mod manifests;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod notes;
 mod pruning;
+mod pulls;
 mod reads;
 mod reviews;
 mod rollouts;
 #[cfg(target_os = "linux")]
 mod scale;
 mod sequences;
-#[cfg(target_os = "linux")]
-mod network;
-#[cfg(target_os = "linux")]
-mod notes;
-mod pulls;
 mod servers;
 mod update;
 mod updates;
