@@ -170,6 +170,11 @@ impl Cluster {
         driver::of(self.driver()?).follow_config(self, session).await
     }
 
+    /// The port on which xianyun's own ingress controller is published now, whatever the file asks for.
+    pub fn own_ingress(&self) -> Option<u16> {
+        driver::native::ingress(&self.dir)
+    }
+
     /// Why the pods' limits on memory and processor have no effect; `None` if they have.
     pub fn why_no_limits(&self) -> Option<&'static str> {
         driver::native::why_no_limits(&self.dir)

@@ -1,7 +1,6 @@
 //! `deploy`: applies deployers in `needs` order, independent ones at once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use futures_util::StreamExt;
@@ -11,7 +10,7 @@ use xianyun_cli_def::workloads::{
     DeployArgs, DeployReport, DeployState, Deployed, Failure, Reason, VerifyReport, Wait,
 };
 
-use super::failures::with_findings;
+use super::failures::{coloured, with_findings};
 use crate::cluster::Operation;
 use crate::deploy::apply::{self, Applied};
 use crate::deploy::hooks::{self, HookKey};
@@ -20,10 +19,10 @@ use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::plan::{DeployerSnapshot, Plan};
 use crate::deploy::risks::{self, Risks};
 use crate::deploy::{ROLLOUT_TIMEOUT, Target, stamps, time_limit};
-use crate::k8s::rollout::Outcome;
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
-use crate::verdict::{self, checks::Checks};
+use crate::verdict::wait::{self, Outcome, Peers};
+use crate::verdict::{self, checks::Checks, report};
 
 const DEPLOYERS_AT_ONCE: usize = 8;
 
@@ -114,7 +113,7 @@ pub async fn deploy(target: &Target, plan: &Plan, timeout: Option<Wait>) -> Resu
         plan,
         applied: watch::Sender::default(),
         timeout,
-        has_failed: AtomicBool::new(false),
+        peers: Peers::new(plan.deployers.iter().map(|deployer| deployer.name.clone())),
     };
     let result = run.all(&plan.deployers).await;
     let mut report = match result {
@@ -144,7 +143,7 @@ struct Run<'a> {
     /// The deployers whose objects have been sent.
     applied: watch::Sender<BTreeSet<String>>,
     timeout: Option<Wait>,
-    has_failed: AtomicBool,
+    peers: Peers,
 }
 
 /// How one deployer ended.
@@ -159,20 +158,23 @@ impl Run<'_> {
     async fn all(&self, deployers: &[DeployerSnapshot]) -> Result<DeployReport> {
         // The cluster may have been stopped while this waited for the lock.
         self.target.cluster.kubeconfig()?;
-        let Prepared { built, failures } = images::prepare(self.target, deployers).await?;
+        let Prepared { built, mut failures } = images::prepare(self.target, deployers).await?;
+        report::explain(self.target, &mut failures).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },
         };
         report.built = built;
-        self.has_failed.store(!report.failures.is_empty(), Ordering::Relaxed);
+        if !report.failures.is_empty() {
+            self.peers.fail();
+        }
         let mut applied = self.applied.subscribe();
         let mut states = BTreeMap::new();
         let mut waiting: Vec<&DeployerSnapshot> = deployers.iter().collect();
         let mut running = FuturesUnordered::new();
         loop {
             // A failure is flagged before it is diagnosed, and others may end in between.
-            while running.len() < DEPLOYERS_AT_ONCE && !self.has_failed.load(Ordering::Relaxed) {
+            while running.len() < DEPLOYERS_AT_ONCE && !self.peers.has_failed() {
                 let is_due = |deployer: &&DeployerSnapshot| {
                     deployer.config.needs.iter().all(|need| states.contains_key(need))
                         && self.plan.lenders[&deployer.name].is_subset(&applied.borrow())
@@ -190,7 +192,7 @@ impl Run<'_> {
             report.failures.extend(ending.failures);
             report.notes.extend(ending.notes);
             if !report.failures.is_empty() {
-                self.has_failed.store(true, Ordering::Relaxed);
+                self.peers.fail();
             }
         }
         for DeployerSnapshot { name, .. } in deployers {
@@ -237,8 +239,11 @@ impl Run<'_> {
                 .extend((!ids.is_empty()).then(|| format!("{name}: {what}: {}", output::some_of(&ids))));
         }
         if !ending.failures.is_empty() {
+            self.peers.fail();
+            report::explain(target, &mut ending.failures).await?;
             return Ok(ending);
         }
+        self.peers.applied(name);
         self.applied.send_modify(|applied| applied.extend([name.to_owned()]));
 
         ending.state = DeployState::Applied;
@@ -247,9 +252,7 @@ impl Run<'_> {
             ending.notes.push(format!("no rollout was waited for, since pods cannot run here: {why}"));
             return Ok(ending);
         }
-        let mut rollout = target.rollout(name, workloads)?;
-        rollout.retry_stuck_pods();
-        match rollout.wait(timeout, &self.has_failed).await? {
+        match wait::for_deployer(target, name, &entry, timeout, &self.peers).await? {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;
                 if started_job {
@@ -272,5 +275,13 @@ impl Report for DeployReport {
         let rows = self.deployers.iter().map(|deployer| [deployer.name.clone(), word(&deployer.state)]);
         let verdict = self.verify.as_ref().map(Report::render).unwrap_or_default();
         with_findings(table(rows), &self.failures, &self.notes) + &verdict
+    }
+
+    fn is_timed(&self) -> bool {
+        true
+    }
+
+    fn colour(&self, text: &str) -> String {
+        coloured(text)
     }
 }

@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event as Noted;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use xianyun_cli_def::workloads::{Event, EventsArgs, EventsReport};
 
@@ -13,9 +14,9 @@ use super::scope::{self, RESULT_BYTES};
 use crate::deploy::Target;
 use crate::k8s::api::Resource;
 use crate::k8s::events::last_seen;
-use crate::k8s::json::Fields;
 use crate::k8s::object::Id;
 use crate::k8s::redact::Redactor;
+use crate::k8s::typed::{OptionalText, Typed};
 use crate::session::output::{Report, table};
 
 const MESSAGE_BYTES: usize = 500;
@@ -29,7 +30,8 @@ pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
     let mut total = 0;
     for namespace in scope::covered(target, &args.scope)? {
         let keep = |event: Value| {
-            let rest = |wanted| event["involvedObject"]["name"].text().strip_prefix(wanted);
+            let Ok(event) = serde_json::from_value::<Noted>(event) else { return };
+            let rest = |wanted| event.involved_object.name.text().strip_prefix(wanted);
             if wanted.is_some_and(|wanted| {
                 !rest(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
             }) {
@@ -37,7 +39,7 @@ pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
             }
             total += 1;
             // Times are in whole seconds. Within one, the later write has the higher version.
-            let version = event["metadata"]["resourceVersion"].text().parse::<u64>().ok();
+            let version = event.metadata.resource_version.text().parse::<u64>().ok();
             newest.insert(
                 Reverse((last_seen(&event), version, total)),
                 (event.namespace().to_owned(), summary(&event)),
@@ -46,7 +48,7 @@ pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
                 newest.pop_last();
             }
         };
-        target.api.scan(&Resource::builtin("v1", "Event").path(&namespace)?, &filter, keep).await?;
+        target.api.scan(&Resource::of::<Noted>().path(&namespace)?, &filter, keep).await?;
     }
 
     let (namespaces, events): (_, Vec<Event>) = newest.into_values().skip(skip).unzip();
@@ -69,25 +71,24 @@ pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
     Ok(0)
 }
 
-fn summary(event: &Value) -> Event {
+fn summary(event: &Noted) -> Event {
     let seconds = last_seen(event).map_or(0, |time| Timestamp::now().duration_since(time).as_secs().max(0));
     let mut age = match seconds {
         ..120 => format!("{seconds}s"),
         120..7200 => format!("{}m", seconds / 60),
         _ => format!("{}h", seconds / 3600),
     };
-    let count = event["count"].count().max(event["series"]["count"].count());
+    let count = event.count.max(event.series.as_ref().and_then(|series| series.count)).unwrap_or(1);
     if count > 1 {
         age += &format!(" (x{count})");
     }
-    let about = &event["involvedObject"];
+    let about = &event.involved_object;
     Event {
         age,
-        severity: event["type"].text().to_owned(),
-        object: Id::new("", about["kind"].text(), about["namespace"].text(), about["name"].text())
-            .to_string(),
-        reason: event["reason"].text().to_owned(),
-        message: event["message"].text().trim().to_owned(),
+        severity: event.type_.text().to_owned(),
+        object: Id::new("", about.kind.text(), about.namespace.text(), about.name.text()).to_string(),
+        reason: event.reason.text().to_owned(),
+        message: event.message.text().trim().to_owned(),
     }
 }
 

@@ -2,18 +2,25 @@
 
 use std::fmt::Write;
 
+use console::Style;
 use xianyun_cli_def::workloads::Failure;
 
-use crate::session::output::headline;
+use crate::session::output::{headline, one_line};
 
 pub fn with_findings(mut text: String, failures: &[Failure], notes: &[String]) -> String {
     for failure in failures {
         let _ = writeln!(text, "\n{}", headline(failure));
-        for (label, lines) in
-            [("pod", failure.pod.as_slice()), ("event", &failure.events), ("log", &failure.logs)]
-        {
+        let line = failure.line.map(|line| format!(":{line}")).unwrap_or_default();
+        let file = failure.file.as_ref().map(|file| format!("{file}{line}"));
+        for (label, lines) in [
+            ("file", file.as_slice()),
+            ("hint", failure.hint.as_slice()),
+            ("pod", failure.pod.as_slice()),
+            ("event", &failure.events),
+            ("log", &failure.logs),
+        ] {
             for line in lines {
-                let _ = writeln!(text, "  {label}: {line}");
+                let _ = writeln!(text, "  {label}: {}", one_line(&line.replace('\t', "  ")));
             }
         }
     }
@@ -21,6 +28,26 @@ pub fn with_findings(mut text: String, failures: &[Failure], notes: &[String]) -
         let _ = writeln!(text, "note: {note}");
     }
     text
+}
+
+/// Colours what [`with_findings`] and the tables of states wrote.
+pub fn coloured(text: &str) -> String {
+    let mut is_headline = false;
+    let lines = text.lines().map(|line| {
+        let starts = |words: &[&str]| words.iter().any(|word| line.starts_with(word));
+        let style = match line.rsplit(' ').next().unwrap_or_default() {
+            _ if std::mem::replace(&mut is_headline, line.is_empty()) => Style::new().red().bold(),
+            _ if starts(&["  file: ", "  hint: "]) => Style::new().cyan(),
+            _ if starts(&["note: ", "not checked: "]) => Style::new().yellow(),
+            _ if starts(&["  pod: ", "  event: ", "took "]) => Style::new().dim(),
+            _ if starts(&["  "]) => Style::new(),
+            "ready" | "passed" => Style::new().green(),
+            "failed" => Style::new().red(),
+            _ => Style::new(),
+        };
+        style.force_styling(true).apply_to(line).to_string()
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 pub fn with_more(text: String, more: &Option<String>) -> String {

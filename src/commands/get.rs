@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use xianyun_cli_def::workloads::{GetArgs, GetReport};
+use xianyun_cli_def::workloads::{GetArgs, GetReport, KindTable};
 
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
@@ -23,15 +23,38 @@ pub async fn command(target: &Target, args: &GetArgs) -> Result<u8> {
         (Some((kind, name)), None) => (kind, Some(name)),
         _ => (args.kind.as_str(), args.name.as_deref()),
     };
-    let resource = discovery::find(&target.api, kind).await?;
-    let namespaces =
-        if resource.namespaced { scope::covered(target, &args.scope)? } else { vec![String::new()] };
-    let report = match name {
-        Some(name) => one(target, &resource, &namespaces, name, args).await?,
-        None => page(target, &resource, &namespaces, args).await?,
+    let report = match (&discovery::find_all(&target.api, kind).await?[..], name) {
+        ([resource], Some(name)) => {
+            one(target, resource, &namespaces(target, resource, args)?, name, args).await?
+        }
+        ([resource], None) => page(target, resource, args, RESULT_BYTES).await?,
+        (_, Some(_)) => bail!("with a name, give one kind"),
+        (resources, None) => tables(target, resources, args).await?,
     };
     target.session.report(&report)?;
     Ok(0)
+}
+
+fn namespaces(target: &Target, resource: &Resource, args: &GetArgs) -> Result<Vec<String>> {
+    if resource.namespaced { scope::covered(target, &args.scope) } else { Ok(vec![String::new()]) }
+}
+
+/// The first page of each kind that has any objects.
+async fn tables(target: &Target, resources: &[Resource], args: &GetArgs) -> Result<GetReport> {
+    ensure!(args.cursor.is_none(), "a cursor goes with one kind");
+    let share = RESULT_BYTES / resources.len();
+    let pages =
+        api::each(resources.iter().map(|resource| page(target, resource, args, share)).collect()).await?;
+    let (mut report, mut cut_short) = (GetReport::default(), Vec::new());
+    for (resource, page) in resources.iter().zip(pages) {
+        cut_short.extend(page.cursor.map(|_| &resource.plural));
+        if let Some((columns, rows)) = page.columns.zip(page.rows).filter(|(_, rows)| !rows.is_empty()) {
+            report.tables.push(KindTable { kind: resource.kind.clone(), columns, rows });
+        }
+    }
+    report.more = (!cut_short.is_empty())
+        .then(|| format!("there may be more {}; ask for one kind at a time", output::some_of(&cut_short)));
+    Ok(report)
 }
 
 async fn one(
@@ -86,12 +109,8 @@ async fn one(
 }
 
 /// A cursor is a namespace and the cluster's own token for the place in it.
-async fn page(
-    target: &Target,
-    resource: &Resource,
-    namespaces: &[String],
-    args: &GetArgs,
-) -> Result<GetReport> {
+async fn page(target: &Target, resource: &Resource, args: &GetArgs, most_bytes: usize) -> Result<GetReport> {
+    let namespaces = namespaces(target, resource, args)?;
     ensure!(args.field.is_none(), "a field goes with a name");
     let (mut index, mut token) = match &args.cursor {
         None => (0, String::new()),
@@ -116,11 +135,11 @@ async fn page(
             };
         let (heading, found) = rows_of(target, &table, shows_namespace).await?;
         let size: usize = found.iter().flatten().map(|cell| cell.len() + 3).sum();
-        if bytes + size > RESULT_BYTES && !rows.is_empty() {
+        if bytes + size > most_bytes && !rows.is_empty() {
             break;
-        } else if size > RESULT_BYTES && room > 1 {
+        } else if size > most_bytes && room > 1 {
             // Only the cluster can give a token for the middle of a page.
-            room = (found.len().min(room) * RESULT_BYTES * 9 / (size * 10)).max(1);
+            room = (found.len().min(room) * most_bytes * 9 / (size * 10)).max(1);
             continue;
         }
         bytes += size;
@@ -136,17 +155,17 @@ async fn page(
         let count = remaining.map_or_else(|| "there may be".to_owned(), |count| format!("at least {count}"));
         format!("{count} more; repeat with this cursor, or narrow with a selector")
     });
-    Ok(GetReport { columns: Some(columns), rows: Some(rows), cursor, more, yaml: None })
+    Ok(GetReport { columns: Some(columns), rows: Some(rows), cursor, more, ..GetReport::default() })
 }
 
-/// The columns that kubectl shows without `-o wide`, and their rows.
+/// The columns that kubectl shows, and their rows.
 async fn rows_of(
     target: &Target,
     table: &Value,
     shows_namespace: bool,
 ) -> Result<(Vec<String>, Vec<Vec<String>>)> {
     let mut shown: Vec<(usize, &Value)> = table["columnDefinitions"].list().iter().enumerate().collect();
-    shown.retain(|(_, column)| column["priority"].count() == 0);
+    shown.retain(|(_, column)| column["priority"].count() == 0 || target.session.is_wide());
     let mut columns = Vec::from_iter(shows_namespace.then(|| "Namespace".to_owned()));
     columns.extend(shown.iter().map(|(_, column)| column["name"].text().to_owned()));
 
@@ -173,6 +192,20 @@ impl Report for GetReport {
             (_, Some(columns), Some(rows)) if !rows.is_empty() => {
                 let heading: Vec<String> = columns.iter().map(|column| column.to_uppercase()).collect();
                 table(std::iter::once(&heading).chain(rows))
+            }
+            _ if !self.tables.is_empty() => {
+                let one = |KindTable { kind, columns, rows }: &KindTable| {
+                    let name = columns.iter().position(|column| column == "Name");
+                    let mut rows = rows.clone();
+                    for cell in rows.iter_mut().filter_map(|row| row.get_mut(name?)) {
+                        *cell = format!("{}/{cell}", kind.to_lowercase());
+                    }
+                    table(
+                        std::iter::once(columns.iter().map(|column| column.to_uppercase()).collect())
+                            .chain(rows),
+                    )
+                };
+                self.tables.iter().map(one).collect::<Vec<_>>().join("\n")
             }
             _ => "none found\n".to_owned(),
         };

@@ -1,18 +1,23 @@
 //! `logs`: the end of a container's log.
 
+use std::io::Write;
+
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::core::v1::Pod;
 use xianyun_cli_def::workloads::{LogsArgs, LogsReport};
 
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
 use crate::deploy::Target;
-use crate::k8s::json::Fields;
-use crate::k8s::logs::{Window, default_container, fetch};
+use crate::k8s::api::Resource;
+use crate::k8s::logs::{Window, default_container, fetch, follow};
 use crate::k8s::object::Id;
 use crate::k8s::redact::Redactor;
-use crate::k8s::rollout::{self, Workload};
-use crate::k8s::{api, discovery};
+use crate::k8s::rollout::Workload;
+use crate::k8s::snapshot::{Snapshot, Source};
+use crate::k8s::typed::{Typed, spell};
+use crate::k8s::{discovery, pod};
 use crate::session::output::{self, Report};
 
 const LINE_BYTES: usize = 2000;
@@ -29,14 +34,13 @@ pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
     if let Some(why) = target.cluster.why_no_pods()? {
         bail!("there are no logs, since pods cannot run here: {why}");
     }
-    let (id, workload) = find(target, args).await?;
-    let mut pods: Vec<&Value> = workload.pods.iter().collect();
-    pods.sort_by_key(|pod| std::cmp::Reverse(pod["metadata"]["creationTimestamp"].time()));
-    pods.extend(&workload.old_pods);
+    let (id, snapshot) = find(target, args).await?;
+    let workload = Workload::find(&snapshot, &id).unwrap_or_default();
+    let pods = [workload.pods, workload.old_pods].concat();
     let Some((pod, other_pods)) = pods.split_first() else { bail!("{id} has no pod; `events` may say why") };
 
     let container = args.container.as_deref().unwrap_or_else(|| default_container(pod));
-    let mut others: Vec<&str> = rollout::containers(pod).map(|(spec, ..)| spec["name"].text()).collect();
+    let mut others: Vec<&str> = pod::containers(pod).map(|each| each.name()).collect();
     ensure!(
         others.contains(&container),
         "{} has no container {container:?}; it has {}",
@@ -45,9 +49,16 @@ pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
     );
     others.retain(|other| *other != container);
 
-    let window = Window { tail: args.tail, skip: args.skip, previous: args.previous };
-    let (lines, has_earlier) = fetch(&target.api, pod, container, window).await?;
     let redactor = Redactor::for_namespaces(&target.api, [id.namespace].into()).await?;
+    if args.follow {
+        let print = |line: &[u8], _| {
+            let line = redactor.clipped(String::from_utf8_lossy(line).trim_end_matches('\r'), LINE_BYTES);
+            writeln!(std::io::stdout(), "{}", output::printable(&line)).is_ok()
+        };
+        return follow(&target.api, pod, container, args.tail, print).await.map(|()| 0);
+    }
+    let window = Window { tail: args.tail, skip: args.skip, previous: args.previous, since: None };
+    let (lines, has_earlier) = fetch(&target.api, pod, container, window).await?;
     let mut bytes = 0;
     let clean = lines.iter().rev().map(|line| redactor.clipped(line, LINE_BYTES) + "\n");
     let shown: Vec<String> = clean
@@ -77,7 +88,7 @@ pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
     Ok(0)
 }
 
-async fn find(target: &Target, args: &LogsArgs) -> Result<(Id, Workload)> {
+async fn find(target: &Target, args: &LogsArgs) -> Result<(Id, Snapshot)> {
     let mut wanted = WORKLOADS.to_vec();
     let mut name = args.workload.as_str();
     if let Some((kind, rest)) = name.split_once('/') {
@@ -91,11 +102,23 @@ async fn find(target: &Target, args: &LogsArgs) -> Result<(Id, Workload)> {
     for namespace in &namespaces {
         ids.extend(wanted.iter().map(|(api_version, kind)| Id::new(api_version, kind, namespace, name)));
     }
-    let workloads = api::each(ids.iter().map(|id| Workload::read(&target.api, id)).collect()).await?;
-    let mut found: Vec<(Id, Workload)> =
-        ids.into_iter().zip(workloads).filter_map(|(id, workload)| Some((id, workload?))).collect();
+    let live = target.api.get_all(&ids).await?;
+    let mut found: Vec<_> = ids.into_iter().zip(live).filter_map(|(id, live)| Some((id, live?))).collect();
     match found.len() {
-        1 => Ok(found.remove(0)),
+        1 => {
+            let (id, live) = found.remove(0);
+            let labels =
+                serde_json::from_value(live["spec"]["selector"]["matchLabels"].clone()).unwrap_or_default();
+            let selected = |source| Source { labels: spell(&labels), ..source };
+            let mut sources =
+                Vec::from_iter((id.kind != "Pod").then(|| selected(Source::of::<Pod>(&id.namespace))));
+            sources
+                .extend((id.kind == "Deployment").then(|| selected(Source::of::<ReplicaSet>(&id.namespace))));
+            let mut snapshot = Snapshot::default();
+            snapshot.load(&target.api, &sources).await?;
+            snapshot.insert(&Resource::builtin(&id.api_version, &id.kind), live)?;
+            Ok((id, snapshot))
+        }
         0 => bail!(
             "there is no workload or pod {name:?} in the namespace {}; `get pods` lists them",
             namespaces.join(" or ")

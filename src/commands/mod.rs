@@ -14,6 +14,8 @@ mod get;
 mod init;
 mod logs;
 pub mod pass_through;
+mod request;
+mod restart;
 mod run;
 mod scope;
 pub mod server;
@@ -52,6 +54,8 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
         Command::Workload(Workload::Get(args)) => return get::command(&target().await?, &args).await,
         Command::Workload(Workload::Events(args)) => return events::command(&target().await?, &args).await,
         Command::Workload(Workload::Logs(args)) => return logs::command(&target().await?, &args).await,
+        Command::Workload(Workload::Request(args)) => return request::command(&target().await?, &args).await,
+        Command::Workload(Workload::Restart(args)) => return restart::command(&target().await?, &args).await,
         Command::Workload(Workload::Undeploy(args)) => {
             return undeploy::command(&target().await?, &args).await;
         }
@@ -92,6 +96,8 @@ pub async fn review(session: &Session, command: &Command) -> Result<Impact> {
         Command::Up(_) => up::review(&project),
         Command::Workload(Workload::Deploy(args)) => deploy::review(&target().await?, args).await,
         Command::Workload(Workload::Verify(args)) => verify::review(&target().await?, args).await,
+        Command::Workload(Workload::Request(args)) => request::review(&target().await?, args).await,
+        Command::Workload(Workload::Restart(args)) => restart::review(&target().await?, args).await,
         Command::Workload(Workload::Undeploy(args)) => undeploy::review(&target().await?, args).await,
         Command::Workload(Workload::Update) => Ok(update::review(&project)),
         Command::Down(_) => down::review(&project, &Cluster::ignoring_conflicts(&project)?),

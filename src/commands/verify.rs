@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xianyun_cli_def::workloads::{VerifyArgs, VerifyReport};
 
-use super::failures::with_findings;
+use super::failures::{coloured, with_findings};
 use crate::deploy::{Target, plan};
 use crate::session::Impact;
 use crate::session::output::{Report, table};
@@ -26,6 +26,15 @@ impl Report for VerifyReport {
     fn render(&self) -> String {
         let mut text = table(self.checks_passed.iter().map(|name| [name, "passed"]));
         text += if self.passed { "verify passed\n" } else { "verify failed\n" };
+        text.extend(self.not_checked.iter().map(|gap| format!("not checked: {gap}\n")));
         with_findings(text, &self.failures, &self.notes)
+    }
+
+    fn is_timed(&self) -> bool {
+        true
+    }
+
+    fn colour(&self, text: &str) -> String {
+        coloured(text)
     }
 }

@@ -8,8 +8,7 @@ use xianyun_cli_def::config::Driver;
 use super::{EXTERNAL_CONSEQUENCE, ledger};
 use crate::cluster::Cluster;
 use crate::k8s::api::Api;
-use crate::k8s::object::Id;
-use crate::k8s::rollout::Rollout;
+use crate::k8s::rollout::Rules;
 use crate::project::{Project, namespace_or_default};
 use crate::session::{Impact, Session};
 
@@ -53,10 +52,15 @@ impl Target {
         Ok(namespaces)
     }
 
-    /// A watch on these workloads, whose failures go by `name`.
-    pub fn rollout<'a>(&'a self, name: &'a str, workloads: Vec<Id>) -> Result<Rollout<'a>> {
-        let room_may_come = self.cluster.driver()? == Driver::External;
-        Ok(Rollout::new(&self.api, name, workloads, room_may_come))
+    /// How workloads are judged on this cluster.
+    pub fn rules(&self) -> Result<Rules> {
+        Ok(Rules {
+            now: k8s_openapi::jiff::Timestamp::now(),
+            room_may_come: self.cluster.driver()? == Driver::External,
+            runs_pods: self.cluster.why_no_pods()?.is_none(),
+            tries_probes: true,
+            ..Rules::default()
+        })
     }
 
     /// Makes a change to an external cluster ask, if `trust` said so.

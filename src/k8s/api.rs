@@ -1,25 +1,31 @@
 //! The few requests that xianyun makes of the Kubernetes API, for objects of any kind.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{Method, Request, header};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use kube::core::{ApiResource, GroupVersionKind, Status};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::json::{self, Fields};
 use super::object::Id;
+use super::retry;
+use super::typed::Typed;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 pub const REQUESTS_AT_ONCE: usize = 16;
 /// So many objects of one kind and namespace are listed, instead of read one by one.
 const WORTH_A_LIST: usize = 100;
 const PAGE: &str = "500";
+/// Each may hold a megabyte.
+const PAGE_OF_SECRETS: &str = "32";
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 /// The cluster's answer to a request that it would not carry out.
@@ -35,13 +41,8 @@ pub fn status_of(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
 }
 
-/// A kind that `k8s-openapi` has a type for.
-pub trait Typed: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned {}
-
-impl<K: k8s_openapi::Metadata<Ty = ObjectMeta> + DeserializeOwned> Typed for K {}
-
 /// A kind of object, as the cluster serves it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Resource {
     pub api_version: String,
     pub kind: String,
@@ -50,12 +51,12 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// A namespaced kind whose plural is regular, which saves asking the cluster.
+    /// A namespaced kind whose plural follows the rules of English, which saves asking the cluster.
     pub fn builtin(api_version: &str, kind: &str) -> Self {
         Self {
             api_version: api_version.to_owned(),
             kind: kind.to_owned(),
-            plural: format!("{}s", kind.to_lowercase()),
+            plural: ApiResource::from_gvk(&GroupVersionKind::gvk("", api_version, kind)).plural,
             namespaced: true,
         }
     }
@@ -67,6 +68,10 @@ impl Resource {
             plural: K::URL_PATH_SEGMENT.to_owned(),
             namespaced: true,
         }
+    }
+
+    pub fn is<K: Typed>(&self) -> bool {
+        self.api_version == K::API_VERSION && self.kind == K::KIND
     }
 
     /// The path of its objects in a namespace, or in all when that is empty.
@@ -124,20 +129,64 @@ pub async fn each<T, F: Future<Output = Result<T>>>(requests: Vec<F>) -> Result<
 /// One command's connection to the cluster.
 pub struct Api {
     pub client: kube::Client,
-    resources: Mutex<HashMap<String, Value>>,
+    /// By API version.
+    resources: Mutex<HashMap<String, Vec<APIResource>>>,
+    /// Set when a fault has outlasted its retries, so that a thousand more requests do not each wait it out.
+    has_given_up: AtomicBool,
 }
 
 impl Api {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, resources: Mutex::default() }
+        Self { client, resources: Mutex::default(), has_given_up: AtomicBool::new(false) }
+    }
+
+    /// Makes a request until it works, or until its fault is not one that passes.
+    pub async fn retrying<T, F>(&self, request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = kube::Result<T>>,
+    {
+        let mut failures = 0;
+        loop {
+            let answer = tokio::time::timeout(REQUEST_TIMEOUT, request()).await;
+            let error =
+                match answer.map_err(|_| anyhow!("the cluster did not answer within {REQUEST_TIMEOUT:?}"))? {
+                    Ok(answer) => {
+                        self.has_given_up.store(false, Ordering::Relaxed);
+                        return Ok(answer);
+                    }
+                    Err(error) => error,
+                };
+            failures += 1;
+            let Some(pause) =
+                retry::pause(&error, failures).filter(|_| !self.has_given_up.load(Ordering::Relaxed))
+            else {
+                self.has_given_up.fetch_or(retry::pause(&error, 1).is_some(), Ordering::Relaxed);
+                return Err(explain(error));
+            };
+            tracing::debug!("trying again in {pause:?}");
+            tokio::time::sleep(pause).await;
+        }
     }
 
     async fn send(&self, request: Request<Vec<u8>>) -> Result<Value> {
-        let text = tokio::time::timeout(REQUEST_TIMEOUT, self.client.request_text(request))
-            .await
-            .map_err(|_| anyhow!("the cluster did not answer within {REQUEST_TIMEOUT:?}"))?
-            .map_err(explain)?;
-        serde_json::from_str(&text).context("the cluster's answer is not JSON")
+        let once = || async {
+            let (head, body) = self.client.send(request.clone().map(Into::into)).await?.into_parts();
+            let body = body.collect().await?.to_bytes();
+            if head.status.is_success() {
+                return Ok(body);
+            }
+            // kube's own handling of a refusal drops the header that says when to try again.
+            let wait =
+                head.headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let said = serde_json::from_slice::<Status>(&body).ok().map(|status| status.message);
+            let message = said.filter(|said| !said.is_empty()).unwrap_or_else(|| head.status.to_string());
+            let details = serde_json::from_value(json!({"retryAfterSeconds": wait.unwrap_or(0_u32)}));
+            let status = Status::failure(&message, "")
+                .with_code(head.status.as_u16())
+                .with_details(details.map_err(kube::Error::SerdeError)?);
+            Err(kube::Error::Api(status.boxed()))
+        };
+        serde_json::from_slice(&self.retrying(once).await?).context("the cluster's answer is not JSON")
     }
 
     async fn write(&self, method: Method, url: &str, media: &str, body: &Value) -> Result<Value> {
@@ -157,18 +206,24 @@ impl Api {
         self.read_as(url, "application/json").await
     }
 
-    /// Hands every object at a path to `take`, a page at a time.
-    pub async fn scan(&self, path: &str, filter: &[(&str, &str)], mut take: impl FnMut(Value)) -> Result<()> {
+    /// Hands every object at a path to `take`, a page at a time, and gives the list's resource version.
+    pub async fn scan(
+        &self,
+        path: &str,
+        filter: &[(&str, &str)],
+        mut take: impl FnMut(Value),
+    ) -> Result<String> {
         let mut next = String::new();
+        let limit = if path.ends_with("/secrets") { PAGE_OF_SECRETS } else { PAGE };
         loop {
-            let query = [filter, &[("limit", PAGE), ("continue", &next)]].concat();
+            let query = [filter, &[("limit", limit), ("continue", &next)]].concat();
             let mut page = self.read(&url(path, &query)).await?.unwrap_or_default();
             next = page["metadata"]["continue"].text().to_owned();
             if let Value::Array(items) = page["items"].take() {
                 items.into_iter().for_each(&mut take);
             }
             if next.is_empty() {
-                return Ok(());
+                return Ok(page["metadata"]["resourceVersion"].text().to_owned());
             }
         }
     }
@@ -206,16 +261,27 @@ impl Api {
         }
         let mut known = self.resources.lock().await;
         if !known.contains_key(&id.api_version) {
-            let served = self.read(&group_path(&id.api_version)?).await?;
-            known.insert(id.api_version.clone(), served.unwrap_or_default());
+            let path = group_path(&id.api_version)?;
+            let version = path.splitn(3, '/').nth(2).unwrap_or_default();
+            let served = self.retrying(|| async {
+                match id.api_version.contains('/') {
+                    true => self.client.list_api_group_resources(version).await,
+                    false => self.client.list_core_api_resources(version).await,
+                }
+            });
+            let served = match served.await {
+                Err(error) if status_of(&error) == Some(404) => Vec::new(),
+                served => served?.resources,
+            };
+            known.insert(id.api_version.clone(), served);
         }
-        let served = known[&id.api_version]["resources"].list();
-        let found = served.iter().find(|each| each["kind"] == id.kind && !each["name"].text().contains('/'));
+        let found =
+            known[&id.api_version].iter().find(|each| each.kind == id.kind && !each.name.contains('/'));
         Ok(found.map(|found| Resource {
             api_version: id.api_version.clone(),
             kind: id.kind.clone(),
-            plural: found["name"].text().to_owned(),
-            namespaced: found["namespaced"] == true,
+            plural: found.name.clone(),
+            namespaced: found.namespaced,
         }))
     }
 

@@ -1,13 +1,11 @@
 //! Reading the cluster's objects as plain JSON, where a missing field counts as empty.
 
-use jiff::Timestamp;
 use serde_json::Value;
 
 pub trait Fields {
     fn text(&self) -> &str;
     fn list(&self) -> &[Value];
     fn count(&self) -> i64;
-    fn time(&self) -> Option<Timestamp>;
     fn name(&self) -> &str;
     fn namespace(&self) -> &str;
     fn uid(&self) -> &str;
@@ -15,7 +13,6 @@ pub trait Fields {
     fn annotation(&self, key: &str) -> &str;
     /// The status condition of this type, if it has this status.
     fn condition(&self, kind: &str, status: &str) -> Option<&Value>;
-    fn is_owned_by(&self, owner: &Value) -> bool;
     fn is_terminating(&self) -> bool;
 }
 
@@ -30,10 +27,6 @@ impl Fields for Value {
 
     fn count(&self) -> i64 {
         self.as_i64().unwrap_or_default()
-    }
-
-    fn time(&self) -> Option<Timestamp> {
-        self.as_str()?.parse().ok()
     }
 
     fn name(&self) -> &str {
@@ -59,10 +52,6 @@ impl Fields for Value {
     fn condition(&self, kind: &str, status: &str) -> Option<&Value> {
         let conditions = self["status"]["conditions"].list();
         conditions.iter().find(|each| each["type"] == kind && each["status"] == status)
-    }
-
-    fn is_owned_by(&self, owner: &Value) -> bool {
-        self["metadata"]["ownerReferences"].list().iter().any(|each| each["uid"] == owner.uid())
     }
 
     fn is_terminating(&self) -> bool {

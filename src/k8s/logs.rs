@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use anyhow::Result;
 use futures_util::AsyncBufReadExt;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
 
 use super::api::{self, Api, Resource};
-use super::json::Fields;
-use super::rollout;
+use super::pod::{self, Role};
+use super::rollout::pods;
+use super::typed::Typed;
 
 /// More than is shown is kept, so that a secret across the cut is still recognised.
 const LINE_BYTES_KEPT: usize = 8 * 1024;
@@ -21,33 +23,57 @@ pub struct Window {
     pub tail: u16,
     pub skip: u32,
     pub previous: bool,
+    pub since: Option<Timestamp>,
 }
 
 /// A container that has started and is not well, else the one that kubectl would pick.
-pub fn default_container(pod: &Value) -> &str {
-    let mut unwell = rollout::containers(pod).filter(|(_, status, ends)| {
-        let has_started = status["state"].get("waiting").is_none() || status["restartCount"].count() > 0;
-        let has_succeeded = *ends && status["state"]["terminated"]["exitCode"] == 0;
-        has_started && !has_succeeded && status["ready"] == false
+pub fn default_container(pod: &Pod) -> &str {
+    let mut unwell = pod::containers(pod).filter(|each| {
+        let is_running = each.running_since().is_some();
+        !each.status.ready && (is_running || pods::crash(pod, *each).is_some())
     });
     match (unwell.next(), pod.annotation("kubectl.kubernetes.io/default-container")) {
-        (Some((spec, ..)), _) => spec["name"].text(),
-        (None, "") => pod["spec"]["containers"][0]["name"].text(),
+        (Some(container), _) => container.name(),
+        (None, "") => {
+            pod::containers(pod).find(|each| each.role == Role::Main).map_or("", |each| each.name())
+        }
         (None, chosen) => chosen,
     }
 }
 
+fn path(pod: &Pod) -> Result<String> {
+    Ok(Resource::of::<Pod>().path_of(pod.namespace(), pod.name())? + "/log")
+}
+
+/// Hands over the last `tail` lines and then each new one, until the container ends or `take` says to stop.
+pub async fn follow(
+    api: &Api,
+    pod: &Pod,
+    container: &str,
+    tail: u16,
+    take: impl FnMut(&[u8], usize) -> bool,
+) -> Result<()> {
+    let query = [("container", container), ("tailLines", &tail.to_string()), ("follow", "true")];
+    each_line(api, &api::url(&path(pod)?, &query), take).await
+}
+
 /// The lines in a window, oldest first, and whether there are earlier ones.
-pub async fn fetch(api: &Api, pod: &Value, container: &str, window: Window) -> Result<(Vec<String>, bool)> {
+pub async fn fetch(api: &Api, pod: &Pod, container: &str, window: Window) -> Result<(Vec<String>, bool)> {
     // One line more than is wanted shows whether there are earlier ones.
     let kept = usize::from(window.tail) + 1;
     let wanted = kept + window.skip as usize;
-    let path = Resource::builtin("v1", "Pod").path_of(pod.namespace(), pod.name())? + "/log";
+    let path = path(pod)?;
     let previous = if window.previous { "true" } else { "" };
+    let timestamps = if window.since.is_some() { "true" } else { "" };
     let url = |records: usize| {
         api::url(
             &path,
-            &[("container", container), ("tailLines", &records.to_string()), ("previous", previous)],
+            &[
+                ("container", container),
+                ("tailLines", &records.to_string()),
+                ("previous", previous),
+                ("timestamps", timestamps),
+            ],
         )
     };
     // The node counts records, and a long line takes several, so it may send too few lines.
@@ -67,6 +93,14 @@ pub async fn fetch(api: &Api, pod: &Value, container: &str, window: Window) -> R
     }
     let has_earlier = lines.len() == kept;
     lines.drain(..usize::from(has_earlier));
+    if let Some(since) = window.since {
+        // The API's own filter goes by whole seconds.
+        let fresh = |line: &String| {
+            let (time, text) = line.split_once(' ')?;
+            (time.parse::<Timestamp>().ok()? >= since).then(|| text.to_owned())
+        };
+        lines = lines.iter().filter_map(fresh).collect();
+    }
     Ok((lines, has_earlier))
 }
 
@@ -80,9 +114,24 @@ struct Tail {
 }
 
 async fn read(api: &Api, url: &str, keep: Range<usize>) -> Result<Tail> {
-    let stream = api.client.request_stream(http::Request::get(url).body(Vec::new())?).await;
-    let mut stream = Box::pin(stream.map_err(api::explain)?);
-    let (mut tail, mut line, mut line_length) = (Tail::default(), Vec::new(), 0_usize);
+    let mut tail = Tail::default();
+    let take = |line: &[u8], length: usize| {
+        if keep.contains(&tail.count) {
+            tail.lines.push(String::from_utf8_lossy(line).trim_end_matches('\r').to_owned());
+        }
+        tail.count += 1;
+        tail.records += 1 + length / RECORD_BYTES;
+        true
+    };
+    each_line(api, url, take).await?;
+    Ok(tail)
+}
+
+/// Hands over the start of each line, and the whole line's length.
+async fn each_line(api: &Api, url: &str, mut take: impl FnMut(&[u8], usize) -> bool) -> Result<()> {
+    let request = http::Request::get(url).body(Vec::new())?;
+    let mut stream = Box::pin(api.client.request_stream(request).await.map_err(api::explain)?);
+    let (mut line, mut line_length) = (Vec::new(), 0_usize);
     loop {
         let chunk = stream.fill_buf().await?;
         let end = chunk.iter().position(|byte| *byte == b'\n');
@@ -91,15 +140,13 @@ async fn read(api: &Api, url: &str, keep: Range<usize>) -> Result<Tail> {
         line_length += length;
         stream.consume_unpin(length + usize::from(end.is_some()));
         if end.is_some() || (is_over && !line.is_empty()) {
-            if keep.contains(&tail.count) {
-                tail.lines.push(String::from_utf8_lossy(&line).trim_end_matches('\r').to_owned());
+            if !take(&line, std::mem::take(&mut line_length)) {
+                return Ok(());
             }
-            tail.count += 1;
-            tail.records += 1 + std::mem::take(&mut line_length) / RECORD_BYTES;
             line.clear();
         }
         if is_over {
-            return Ok(tail);
+            return Ok(());
         }
     }
 }

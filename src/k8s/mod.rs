@@ -5,15 +5,25 @@ pub mod api;
 pub mod client;
 pub mod discovery;
 pub mod events;
+pub mod evidence;
+#[cfg(test)]
+pub mod fixtures;
 pub mod json;
 pub mod location;
 pub mod logs;
 pub mod object;
+pub mod observe;
 pub mod pod;
 pub mod reach;
 pub mod redact;
+mod retry;
 pub mod rollout;
+#[cfg(test)]
+mod scripted;
 pub mod service;
+pub mod snapshot;
+pub mod typed;
+mod watch;
 pub mod yaml;
 
 use std::time::Duration;

@@ -20,7 +20,8 @@ use tokio::time::timeout;
 use xianyun_cli_def::config::{check_header, check_method};
 
 use super::api::{self, Api, Resource};
-use super::pod::{self, Meta};
+use super::pod;
+use super::typed::Typed;
 
 /// How much of a body is read.
 const BODY_BYTES: usize = 4 * 1024 * 1024;
@@ -134,6 +135,16 @@ pub async fn to_pod(
     if dial(api, pod, port).await == Dial::Refused {
         return Err(NoAnswer::NotSent("connection refused".to_owned()));
     }
+    to_open_port(api, pod, port, request, patience).await
+}
+
+pub(super) async fn to_open_port(
+    api: &Api,
+    pod: &Pod,
+    port: u16,
+    request: &Request,
+    patience: Duration,
+) -> Result<Response, NoAnswer> {
     within(patience, async {
         match through_port_forward(api, pod, port, request).await {
             // It listens on its own address alone, or this account may not forward ports.
@@ -150,7 +161,7 @@ pub async fn to_loopback(port: u16, request: &Request, patience: Duration) -> Re
     within(patience, exchange(stream.map_err(|error| NoAnswer::NotSent(error.to_string()))?, request)).await
 }
 
-async fn within(
+pub(super) async fn within(
     patience: Duration,
     answer: impl Future<Output = Result<Response, NoAnswer>>,
 ) -> Result<Response, NoAnswer> {

@@ -1,9 +1,9 @@
 //! Keeping Secrets' values out of results.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
@@ -15,14 +15,21 @@ use crate::session::output::clip;
 
 pub const HIDDEN: &str = "(hidden)";
 
-/// Shorter values, such as `true` or `admin`, would blot out ordinary words.
+/// Shorter values, such as `true` or `admin`, would hide ordinary words.
 const SHORTEST_VALUE: usize = 6;
 /// A longer value is known by its lines, and a longer line by its start.
 const LONGEST: usize = 4096;
 
+/// The longest run of letters that may be an ordinary word.
+const WORD: usize = 10;
+
 /// The values of some Secrets, in the forms in which they turn up in text.
 #[derive(Clone, Debug, Default)]
-pub struct Secrets(BTreeSet<String>);
+pub struct Secrets {
+    /// All forms, end to end, so that a large Secret costs little more than its own size.
+    text: String,
+    forms: Vec<Range<u32>>,
+}
 
 impl Secrets {
     pub fn add_value(&mut self, value: &[u8]) {
@@ -32,10 +39,10 @@ impl Secrets {
         }
         let lines = text.lines().map(str::trim);
         let assigned = lines.clone().filter_map(assigned_value);
-        let encoded = BASE64_STANDARD.encode(value);
+        let encoded = BASE64_STANDARD.encode(&value[..value.len().min(LONGEST)]);
         for form in lines.chain(assigned).chain([text.trim(), &encoded]) {
             if form.len() >= SHORTEST_VALUE {
-                self.0.insert(form[..form.floor_char_boundary(LONGEST)].to_owned());
+                self.add_form(&form[..form.floor_char_boundary(LONGEST)]);
             }
         }
     }
@@ -43,18 +50,29 @@ impl Secrets {
     /// Takes a Secret, even a malformed one.
     pub fn add_secret(&mut self, secret: &Value) {
         for field in ["data", "stringData"] {
-            for value in secret[field].as_object().into_iter().flat_map(|data| data.values()) {
+            for (key, value) in secret[field].as_object().into_iter().flatten() {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                match BASE64_STANDARD.decode(&text) {
-                    Ok(decoded) if field == "data" => self.add_value(&decoded),
-                    _ => self.add_value(text.as_bytes()),
+                let decoded = BASE64_STANDARD.decode(&text).ok().filter(|_| field == "data");
+                let value = decoded.unwrap_or_else(|| text.into_bytes());
+                if !is_public_name(key, &value) {
+                    self.add_value(&value);
                 }
             }
         }
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.0.extend(other.0.iter().cloned());
+        other.forms.iter().for_each(|form| self.add_form(other.form(form)));
+    }
+
+    fn add_form(&mut self, form: &str) {
+        let start = self.text.len() as u32;
+        self.text.push_str(form);
+        self.forms.push(start..self.text.len() as u32);
+    }
+
+    fn form(&self, place: &Range<u32>) -> &str {
+        &self.text[place.start as usize..place.end as usize]
     }
 
     /// Adds the Secrets in these namespaces, where this account may read them.
@@ -64,17 +82,47 @@ impl Secrets {
             let filter = [("fieldSelector", "type!=helm.sh/release.v1")];
             match api.scan(&path, &filter, |secret| self.add_secret(&secret)).await {
                 Err(error) if status_of(&error) == Some(403) => {}
-                other => other?,
+                other => drop(other?),
             }
         }
         Ok(())
     }
 
-    pub fn redactor(&self) -> Result<Redactor> {
-        let mut builder = AhoCorasick::builder();
-        builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::NoncontiguousNFA));
-        Ok(Redactor(builder.build(&self.0)?))
+    pub fn redactor(mut self) -> Result<Redactor> {
+        ensure!(
+            u32::try_from(self.text.len()).is_ok(),
+            "the Secrets hold over 4 GiB, which is too much to redact"
+        );
+        let mut forms = std::mem::take(&mut self.forms);
+        forms.sort_unstable_by(|one, other| self.form(one).cmp(self.form(other)));
+        Ok(Redactor(Self { forms, ..self }))
     }
+}
+
+/// Whether it is a plain name, such as `postgres`, under a key that says it is no secret. Such a
+/// name is also that of images, hosts and files, which a cause cannot be read without.
+fn is_public_name(key: &str, value: &[u8]) -> bool {
+    let key = key.to_lowercase();
+    let is_naming =
+        ["user", "username", "host", "hostname", "database", "db", "dbname", "db_name", "db-name", "schema"];
+    is_naming.iter().any(|end| key.ends_with(end))
+        && !["pass", "secret", "token", "key"].iter().any(|word| key.contains(word))
+        && value.len() <= 63
+        && value
+            .split(|byte| b"-_.".contains(byte))
+            .all(|word| word.len() <= WORD && word.iter().all(u8::is_ascii_lowercase))
+}
+
+/// Whether a password that is one plain word, such as `postgres`, here plays another part: in a
+/// longer word, a path, a scheme, or before a tag or port.
+fn is_part_of_a_name(before: &str, found: &str, after: &str) -> bool {
+    let joins = |c: char| c.is_ascii_lowercase() || "-/".contains(c);
+    let has_tag = after.strip_prefix(':').is_some_and(|rest| {
+        rest.starts_with(|c: char| c.is_ascii_digit() || c == '/') || rest.starts_with("latest")
+    });
+    found.len() <= WORD
+        && found.bytes().all(|byte| byte.is_ascii_lowercase())
+        && (after.starts_with(joins) || before.ends_with('/') || has_tag)
 }
 
 /// The value in a line such as `PASSWORD="hunter2"`.
@@ -84,8 +132,9 @@ fn assigned_value(line: &str) -> Option<&str> {
     is_name.then(|| value.trim().trim_matches(['"', '\'']))
 }
 
-/// Blots known values out of free text, such as a log line that prints a password.
-pub struct Redactor(AhoCorasick);
+/// Redacts known values in free text, such as a log line that prints a password. The forms are
+/// sorted and searched by halves, since an automaton takes forty times their size.
+pub struct Redactor(Secrets);
 
 impl Redactor {
     /// For the Secrets that pods in these namespaces could have read.
@@ -97,11 +146,39 @@ impl Redactor {
 
     pub fn text(&self, text: &str) -> String {
         let mut clean = String::with_capacity(text.len());
-        self.0.replace_all_with(text, &mut clean, |_, _, clean| {
-            clean.push_str(HIDDEN);
-            true
-        });
+        let mut at = 0;
+        while let Some(next) = text[at..].chars().next() {
+            let found = self.longest_form(&text[at..]);
+            match found.filter(|&length| {
+                !is_part_of_a_name(&text[..at], &text[at..at + length], &text[at + length..])
+            }) {
+                Some(length) => {
+                    clean.push_str(HIDDEN);
+                    at += length;
+                }
+                None => {
+                    clean.push(next);
+                    at += next.len_utf8();
+                }
+            }
+        }
         clean
+    }
+
+    /// The length of the longest form with which a text begins.
+    fn longest_form(&self, text: &str) -> Option<usize> {
+        let (secrets, mut start) = (&self.0, text.as_bytes());
+        while start.len() >= SHORTEST_VALUE {
+            let not_after = secrets.forms.partition_point(|form| secrets.form(form).as_bytes() <= start);
+            let closest = secrets.form(secrets.forms[..not_after].last()?).as_bytes();
+            let shared = closest.iter().zip(start).take_while(|(one, other)| one == other).count();
+            if shared == closest.len() {
+                return Some(shared);
+            }
+            // A form that the text begins with sorts no later than what the two share.
+            start = &start[..shared];
+        }
+        None
     }
 
     /// Redacts first, so that the cut cannot leave the start of a value behind.
@@ -183,5 +260,29 @@ mod tests {
         let lines =
             ["PW='Canary7391'", "as Canary7391", "55512345", "strict"].map(|line| redactor.text(line));
         assert_eq!(lines, ["(hidden)", "as (hidden)", "(hidden)", "strict"]);
+    }
+
+    #[test]
+    fn a_plain_name_stays_readable_and_a_password_does_not() {
+        let redacted = |data: Value, text: &str| {
+            let mut secrets = Secrets::default();
+            secrets.add_secret(&json!({"stringData": data}));
+            secrets.redactor().unwrap().text(text)
+        };
+        let text = "image: postgres:15 in /var/lib/postgresql, postgres-0, as postgres with u:postgres@db";
+        assert_eq!(redacted(json!({"username": "postgres"}), text), text);
+        assert_eq!(
+            redacted(json!({"password": "postgres"}), text),
+            "image: postgres:15 in /var/lib/postgresql, postgres-0, as (hidden) with u:(hidden)@db"
+        );
+        assert_eq!(redacted(json!({"username": "AKIA7391X"}), "/AKIA7391X:1"), "/(hidden):1");
+    }
+
+    #[test]
+    fn the_longest_of_many_like_values_is_found() {
+        let mut secrets = Secrets::default();
+        secrets.add_value(b"Token-1\nToken-1-and-more\nToken-1-and-MORE-yet\nToken-0\n");
+        let text = secrets.redactor().unwrap().text("Token-1-and-most é Token-1-and-more Token-2");
+        assert_eq!(text, "(hidden)-and-most é (hidden) Token-2");
     }
 }

@@ -1,6 +1,6 @@
 //! Which pods and ports a Service leads to.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
@@ -8,14 +8,9 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::api::Api;
-use super::pod::{self, Meta, protocol};
-
-pub type Labels = BTreeMap<String, String>;
-
-/// Labels as a selector: `app=web,tier=front`.
-pub fn spell(labels: &Labels) -> String {
-    labels.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
-}
+use super::pod::{self, protocol};
+use super::snapshot::Snapshot;
+use super::typed::{Labels, Typed, has_all, spell};
 
 /// `None` where Kubernetes does not pick the endpoints.
 pub fn selector(service: &Service) -> Option<&Labels> {
@@ -25,6 +20,33 @@ pub fn selector(service: &Service) -> Option<&Labels> {
 
 pub fn ports(service: &Service) -> &[ServicePort] {
     service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
+}
+
+pub fn selects(service: &Service, pod: &Pod) -> bool {
+    service.namespace() == pod.namespace()
+        && selector(service).is_some_and(|wanted| has_all(pod.labels(), wanted))
+}
+
+/// The pods that it selects, and that are not on their way out.
+pub fn pods<'a>(snapshot: &'a Snapshot, service: &Service) -> Vec<&'a Arc<Pod>> {
+    let all = snapshot.all::<Pod>(service.namespace());
+    all.filter(|pod| selects(service, pod) && !pod.is_terminating() && !pod::has_ended(pod)).collect()
+}
+
+pub fn spell_port(port: &IntOrString) -> String {
+    match port {
+        IntOrString::Int(number) => number.to_string(),
+        IntOrString::String(name) => name.clone(),
+    }
+}
+
+/// Such as `80, 53/UDP`.
+pub fn spell_ports(service: &Service) -> String {
+    let spelled = ports(service).iter().map(|each| match protocol(&each.protocol) {
+        "TCP" => each.port.to_string(),
+        other => format!("{}/{other}", each.port),
+    });
+    spelled.collect::<Vec<_>>().join(", ")
 }
 
 /// The pod's own port. A pod that lacks a named port is no endpoint for it.
@@ -55,12 +77,7 @@ pub struct Endpoint {
 pub async fn endpoints(api: &Api, service: &Service, port: u16) -> Result<Result<Vec<Endpoint>, String>> {
     let is_wanted = |each: &&ServicePort| each.port == i32::from(port) && protocol(&each.protocol) == "TCP";
     let Some(served) = ports(service).iter().find(is_wanted) else {
-        let spelled = ports(service).iter().map(|each| match protocol(&each.protocol) {
-            "TCP" => each.port.to_string(),
-            other => format!("{}/{other}", each.port),
-        });
-        let spelled = spelled.collect::<Vec<_>>().join(", ");
-        return Ok(Err(format!("the Service has no TCP port {port}; it has {spelled}")));
+        return Ok(Err(format!("the Service has no TCP port {port}; it has {}", spell_ports(service))));
     };
     let Some(labels) = selector(service).map(spell) else {
         let listed = listed_endpoints(api, service, served).await?;

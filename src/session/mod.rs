@@ -6,6 +6,7 @@ pub mod output;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
+use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 use xianyun_cli_def::{Cli, Format};
@@ -22,6 +23,7 @@ pub struct Session {
     format: Format,
     reviewed: Option<String>,
     call: Option<Context>,
+    start: Instant,
 }
 
 impl Session {
@@ -32,6 +34,7 @@ impl Session {
             format: cli.output,
             reviewed: xianyun_mcp::reviewed_fingerprint(),
             call: None,
+            start: Instant::now(),
         }
     }
 
@@ -42,6 +45,7 @@ impl Session {
             format: cli.output,
             reviewed: call.fingerprint().map(str::to_owned),
             call: Some(call),
+            start: Instant::now(),
         }
     }
 
@@ -93,17 +97,46 @@ impl Session {
         self.call.is_none() && io::stderr().is_terminal()
     }
 
+    /// Whether a table should have the columns of `kubectl get -o wide`.
+    pub fn is_wide(&self) -> bool {
+        self.format == Format::Wide
+    }
+
+    /// At a terminal, replaces the last status line. The empty text clears it.
+    pub fn status_line(&self, text: &str) {
+        if self.is_terminal() {
+            let terminal = console::Term::stderr();
+            let width = usize::from(terminal.size().1).saturating_sub(1);
+            // The cursor goes back to the start, so that whatever is printed next takes its place.
+            let _ = write!(
+                io::stderr(),
+                "\x1b[K{}\r",
+                console::truncate_str(&output::one_line(text), width, "…")
+            );
+        }
+    }
+
     /// Prints a command's one report, as text or JSON.
     pub fn report(&self, report: &impl Report) -> Result<()> {
         let text = match self.format {
             Format::Json => serde_json::to_string(report)?,
-            Format::Table => output::printable(report.render().trim_end()),
+            Format::Table | Format::Wide => {
+                let text = output::printable(report.render().trim_end());
+                let is_watched = self.call.is_none() && io::stdout().is_terminal();
+                let text = if is_watched && report.is_timed() {
+                    format!("{text}\ntook {:.1}s", self.start.elapsed().as_secs_f32())
+                } else {
+                    text
+                };
+                if is_watched && console::colors_enabled() { report.colour(&text) } else { text }
+            }
         };
         self.print(format!("{text}\n").as_bytes())
     }
 
     /// Says what is going on, in one line of standard error. Agents pay for these: be brief.
     pub fn progress(&self, text: impl Display) {
+        self.status_line("");
         match &self.call {
             Some(call) => call.progress(text.to_string()),
             // Nobody listening is no reason to stop half-way through a change.

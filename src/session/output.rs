@@ -8,6 +8,16 @@ use xianyun_cli_def::workloads::Failure;
 /// A command's result: JSON for programs, and this text for people.
 pub trait Report: Serialize {
     fn render(&self) -> String;
+
+    /// Whether a person would like to know how long the command took.
+    fn is_timed(&self) -> bool {
+        false
+    }
+
+    /// Adds colour to the rendered text, once nothing else in it can steer a terminal.
+    fn colour(&self, text: &str) -> String {
+        text.to_owned()
+    }
 }
 
 /// Lines of aligned columns. The first row is the heading, if there is one.

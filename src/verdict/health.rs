@@ -1,11 +1,14 @@
 //! Each deployer's health, for `status`: one look, without waiting.
 
 use anyhow::Result;
-use xianyun_cli_def::workloads::{DeployerHealth, Health};
+use xianyun_cli_def::workloads::{DeployerHealth, Health, Reason};
 
+use super::{progress, wait};
 use crate::cluster::Cluster;
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::{ROLLOUT_TIMEOUT, Target, time_limit};
+use crate::k8s::pod;
+use crate::k8s::rollout::{Rollout, Standing, Subject, Workload};
 use crate::project::Project;
 use crate::session::{Session, output};
 
@@ -28,33 +31,45 @@ async fn look(project: &Project, target: Option<&Target>, name: &str) -> Result<
     let cluster = Cluster::ignoring_conflicts(project)?;
     let Some(entry) = Entry::load(&cluster, name)? else { return Ok((Health::NotDeployed, None)) };
     let Some(target) = target else { return Ok((Health::Unknown, None)) };
-    let workloads = entry.workloads();
     match &entry.progress {
         Progress::Applying => {
             let detail = "it is being applied, or that was interrupted and `deploy` carries on";
             return Ok((Health::Progressing, Some(detail.to_owned())));
         }
         Progress::Rejected(failure) => return Ok((Health::Failing, Some(output::headline(failure)))),
-        _ if !workloads.is_empty() && cluster.why_no_pods()?.is_some() => {
+        _ if !entry.workloads().is_empty() && cluster.why_no_pods()?.is_some() => {
             return Ok((Health::Unknown, Some("applied, but pods cannot run here".to_owned())));
         }
         _ => {}
     }
-    let mut rollout = target.rollout(name, workloads)?;
-    rollout.jobs_may_be_gone = matches!(entry.progress, Progress::RolledOut);
-    let unready = rollout.check().await?;
+    let mut subjects = wait::subjects(target, name, &entry)?;
+    // `status` only reads, so it goes by the kubelet's own probes.
+    subjects.iter_mut().for_each(|subject| subject.rules.tries_probes = false);
+    let mut rollout = Rollout::open(&target.api, subjects).await?;
+    let standings = rollout.look().await?;
+    let (snapshot, all) = (rollout.snapshot(), || rollout.subjects.iter().zip(&standings));
     let patience = time_limit(None, project.config.deployers[name].timeout, ROLLOUT_TIMEOUT);
-    // A finding's own words may hold a secret, and finding that out would slow `status` down.
-    Ok(
-        match (unready.iter().find(|each| each.problem.certain || each.waited() > patience), unready.first())
-        {
-            (Some(each), _) => {
-                let detail =
-                    format!("{}: {}; `verify` tells more", each.id, output::word(&each.problem.reason));
-                (Health::Failing, Some(detail))
-            }
-            (None, Some(each)) => (Health::Progressing, Some(format!("waiting for {}", each.id))),
-            (None, None) => (Health::Healthy, None),
-        },
-    )
+    let is_failing = |(subject, standing): &(&Subject, &Standing)| {
+        standing.problem().is_some_and(|problem| {
+            let is_stuck = problem.pod.as_ref().is_some_and(|pod| {
+                let since =
+                    pod::since(pod, "Ready", "False").or_else(|| pod::since(pod, "PodScheduled", "False"));
+                subject.rules.age(since) > patience
+                    || problem.reason == Reason::CrashLoop && pod::restarts(pod) > 1
+            });
+            problem.certain || is_stuck
+        })
+    };
+    let has_restarted = |(subject, _): &(&Subject, &Standing)| {
+        let workload = Workload::find(snapshot, &subject.id).filter(|_| subject.id.kind != "Job");
+        workload.is_some_and(|workload| workload.pods.iter().any(|pod| pod::restarts(pod) > 0))
+    };
+    // A problem's own words may hold a secret, and finding that out would slow `status` down.
+    let describe =
+        |(subject, standing): (&Subject, &Standing)| progress::describe(snapshot, &subject.id, standing);
+    Ok(match (all().find(is_failing), all().find(|(_, standing)| !standing.is_final())) {
+        (Some(failing), _) => (Health::Failing, Some(format!("{}; `verify` tells more", describe(failing)))),
+        (None, Some(pending)) => (Health::Progressing, Some(format!("waiting for {}", describe(pending)))),
+        (None, None) => (Health::Healthy, all().find(has_restarted).map(describe)),
+    })
 }

@@ -1,20 +1,33 @@
 //! The verdict on what was last deployed.
 
+pub mod causes;
 pub mod checks;
+mod gaps;
 pub mod health;
-mod route;
+mod progress;
+pub mod report;
+pub mod route;
 mod staleness;
+mod survey;
+pub mod trail;
+pub mod wait;
+mod wiring;
 
-use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
 use xianyun_cli_def::workloads::{Failure, Reason, VerifyReport, Wait};
 
 use self::checks::Checks;
-use crate::deploy::ledger::{Entry, Progress};
+use self::wait::{Goal, Outcome, Peers, Waiter};
+use self::wiring::Deployed;
+use crate::deploy::ledger::Entry;
 use crate::deploy::{ROLLOUT_TIMEOUT, Target, time_limit};
-use crate::k8s::rollout::Outcome;
+use crate::k8s::object::Id;
+use crate::k8s::rollout::Standing;
+
+/// A check that passed while the pods were settling is run again if they took longer than this.
+const EARLY_PASS_HOLDS: Duration = Duration::from_secs(2);
 
 /// With `everything`, a deployer that was never deployed is a failure.
 pub async fn verify(
@@ -46,41 +59,77 @@ pub async fn verify(
             format!("pods cannot run here: {why}"),
         ));
     }
-    if report.failures.is_empty() {
-        report.failures = rollouts(target, &deployed, timeout).await?;
-    }
-    if !report.failures.is_empty() {
+    let checks_ran =
+        report.failures.is_empty() && judge(target, &deployed, checks, timeout, &mut report).await?;
+    if !checks_ran {
         report.notes.extend(checks.names().next().map(|_| "no check was run".to_owned()));
-        return Ok(report);
-    }
-
-    (report.checks_passed, report.failures) = checks.run(target, timeout).await?;
-    if checks.names().next().is_some() {
-        // Answering a check may have brought a pod down, which is then the better clue.
-        report.failures.splice(0..0, rollouts(target, &deployed, timeout).await?);
     }
     report.passed = report.failures.is_empty();
     Ok(report)
 }
 
-async fn rollouts(
+/// Judges the workloads, the wiring and then the checks. Says whether it got as far as the checks.
+async fn judge(
     target: &Target,
     deployed: &[(String, Entry)],
+    checks: &Checks,
     timeout: Option<Wait>,
-) -> Result<Vec<Failure>> {
-    let has_failed = AtomicBool::new(false);
-    let mut waits = Vec::new();
+    report: &mut VerifyReport,
+) -> Result<bool> {
+    let limit =
+        |name: &str| time_limit(timeout, target.project.config.deployers[name].timeout, ROLLOUT_TIMEOUT);
+    let (mut subjects, mut objects) = (Vec::new(), Vec::new());
     for (name, entry) in deployed {
-        let mut rollout = target.rollout(name, entry.workloads())?;
-        rollout.jobs_may_be_gone = matches!(entry.progress, Progress::RolledOut);
-        let configured = target.project.config.deployers[name].timeout;
-        waits.push(rollout.wait(time_limit(timeout, configured, ROLLOUT_TIMEOUT), &has_failed));
+        subjects.extend(wait::subjects(target, name, entry)?);
+        objects.extend(entry.objects.iter().map(|id| Deployed { deployer: name, id, timeout: limit(name) }));
     }
-    let mut failures = Vec::new();
-    for outcome in try_join_all(waits).await? {
-        if let Outcome::Failed(found) = outcome {
-            failures.extend(found);
-        }
+    let limits = deployed.iter().map(|(name, _)| (name.clone(), limit(name))).collect();
+    let (mut waiter, alone) = (Waiter::open(target, subjects, limits).await?, &Peers::default());
+    report.failures = waiter.until(Goal::Ready, alone).await?.failures();
+    if !report.failures.is_empty() {
+        return Ok(false);
     }
-    Ok(failures)
+
+    // The wiring and the first try of each read take up the time in which the pods settle.
+    let wiring = match waiter.while_ready(wiring::check(target, &objects)).await? {
+        Ok(wiring) => wiring?,
+        Err(failures) => wiring::Wiring { failures, ..wiring::Wiring::default() },
+    };
+    report.notes.extend(wiring.notes);
+    report.failures = wiring.failures;
+    if !report.failures.is_empty() {
+        return Ok(false);
+    }
+    let is_settling = waiter.standings.iter().any(|standing| matches!(standing, Standing::Settling));
+    let (tried_at, mut passed) =
+        (Instant::now(), if is_settling { checks.passing_now(target).await } else { Vec::new() });
+    if let Outcome::Failed(failures) = waiter.until(Goal::Available, alone).await? {
+        report.failures = failures;
+        return Ok(false);
+    }
+    if tried_at.elapsed() > EARLY_PASS_HOLDS {
+        passed.clear();
+    }
+
+    (report.checks_passed, report.failures) = checks.run(target, timeout, &passed).await?;
+    if checks.names().count() > passed.len() {
+        // Answering a check may have brought a pod down, which is then the better clue.
+        waiter.resume().await?;
+        report.failures.splice(0..0, waiter.until(Goal::Available, alone).await?.failures());
+    }
+    if report.failures.is_empty() {
+        let ids: Vec<&Id> = objects.iter().map(|object| object.id).collect();
+        report.not_checked = [gaps::not_checked(target, checks, &ids, &waiter)?, wiring.not_checked].concat();
+    }
+    Ok(true)
+}
+
+/// Whether a deployer's `ignore` names it.
+fn is_ignored(target: &Target, id: &Id) -> bool {
+    let mut named = target.project.config.deployers.values().flat_map(|deployer| &deployer.ignore);
+    named.any(|object| {
+        object
+            .split_once('/')
+            .is_some_and(|(kind, name)| kind.eq_ignore_ascii_case(&id.kind) && name == id.name)
+    })
 }

@@ -1,15 +1,24 @@
 //! Where an HTTP request goes: to a Service's endpoints, or through the ingress.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use k8s_openapi::api::core::v1::Service;
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
+use xianyun_cli_def::config::Driver;
+
+use crate::deploy::Target;
 use crate::k8s::api::Api;
 use crate::k8s::object::Id;
-use crate::k8s::pod::Meta;
 use crate::k8s::reach::{self, NoAnswer, Request, Response};
 use crate::k8s::service::{self, Endpoint};
+use crate::k8s::snapshot::{Snapshot, Source};
+use crate::k8s::typed::between;
+use crate::session::Impact;
+
+const INGRESS_LAG: Duration = Duration::from_millis(500);
 
 pub enum Route {
     Service { id: Id, port: u16 },
@@ -23,6 +32,31 @@ pub enum Hop {
 }
 
 impl Route {
+    pub fn ingress(target: &Target, host: &str) -> Result<Self> {
+        let port = target
+            .project
+            .config
+            .cluster
+            .ingress
+            .context("a host needs `cluster.ingress` in xianyun.yaml")?;
+        // The file could name the port of any other program on this machine.
+        ensure!(
+            target.cluster.driver()? != Driver::Native || target.cluster.own_ingress() == Some(port),
+            "the cluster does not serve an ingress on port {port} yet; `up` or `deploy` starts it"
+        );
+        Ok(Self::Ingress { host: host.to_owned(), port })
+    }
+
+    /// Makes a call that sends to `cluster.ingress` ask, unless xianyun itself listens there.
+    pub fn ask_for_ingress(target: &Target, impact: Impact) -> Result<Impact> {
+        Ok(match target.project.config.cluster.ingress {
+            Some(port) if target.cluster.driver()? != Driver::Native => impact
+                .ask("This sends requests to a port of this machine that xianyun does not run.")
+                .detail("Ingress", format!("127.0.0.1:{port}")),
+            _ => impact,
+        })
+    }
+
     /// The Host header that a real client would send.
     pub fn host(&self) -> String {
         match self {
@@ -32,6 +66,29 @@ impl Route {
         }
     }
 
+    /// Gives an ingress the moment that it needs to stop sending requests to pods that are leaving.
+    pub async fn catch_up(&self, target: &Target) -> Result<()> {
+        if matches!(self, Self::Ingress { .. }) {
+            let sources =
+                Vec::from_iter(target.namespaces()?.iter().map(|namespace| Source::of::<Pod>(namespace)));
+            let mut snapshot = Snapshot::default();
+            snapshot.load(&target.api, &sources).await?;
+            let has_just_left = |pod: &Arc<Pod>| {
+                let grace =
+                    SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0));
+                let began =
+                    pod.metadata.deletion_timestamp.as_ref().and_then(|end| end.0.checked_sub(grace).ok());
+                began.is_some_and(|began| {
+                    between(began, Timestamp::now()) < INGRESS_LAG + Duration::from_secs(1)
+                })
+            };
+            if snapshot.everywhere::<Pod>().any(has_just_left) {
+                tokio::time::sleep(INGRESS_LAG).await;
+            }
+        }
+        Ok(())
+    }
+
     /// Every place where a request can land, or why there is none.
     pub async fn hops(&self, api: &Api) -> Result<Result<Vec<Hop>, String>> {
         let (id, port) = match self {
@@ -39,7 +96,7 @@ impl Route {
             Self::Ingress { port, .. } => return Ok(Ok(vec![Hop::Ingress(*port)])),
         };
         let Some(service) = api.get_of::<Service>(&id.namespace, &id.name).await? else {
-            return Ok(Err("there is no such Service; is the check's `namespace` right?".to_owned()));
+            return Ok(Err("there is no such Service".to_owned()));
         };
         let endpoints = service::endpoints(api, &service, port).await?;
         Ok(endpoints.map(|all| all.into_iter().map(Box::new).map(Hop::Endpoint).collect()))
@@ -47,11 +104,10 @@ impl Route {
 }
 
 impl Hop {
-    /// The pod's name; empty for the ingress.
-    pub fn pod(&self) -> &str {
+    pub fn pod(&self) -> Option<&Pod> {
         match self {
-            Self::Endpoint(endpoint) => endpoint.pod.name(),
-            Self::Ingress(_) => "",
+            Self::Endpoint(endpoint) => Some(&endpoint.pod),
+            Self::Ingress(_) => None,
         }
     }
 

@@ -1,9 +1,9 @@
 //! Each kind of check, on real pods.
 
-use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use super::*;
+use crate::support::free_port;
 
 /// Serves `/cgi-bin/echo`, which logs and repeats the request, and answers with `status`.
 fn echo(status: u16) -> String {
@@ -87,29 +87,44 @@ fn a_server_on_the_pods_own_address_passes_and_one_on_its_loopback_does_not() {
     assert_has(&agent.failure("verify", json!({"timeout": "2s"})).to_string(), &["8080", "refuse"]);
 }
 
-/// The controller here is a stand-in, which has no route at first. examples/notes has a real one.
 #[test]
-fn a_host_is_asked_through_the_ingress_and_a_write_waits_for_its_route() {
+fn a_host_is_asked_through_the_ingress() {
     let Some(mut agent) = Agent::shared() else { return };
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let ingress = std::thread::spawn(move || {
-        let answers = [("503 X", "no available server"), ("405 X", ""), ("201 X", "made")];
-        answers.map(|(status, body)| {
-            let mut stream = listener.accept().unwrap().0;
-            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-            let head: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
-            write!(stream, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
-            head.join("\n")
-        })
-    });
+    let cluster = format!("cluster: {{ingress: {}}}", free_port());
+    let paths = json!([{"path": "/", "pathType": "Prefix", "backend": {"service": {"name": "web", "port": {"number": 80}}}}]);
+    let spec = json!({"rules": [{"host": "shop.test", "http": {"paths": paths}}]});
+    let ingress = object("networking.k8s.io/v1", "Ingress", "front", json!({"spec": spec}));
+    agent.project.write("all.yaml", yaml(&[deployment("web", &echo(201)), service("web"), ingress]));
     agent.configure(&format!(
-        "cluster: {{ingress: {port}}}\nchecks: {{a: {{http: {{host: shop.test, method: POST, path: /n, status: 201}}}}}}"
+        "{cluster}
+deployers: {{all: {{manifests: [all.yaml], namespace: hosts}}}}
+checks:
+  right: {{http: {{host: shop.test, method: POST, path: /cgi-bin/echo, status: 201, contains: POST shop.test}}, timeout: 1m}}
+  wrong: {{http: {{host: shop.tset}}, timeout: 1s}}"
     ));
-    assert_eq!(agent.ok("verify", json!({}))["checks_passed"], json!(["a"]));
-    let [first, second, third] = ingress.join().unwrap();
-    assert!(first.starts_with("OPTIONS /n") && second.starts_with("OPTIONS /n"));
-    assert_has(&third, &["POST /n", "Host: shop.test"]);
+    let verdict = report(&agent.client.call("deploy", json!({"verify": true})), 1)["verify"].clone();
+    assert_eq!(verdict["checks_passed"], json!(["right"]), "{verdict:#}");
+    assert_failure(
+        &verdict["failures"][0],
+        "check_failed",
+        &["Ingress hosts/front", "the closest is shop.test"],
+    );
+    assert_eq!(agent.kubectl("logs -n hosts -l app=web").matches("got POST").count(), 1);
+    let answer =
+        agent.ok("request", json!({"target": "shop.test", "path": "/cgi-bin/echo", "method": "PUT"}));
+    assert_eq!(answer["logs"], json!(["web: got PUT shop.test  "]));
+}
+
+#[test]
+fn cluster_ingress_cannot_aim_a_check_at_another_program() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let other = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = other.local_addr().unwrap().port();
+    agent.configure(&format!("cluster: {{ingress: {port}}}\nchecks: {{a: {{http: {{host: shop.test}}}}}}"));
+    agent.client.call("up", json!({}));
+    assert_failure(&agent.failure("verify", json!({})), "check_failed", &["does not serve an ingress"]);
+    other.set_nonblocking(true).unwrap();
+    assert!(other.accept().is_err());
 }
 
 fn test_pod(script: &str) -> Value {

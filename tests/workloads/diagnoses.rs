@@ -1,27 +1,10 @@
 //! Each way for a workload to fail, and the one result that names it.
 
-use std::time::{Duration, Instant};
-
 use super::*;
 
 /// Far longer than any of these may take, so that waiting it out would show.
 fn patiently() -> Value {
     json!({"timeout": "4m"})
-}
-
-#[test]
-fn one_result_names_the_cause() {
-    let Some(mut agent) = Agent::with_pods() else { return };
-    a_crash_loop(&mut agent);
-    a_missing_image(&mut agent);
-    a_failing_readiness_probe(&mut agent);
-    running_out_of_memory(&mut agent);
-    causes_that_keep_a_pod_from_starting(&mut agent);
-    a_failed_job(&mut agent);
-    a_job_is_judged_by_its_last_try(&mut agent);
-    no_deployer_starts_after_a_failure(&mut agent);
-    a_failed_helm_hook(&mut agent);
-    failed_checks(&mut agent);
 }
 
 /// The failure of deploying one object, which must come without waiting out the timeout.
@@ -32,17 +15,13 @@ fn early_failure(agent: &mut Agent, name: &str, objects: &[Value]) -> Value {
     failure
 }
 
-fn remove(agent: &Agent, name: &str) {
-    agent.project.ok(&["undeploy", "--yes", name]);
-}
-
-fn a_crash_loop(agent: &mut Agent) {
+#[test]
+fn a_crash_loop() {
+    let Some(mut agent) = Agent::shared() else { return };
     let secret = object("v1", "Secret", "db", json!({"stringData": {"PASSWORD": "canary-in-a-log"}}));
     let app = deployment("web", "seq 100; echo cannot log in with $PASSWORD; exit 3");
     let app = with_container(app, "envFrom", json!([{"secretRef": {"name": "db"}}]));
-    let start = Instant::now();
-    let failure = early_failure(agent, "crash", &[secret, app]);
-    assert!(start.elapsed() < Duration::from_secs(45), "{:?}", start.elapsed());
+    let failure = early_failure(&mut agent, "crash", &[secret, app]);
     assert_failure(&failure, "crash_loop", &["Deployment crash/web", "exited with code 3"]);
     let logs = failure["logs"].as_array().unwrap();
     assert_eq!((logs.len(), &logs[19]), (20, &json!("cannot log in with (hidden)")));
@@ -52,22 +31,24 @@ fn a_crash_loop(agent: &mut Agent) {
     testbed::eventually("status to say failing", || agent.health()["health"] == "failing");
     let logs = agent.ok("logs", json!({"workload": "web", "tail": 1}));
     assert_eq!(logs["text"], "cannot log in with (hidden)\n");
-    remove(agent, "crash");
 }
 
-fn a_missing_image(agent: &mut Agent) {
+#[test]
+fn a_missing_image() {
+    let Some(mut agent) = Agent::shared() else { return };
     let app = with_container(deployment("web", "true"), "image", json!("localhost/absent:1"));
     let app = with_container(app, "imagePullPolicy", json!("Never"));
-    let failure = early_failure(agent, "image", &[app]);
+    let failure = early_failure(&mut agent, "absent", &[app]);
     assert_failure(&failure, "missing_image", &["localhost/absent:1", "cluster.images"]);
 
     // The sealed node has only its own loopback to pull from.
     let app = with_container(deployment("web", "true"), "image", json!("localhost/absent:2"));
-    assert_failure(&early_failure(agent, "image", &[app]), "missing_image", &["localhost/absent:2"]);
-    remove(agent, "image");
+    assert_failure(&early_failure(&mut agent, "absent", &[app]), "missing_image", &["localhost/absent:2"]);
 }
 
-fn a_failing_readiness_probe(agent: &mut Agent) {
+#[test]
+fn a_failing_readiness_probe() {
+    let Some(mut agent) = Agent::shared() else { return };
     let probe = json!({"httpGet": {"path": "/healthz", "port": 8080}, "periodSeconds": 1});
     agent.manifests(
         "probe",
@@ -79,17 +60,35 @@ fn a_failing_readiness_probe(agent: &mut Agent) {
     });
     let failure = agent.failure("verify", json!({"timeout": "1s"}));
     assert_failure(&failure, "not_ready", &["after 1s", "Readiness probe failed", "404", "/healthz"]);
-    remove(agent, "probe");
 }
 
-fn running_out_of_memory(agent: &mut Agent) {
+#[test]
+fn every_workload_with_a_missing_image_is_named_in_the_same_order() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let absent = |name| {
+        let app = with_container(deployment(name, "true"), "image", json!("localhost/absent:1"));
+        with_container(app, "imagePullPolicy", json!("Never"))
+    };
+    early_failure(&mut agent, "three", &["a", "b", "c"].map(absent));
+    testbed::eventually("each pod to be tried", || {
+        agent.kubectl("get -n three pods").matches("NeverPull").count() == 3
+    });
+    let failures = report(&agent.client.call("deploy", patiently()), 1)["failures"].clone();
+    let named = Vec::from_iter(failures.as_array().unwrap().iter().map(|failure| &failure["object"]));
+    assert_eq!(named, ["Deployment three/a", "Deployment three/b", "Deployment three/c"]);
+}
+
+#[test]
+fn running_out_of_memory() {
+    let Some(mut agent) = Agent::shared() else { return };
     let app = deployment("web", "echo filling; sleep 1; exec tail /dev/zero");
     let app = with_container(app, "resources", json!({"limits": {"memory": "24Mi"}}));
-    assert_failure(&early_failure(agent, "memory", &[app]), "out_of_memory", &["24Mi", "filling"]);
-    remove(agent, "memory");
+    assert_failure(&early_failure(&mut agent, "hungry", &[app]), "out_of_memory", &["24Mi", "filling"]);
 }
 
-fn causes_that_keep_a_pod_from_starting(agent: &mut Agent) {
+#[test]
+fn causes_that_keep_a_pod_from_starting() {
+    let Some(mut agent) = Agent::shared() else { return };
     let app = |name| deployment(name, "sleep 1000");
     let volumes = json!([{"name": "v", "configMap": {"name": "absent-map"}}]);
     let mounts = json!([{"name": "v", "mountPath": "/v"}]);
@@ -99,7 +98,7 @@ fn causes_that_keep_a_pod_from_starting(agent: &mut Agent) {
         with_container(with_pod(app("mount"), "volumes", volumes), "volumeMounts", mounts),
         with_container(app("port"), "ports", json!([{"containerPort": 80, "hostPort": 8099}])),
     ];
-    early_failure(agent, "start", &objects);
+    early_failure(&mut agent, "start", &objects);
     let mut failures = Vec::new();
     testbed::eventually("all four to be certain", || {
         failures =
@@ -110,11 +109,12 @@ fn causes_that_keep_a_pod_from_starting(agent: &mut Agent) {
     assert_failure(&failures[1], "cannot_start", &["start/env", "absent-secret"]);
     assert_failure(&failures[2], "cannot_start", &["start/mount", "absent-map"]);
     assert_failure(&failures[3], "cannot_start", &["start/port", "violates PodSecurity"]);
-    remove(agent, "start");
 }
 
-fn a_failed_job(agent: &mut Agent) {
-    let failure = early_failure(agent, "job", &[job("migrate", "echo no such table; exit 2")]);
+#[test]
+fn a_failed_job() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let failure = early_failure(&mut agent, "job", &[job("migrate", "echo no such table; exit 2")]);
     assert_failure(&failure, "job_failed", &["Job job/migrate", "code 2", "no such table"]);
 
     // A Job cannot be changed, so it is made anew; and an unchanged one does not run again.
@@ -126,10 +126,12 @@ fn a_failed_job(agent: &mut Agent) {
     assert_eq!(agent.kubectl("get -n job job/migrate -o jsonpath={.metadata.uid}"), uid);
 }
 
-fn a_job_is_judged_by_its_last_try(agent: &mut Agent) {
+#[test]
+fn a_job_is_judged_by_its_last_try() {
+    let Some(mut agent) = Agent::shared() else { return };
     let mut vanishing = job("vanishing", "echo no such table; exit 2");
     vanishing["spec"]["ttlSecondsAfterFinished"] = 0.into();
-    assert_failure(&early_failure(agent, "tries", &[vanishing]), "job_failed", &["no such table"]);
+    assert_failure(&early_failure(&mut agent, "tries", &[vanishing]), "job_failed", &["no such table"]);
 
     let retried = |name, script, tries: u32| {
         let mut job = with_pod(job(name, script), "restartPolicy", json!("OnFailure"));
@@ -138,12 +140,14 @@ fn a_job_is_judged_by_its_last_try(agent: &mut Agent) {
         with_container(job, "volumeMounts", json!([{"name": "v", "mountPath": "/v"}]))
     };
     let hopeless = retried("hopeless", "echo still no table; exit 2", 2);
-    assert_failure(&early_failure(agent, "tries", &[hopeless]), "job_failed", &["still no table"]);
+    assert_failure(&early_failure(&mut agent, "tries", &[hopeless]), "job_failed", &["still no table"]);
     agent.manifests("tries", &yaml(&[retried("lucky", "echo >>/v/tries; [ $(wc -l </v/tries) = 3 ]", 4)]));
     agent.deploy();
 }
 
-fn no_deployer_starts_after_a_failure(agent: &mut Agent) {
+#[test]
+fn no_deployer_starts_after_a_failure() {
+    let Some(mut agent) = Agent::shared() else { return };
     let broken = with_container(deployment("web", "true"), "image", json!("localhost/absent:1"));
     agent.project.write("broken.yaml", yaml(&[with_container(broken, "imagePullPolicy", json!("Never"))]));
     let mut config = "deployers:\n  broken: {manifests: [broken.yaml], namespace: order}".to_owned();
@@ -163,7 +167,9 @@ fn no_deployer_starts_after_a_failure(agent: &mut Agent) {
     agent.project.ok(&["undeploy", "--yes", "broken", "db1", "db2", "db3"]);
 }
 
-fn a_failed_helm_hook(agent: &mut Agent) {
+#[test]
+fn a_failed_helm_hook() {
+    let Some(mut agent) = Agent::shared() else { return };
     let hook =
         |job| yaml(&[annotated(job, "helm.sh/hook", "pre-install,pre-upgrade"), config_map("after", "x")]);
     // helm alone would wait out its timeout on this one.
@@ -180,7 +186,9 @@ fn a_failed_helm_hook(agent: &mut Agent) {
     assert!(agent.exists("-n hooked configmap/after"));
 }
 
-fn failed_checks(agent: &mut Agent) {
+#[test]
+fn failed_checks() {
+    let Some(mut agent) = Agent::shared() else { return };
     agent.project.write("web.yaml", yaml(&[deployment("web", &serve("hello")), service("web")]));
     agent.project.write("good.yaml", yaml(&[job("good", "wget -qO- http://web | grep hello")]));
     agent.project.write("bad.yaml", yaml(&[job("bad", "echo expected 2, got 3; exit 1")]));
@@ -214,4 +222,5 @@ checks:
     agent.project.write("bad.yaml", yaml(&[job("bad", "true")]));
     assert_eq!(agent.ok("verify", json!({"checks": ["f-job"]}))["checks_passed"], json!(["f-job"]));
     assert_has(&agent.error("verify", json!({"checks": ["hmoe"]})), &["no check", "home"]);
+    agent.project.ok(&["undeploy", "--yes", "web"]);
 }

@@ -1,9 +1,10 @@
 //! The verification loop, on real clusters and over MCP. Starting a cluster takes a while, so
-//! each test is a list of scenes that share one.
+//! most tests take turns with one.
 
 mod add_ons;
 mod archives;
 mod builds;
+mod causes;
 mod charts;
 mod checks;
 mod confinement;
@@ -31,8 +32,10 @@ mod rollouts;
 mod scale;
 mod sequences;
 mod servers;
+mod tools;
 mod update;
 mod updates;
+mod verdicts;
 
 use serde_json::{Value, json};
 use testbed::{Client, Era, Reply};

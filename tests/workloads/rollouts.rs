@@ -71,33 +71,26 @@ checks:
 }
 
 #[test]
-fn only_the_pods_of_the_latest_change_are_judged() {
-    let Some(mut agent) = Agent::with_pods() else { return };
-    a_changed_config_map_restarts_its_pods(&mut agent);
-    a_stuck_stateful_set_is_mended(&mut agent);
-    pods_that_kubernetes_never_replaces_do_not_pass(&mut agent);
-    another_deployers_config_map_counts(&mut agent);
-    a_rebuilt_image_restarts_its_pods_alone(&mut agent);
-    a_huge_log_is_read_by_the_page(&mut agent);
-}
-
-fn a_changed_config_map_restarts_its_pods(agent: &mut Agent) {
+fn a_changed_config_map_restarts_its_pods() {
+    let Some(mut agent) = Agent::shared() else { return };
     let app = deployment("web", "echo mode is $value; [ $value = good ] && exec sleep 1000");
     let mut app = with_container(app, "envFrom", json!([{"configMapRef": {"name": "mode"}}]));
     app["kind"] = "DaemonSet".into();
     let configure =
         |agent: &Agent, mode| agent.manifests("config", &yaml(&[config_map("mode", mode), app.clone()]));
-    configure(agent, "good");
+    configure(&agent, "good");
     agent.deploy();
-    configure(agent, "bad");
+    configure(&agent, "bad");
     assert_has(&agent.ok("diff", json!({})).to_string(), &["+  value: bad", "its pods restart"]);
     assert_failure(&agent.failure("deploy", json!({})), "crash_loop", &["mode is bad"]);
-    configure(agent, "good");
+    configure(&agent, "good");
     agent.deploy();
 }
 
 /// Kubernetes itself never replaces a StatefulSet's pod that is not ready.
-fn a_stuck_stateful_set_is_mended(agent: &mut Agent) {
+#[test]
+fn a_stuck_stateful_set_is_fixed() {
+    let Some(mut agent) = Agent::shared() else { return };
     let set = |script| {
         let mut set = deployment("db", script);
         set["kind"] = "StatefulSet".into();
@@ -109,7 +102,9 @@ fn a_stuck_stateful_set_is_mended(agent: &mut Agent) {
     assert_eq!(agent.deploy()["deployers"][0]["state"], "ready");
 }
 
-fn pods_that_kubernetes_never_replaces_do_not_pass(agent: &mut Agent) {
+#[test]
+fn pods_that_kubernetes_never_replaces_do_not_pass() {
+    let Some(mut agent) = Agent::shared() else { return };
     let workload = |kind: &str, script| {
         let mut workload = deployment("web", script);
         workload["kind"] = kind.into();
@@ -130,7 +125,9 @@ fn pods_that_kubernetes_never_replaces_do_not_pass(agent: &mut Agent) {
     }
 }
 
-fn another_deployers_config_map_counts(agent: &mut Agent) {
+#[test]
+fn another_deployers_config_map_counts() {
+    let Some(mut agent) = Agent::shared() else { return };
     let app = deployment("web", "echo mode is $value; [ $value = good ] && exec sleep 1000");
     let app = with_container(app, "envFrom", json!([{"configMapRef": {"name": "mode"}}]));
     agent.project.write("app.yaml", yaml(&[app, service("web")]));
@@ -144,9 +141,12 @@ fn another_deployers_config_map_counts(agent: &mut Agent) {
     assert_failure(&agent.failure("verify", json!({})), "outdated", &["ConfigMap default/mode"]);
     agent.kubectl("delete service/web");
     assert_failure(&agent.failure("verify", json!({})), "not_deployed", &["Service default/web", "gone"]);
+    agent.project.ok(&["undeploy", "--yes", "app", "mode"]);
 }
 
-fn a_rebuilt_image_restarts_its_pods_alone(agent: &mut Agent) {
+#[test]
+fn a_rebuilt_image_restarts_its_pods_alone() {
+    let Some(mut agent) = Agent::shared() else { return };
     let web = with_container(
         deployment("web", "busybox cat /index.html; exec busybox sleep 1000"),
         "image",
@@ -154,18 +154,20 @@ fn a_rebuilt_image_restarts_its_pods_alone(agent: &mut Agent) {
     );
     agent.project.write("web.tar", images::archive("shop-web:dev", "one\n"));
     agent.cluster = "cluster: {images: [web.tar]}";
-    agent.manifests("image", &yaml(&[web, deployment("db", "exec sleep 1000")]));
+    agent.manifests("archived", &yaml(&[web, deployment("db", "exec sleep 1000")]));
     agent.deploy();
-    let db = agent.kubectl("get -n image pods -l app=db -o name");
+    let db = agent.kubectl("get -n archived pods -l app=db -o name");
 
     agent.project.write("web.tar", images::archive("shop-web:dev", "two\n"));
     assert_failure(&agent.failure("verify", json!({})), "outdated", &["shop-web:dev"]);
     agent.deploy();
-    assert_eq!(agent.ok("logs", json!({"workload": "deploy/web", "namespace": "image"}))["text"], "two\n");
-    assert_eq!(agent.kubectl("get -n image pods -l app=db -o name"), db);
+    assert_eq!(agent.ok("logs", json!({"workload": "deploy/web", "namespace": "archived"}))["text"], "two\n");
+    assert_eq!(agent.kubectl("get -n archived pods -l app=db -o name"), db);
 }
 
-fn a_huge_log_is_read_by_the_page(agent: &mut Agent) {
+#[test]
+fn a_huge_log_is_read_by_the_page() {
+    let Some(mut agent) = Agent::shared() else { return };
     let script = r#"awk 'BEGIN { for (i = 1; i <= 105000; i++) printf "%06d %0993d\n", i, 0; printf "%099999d\n", 0; print "end" }'"#;
     agent.manifests("noisy", &yaml(&[job("noisy", script)]));
     agent.deploy();

@@ -41,6 +41,7 @@ pub struct Cli {
 pub enum Format {
     #[default]
     Table,
+    Wide,
     Json,
 }
 

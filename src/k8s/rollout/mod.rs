@@ -1,206 +1,340 @@
-//! Waiting for rollouts, and saying why they fail.
+//! Whether workloads are available, and watching until they are.
 
-mod pods;
+mod custom;
+mod jobs;
+pub mod neighbours;
+pub mod pods;
+#[cfg(test)]
+mod tests;
 mod workload;
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::ReplicaSet;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Event, Pod, Service};
+use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-pub use self::pods::{Problem, Rules, containers};
-pub use self::workload::{Workload, has_failed};
+pub use self::custom::is_custom;
+pub use self::jobs::has_failed;
+pub use self::workload::Workload;
 use super::api::{self, Api};
-use super::json::Fields;
+use super::evidence::Evidence;
 use super::object::Id;
+use super::observe::{self, Run};
+use super::pod;
 use super::redact::Redactor;
-use super::{POLL, events, logs};
+use super::snapshot::{Snapshot, Source};
+use super::typed::{Typed, between};
+use super::watch::Watcher;
 
-const EVENTS_SHOWN: usize = 4;
-const LOG_LINES_SHOWN: u16 = 20;
-const LINE_BYTES: usize = 300;
-const MESSAGE_BYTES: usize = 1000;
-/// The most failures that one deployer reports: more tend to share a cause.
+/// The most failures of one kind that a deployer reports in full: more tend to share a cause.
 pub const FAILURES_SHOWN: usize = 5;
 pub const GONE: &str = "it is gone; `deploy` makes it again";
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// The workloads of one deployer or check, as they roll out.
-pub struct Rollout<'a> {
-    api: &'a Api,
-    name: &'a str,
-    pending: Vec<Id>,
-    /// Those whose stuck pods are yet to be given a fresh start.
-    to_retry: Vec<Id>,
-    rules: Rules,
-    /// Whether its Jobs are known to have succeeded, so that someone may have cleared them away.
-    pub jobs_may_be_gone: bool,
+/// Whether an object can be available or not.
+pub fn is_judged(id: &Id) -> bool {
+    id.is_workload()
+        || is_cron_job(id)
+        || id.group_kind() == ("", "ReplicationController")
+        || custom::is_custom(id)
 }
 
-/// A workload that is not complete.
-pub struct Unready {
-    pub id: Id,
-    pub problem: Problem,
+pub fn is_cron_job(id: &Id) -> bool {
+    id.group_kind() == ("batch", "CronJob")
 }
 
-impl Unready {
-    /// For how long its pod has not been ready.
-    pub fn waited(&self) -> Duration {
-        let unready = self.problem.pod.as_ref().and_then(|pod| {
-            pod.condition("Ready", "False").or_else(|| pod.condition("PodScheduled", "False"))
-        });
-        let since = unready.and_then(|condition| condition["lastTransitionTime"].time());
-        since.map_or(Duration::ZERO, |since| pods::between(since, Timestamp::now()))
+/// What is needed to judge an object, besides the snapshot.
+#[derive(Clone, Copy, Default)]
+pub struct Rules {
+    pub now: Timestamp,
+    /// Whether the cluster may grow, so that a pod that fits no node now may fit later.
+    pub room_may_come: bool,
+    /// Whether another deployer may yet bring what a pod lacks.
+    pub more_may_come: bool,
+    /// Whether the cluster has a node, and so perhaps an operator.
+    pub runs_pods: bool,
+    /// Whether xianyun tries liveness probes ahead of the kubelet.
+    pub tries_probes: bool,
+    /// The least time for which a container must have run.
+    pub stable_for: Duration,
+    /// Whether a bare pod is a test or a hook, which proves nothing until it ends.
+    pub must_finish: bool,
+    /// Whether a Job is known to have succeeded, so that someone may have cleared it away.
+    pub may_be_gone: bool,
+}
+
+impl Rules {
+    pub fn age(&self, time: Option<Timestamp>) -> Duration {
+        time.map_or(Duration::ZERO, |time| between(time, self.now))
     }
 }
 
-pub enum Outcome {
-    Complete,
-    Failed(Vec<Failure>),
-    /// Something else has failed, so the verdict is in.
-    Abandoned,
+/// Why an object is not available.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+    pub pod: Option<Arc<Pod>>,
+    pub container: Option<String>,
+    /// Whether waiting longer is of no use.
+    pub certain: bool,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl Into<String>, certain: bool) -> Self {
+        Self { reason, message: message.into(), pod: None, container: None, certain }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Standing {
+    Available,
+    /// Nothing speaks against it, and this is why nothing speaks for it.
+    Unproven(String),
+    /// Its pods are ready, and too young to be believed.
+    Settling,
+    Unavailable(Problem),
+}
+
+impl Standing {
+    /// Under way, with nothing wrong to be seen.
+    fn waiting(progress: &str, pod: Option<&Arc<Pod>>) -> Self {
+        Self::Unavailable(Problem { pod: pod.cloned(), ..Problem::new(Reason::Timeout, progress, false) })
+    }
+
+    pub fn of(snapshot: &Snapshot, id: &Id, rules: Rules) -> Self {
+        let (namespace, name) = (&*id.namespace, &*id.name);
+        let standing = match id.group_kind() {
+            ("batch", "Job") => {
+                snapshot.get::<Job>(namespace, name).map(|job| jobs::job(snapshot, job, rules))
+            }
+            ("batch", "CronJob") => {
+                snapshot.get(namespace, name).map(|it: &Arc<_>| jobs::cron_job(snapshot, it, rules))
+            }
+            ("", "Pod") => snapshot.get(namespace, name).map(|pod| jobs::bare_pod(snapshot, pod, rules)),
+            _ if custom::is_custom(id) => snapshot.custom(id).map(|object| custom::standing(object, rules)),
+            _ => Workload::find(snapshot, id).map(|workload| match workload.standing(snapshot, rules) {
+                Self::Available if workload.wanted == 0 && id.kind == "DaemonSet" => {
+                    Self::Unproven("it matches no node".to_owned())
+                }
+                standing => standing,
+            }),
+        };
+        match standing {
+            Some(standing) => standing,
+            None if id.kind == "Job" && rules.may_be_gone => Self::Available,
+            None => Self::Unavailable(Problem::new(Reason::NotDeployed, GONE, true)),
+        }
+    }
+
+    pub fn problem(&self) -> Option<&Problem> {
+        match self {
+            Self::Unavailable(problem) => Some(problem),
+            Self::Available | Self::Unproven(_) | Self::Settling => None,
+        }
+    }
+
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Available | Self::Unproven(_))
+    }
+}
+
+/// An object to wait for.
+#[derive(Clone)]
+pub struct Subject {
+    /// The deployer or check that its failures go by.
+    pub name: String,
+    pub id: Id,
+    pub rules: Rules,
+}
+
+/// Some objects, watched as they roll out.
+pub struct Rollout<'a> {
+    api: &'a Api,
+    pub subjects: Vec<Subject>,
+    watcher: Watcher<'a>,
+    /// The subjects whose stuck pods are yet to be given a fresh start.
+    to_retry: HashSet<usize>,
+    replaced: HashSet<String>,
+    probed: HashMap<Run, Instant>,
+    /// Each Job's last failed try. The Job may delete its pod before the verdict is in.
+    failed_tries: HashMap<usize, (Problem, Evidence)>,
 }
 
 impl<'a> Rollout<'a> {
-    pub fn new(api: &'a Api, name: &'a str, workloads: Vec<Id>, room_may_come: bool) -> Self {
-        let rules = Rules {
-            now: Timestamp::now(),
-            // Workloads that start together often exit once or twice until the others answer.
-            crashes: if workloads.len() > 1 { 3 } else { 2 },
-            room_may_come,
-        };
-        Self { api, name, pending: workloads, to_retry: Vec::new(), rules, jobs_may_be_gone: false }
+    pub async fn open(api: &'a Api, subjects: Vec<Subject>) -> Result<Self> {
+        let mut sources = Vec::new();
+        let kinds: BTreeSet<_> =
+            subjects.iter().map(|it| (&it.id.api_version, &it.id.kind, &it.id.namespace)).collect();
+        for (api_version, kind, namespace) in kinds {
+            let sample = Id::new(api_version, kind, namespace, "");
+            let mut needed =
+                Vec::from_iter(api.resource(&sample).await?.map(|it| Source::new(it, namespace)));
+            if !custom::is_custom(&sample) {
+                let events = |fields| Source { fields, ..Source::of::<Event>(namespace) };
+                needed.extend([Source::of::<Pod>(namespace), Source::of::<Service>(namespace)]);
+                needed.extend([events("type=Warning"), events("reason=Killing")]);
+                needed.extend((kind == "Deployment").then(|| Source::of::<ReplicaSet>(namespace)));
+                needed.extend((kind == "CronJob").then(|| Source::of::<Job>(namespace)));
+            }
+            for source in needed {
+                if !sources.contains(&source) {
+                    sources.push(source);
+                }
+            }
+        }
+        let watcher = Watcher::open(api, sources).await?;
+        let (to_retry, replaced, probed, failed_tries) = Default::default();
+        Ok(Self { api, subjects, watcher, to_retry, replaced, probed, failed_tries })
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.watcher.snapshot
     }
 
     /// For a deploy: pods that were stuck before it are replaced, and not held against it. Their
     /// next try could be minutes away, a StatefulSet never replaces a pod that is not ready, and a
     /// ReplicaSet never replaces any.
     pub fn retry_stuck_pods(&mut self) {
-        self.to_retry.clone_from(&self.pending);
-        self.to_retry.retain(|id| id.kind != "Pod");
+        self.to_retry =
+            (0..self.subjects.len()).filter(|&index| self.subjects[index].id.kind != "Pod").collect();
     }
 
-    /// Looks once at each workload that was not yet complete.
-    pub async fn check(&mut self) -> Result<Vec<Unready>> {
-        let api = self.api;
-        let pending = std::mem::take(&mut self.pending);
-        let workloads = api::each(pending.iter().map(|id| Workload::read(api, id)).collect()).await?;
-        self.rules.now = Timestamp::now();
-        let mut warnings: HashMap<String, Vec<Value>> = HashMap::new();
-        let mut unready = Vec::new();
-        for (id, workload) in pending.into_iter().zip(workloads) {
-            let problem = match workload {
-                None if id.kind == "Job" && self.jobs_may_be_gone => continue,
-                None => Problem::new(Reason::NotDeployed, GONE, true),
-                Some(workload) if workload.is_complete(self.rules) => continue,
-                Some(workload) => {
-                    if !warnings.contains_key(&id.namespace) {
-                        warnings.insert(id.namespace.clone(), list_warnings(api, &id.namespace).await?);
-                    }
-                    let events = &warnings[&id.namespace];
-                    let retried = self.retry(&id, &workload, events).await?;
-                    let problem = workload.examine(events, self.rules).filter(|_| !retried);
-                    problem.unwrap_or_else(|| Problem {
-                        pod: workload.pods.first().cloned(),
-                        ..Problem::new(Reason::Timeout, workload.progress(self.rules), false)
-                    })
-                }
-            };
-            self.pending.push(id.clone());
-            unready.push(Unready { id, problem });
-        }
-        Ok(unready)
-    }
-
-    /// Deletes a workload's stuck pods, once. Says whether there were any.
-    async fn retry(&mut self, id: &Id, workload: &Workload, events: &[Value]) -> Result<bool> {
-        if !workload.is_observed() || !self.to_retry.contains(id) {
-            return Ok(false);
-        }
-        self.to_retry.retain(|other| other != id);
-        let mut stuck = Vec::new();
-        for pod in workload.pods.iter().filter(|pod| pod["status"]["phase"] != "Failed") {
-            let problem = pods::examine(pod, &workload::about(events, pod), self.rules);
-            stuck.extend(problem.filter(|problem| problem.certain).map(|_| pod));
-        }
-        stuck.extend(workload.old_pods.iter().filter(|pod| match id.kind.as_str() {
-            "StatefulSet" => pod.condition("Ready", "True").is_none(),
-            kind => kind == "ReplicaSet",
-        }));
-        for pod in &stuck {
-            self.api.delete(&Id::new("v1", "Pod", &id.namespace, pod.name()), pod.uid()).await?;
-        }
-        Ok(!stuck.is_empty())
-    }
-
-    /// Waits until all are complete, one is certain to fail, or the time is up.
-    pub async fn wait(mut self, timeout: Duration, has_failed_elsewhere: &AtomicBool) -> Result<Outcome> {
-        let start = Instant::now();
+    /// How each subject stands. That all are available is said only of a snapshot that was just listed.
+    pub async fn look(&mut self) -> Result<Vec<Standing>> {
         loop {
-            let mut unready = self.check().await?;
-            if unready.is_empty() {
-                return Ok(Outcome::Complete);
+            self.replace_stuck_pods().await?;
+            self.try_liveness_probes().await?;
+            let standings = self.judge().await;
+            if !self.watcher.is_watching() || !standings.iter().all(Standing::is_final) {
+                return Ok(standings);
             }
-            if unready.iter().any(|each| each.problem.certain) {
-                unready.retain(|each| each.problem.certain);
-            } else if start.elapsed() >= timeout {
-                let waited = humantime::format_duration(timeout);
-                for Unready { problem, .. } in &mut unready {
-                    problem.message = format!("after {waited}: {}", problem.message);
+            self.watcher.refresh().await?;
+        }
+    }
+
+    /// Forgets what was watched, for a look after time in which nothing was.
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.watcher.refresh().await
+    }
+
+    /// Waits for a change, for `patience`, or for the next whole second, in which the API counts time.
+    pub async fn changed(&mut self, patience: Duration) -> Result<()> {
+        let past = Duration::from_nanos(Timestamp::now().subsec_nanosecond().unsigned_abs().into());
+        self.watcher.changed(patience.min(Duration::from_secs(1) - past)).await
+    }
+
+    async fn judge(&mut self) -> Vec<Standing> {
+        let snapshot = &self.watcher.snapshot;
+        let mut standings = Vec::new();
+        for (index, Subject { id, rules, .. }) in self.subjects.iter_mut().enumerate() {
+            rules.now = Timestamp::now();
+            let mut standing = Standing::of(snapshot, id, *rules);
+            // A helm hook's Job is made anew under the same name.
+            let job = snapshot.get::<Job>(&id.namespace, &id.name).map(|job| job.uid());
+            let owner =
+                self.failed_tries.get(&index).and_then(|(problem, _)| problem.pod.as_ref()?.controller());
+            if owner.is_some_and(|owner| Some(&*owner.uid) != job) {
+                self.failed_tries.remove(&index);
+            }
+            let known = self.failed_tries.get(&index).map(|(problem, _)| problem);
+            let try_of = |problem: &Problem| {
+                problem.pod.as_ref().map(|pod| (pod.uid().to_owned(), pod::restarts(pod)))
+            };
+            if let Standing::Unavailable(problem) = &mut standing {
+                let has_failed = matches!(problem.reason, Reason::JobFailed | Reason::OutOfMemory);
+                if problem.pod.as_ref().is_some_and(|pod| self.replaced.contains(pod.uid())) {
+                    standing = Standing::waiting("its stuck pods are being replaced", None);
+                } else if has_failed && problem.container.is_some() && id.runs_once() {
+                    if known.map(try_of) != Some(try_of(problem)) {
+                        let evidence = Evidence::of(self.api, snapshot, problem).await;
+                        if known.is_none() || !evidence.logs.is_empty() {
+                            self.failed_tries.insert(index, (problem.clone(), evidence));
+                        }
+                    }
+                } else if let Some(known) = known.filter(|_| has_failed) {
+                    let message = format!("{}; {}", problem.message, known.message);
+                    *problem = Problem { message, certain: problem.certain, ..known.clone() };
                 }
-            } else if has_failed_elsewhere.load(Ordering::Relaxed) {
-                return Ok(Outcome::Abandoned);
-            } else {
-                tokio::time::sleep(POLL).await;
-                continue;
             }
-            has_failed_elsewhere.store(true, Ordering::Relaxed);
-            let mut failures = Vec::new();
-            for each in unready.iter().take(FAILURES_SHOWN) {
-                failures.push(diagnose(self.api, self.name, each).await?);
+            standings.push(standing);
+        }
+        standings
+    }
+
+    async fn replace_stuck_pods(&mut self) -> Result<()> {
+        let snapshot = &self.watcher.snapshot;
+        let mut stuck = Vec::new();
+        self.to_retry.retain(|&index| {
+            let Subject { id, rules, .. } = &self.subjects[index];
+            let Some(workload) = Workload::find(snapshot, id) else { return false };
+            if !workload.is_observed {
+                return true;
             }
-            return Ok(Outcome::Failed(failures));
+            let rules = Rules { now: Timestamp::now(), ..*rules };
+            stuck.extend(workload.pods.iter().copied().filter(|pod| {
+                let is_backing_off =
+                    pod::containers(pod).any(|each| each.waiting().is_some() && each.exits() > 1);
+                let is_certain = pods::examine(snapshot, pod, rules).is_some_and(|problem| problem.certain);
+                !pod::has_ended(pod) && (is_backing_off || is_certain)
+            }));
+            stuck.extend(workload.old_pods.iter().copied().filter(|pod| match &*id.kind {
+                "StatefulSet" => !pod::is_serving(pod),
+                kind => matches!(kind, "ReplicaSet" | "ReplicationController"),
+            }));
+            false
+        });
+        for pod in stuck {
+            self.api.delete(&pod.id(), pod.uid()).await?;
+            self.replaced.insert(pod.uid().to_owned());
+        }
+        Ok(())
+    }
+
+    async fn try_liveness_probes(&mut self) -> Result<()> {
+        let (api, snapshot) = (self.api, &self.watcher.snapshot);
+        let mut tries = Vec::new();
+        for Subject { id, rules, .. } in &self.subjects {
+            let rules = Rules { now: Timestamp::now(), ..*rules };
+            for pod in Workload::find(snapshot, id).map(|workload| workload.pods).unwrap_or_default() {
+                for container in pods::untried_liveness(snapshot, pod, rules).filter(|_| id.kind != "Job") {
+                    let run = observe::run_of(pod, container);
+                    if let Some(probe) = &container.spec.liveness_probe
+                        && self.probed.get(&run).is_none_or(|last| last.elapsed() >= PROBE_INTERVAL)
+                    {
+                        tries
+                            .push(async move { Ok((run, observe::probe(api, pod, container, probe).await)) });
+                    }
+                }
+            }
+        }
+        for (run, outcome) in api::each(tries).await? {
+            self.probed.insert(run.clone(), Instant::now());
+            self.watcher.snapshot.observed.liveness.insert(run, outcome);
+        }
+        Ok(())
+    }
+
+    /// The events and log lines that go with the problem of the subject at `index`.
+    pub async fn evidence(&self, index: usize, problem: &Problem) -> Evidence {
+        match self.failed_tries.get(&index) {
+            Some((_, evidence)) if matches!(problem.reason, Reason::JobFailed | Reason::OutOfMemory) => {
+                evidence.clone()
+            }
+            _ => Evidence::of(self.api, self.snapshot(), problem).await,
         }
     }
-}
 
-/// A namespace's warning events, oldest first.
-async fn list_warnings(api: &Api, namespace: &str) -> Result<Vec<Value>> {
-    let mut warnings = api.list(("v1", "Event"), namespace, &[("fieldSelector", "type=Warning")]).await?;
-    warnings.sort_by_key(events::last_seen);
-    Ok(warnings)
-}
-
-/// A finding with its evidence: the pod's warnings and last log lines.
-pub async fn diagnose(api: &Api, name: &str, Unready { id, problem }: &Unready) -> Result<Failure> {
-    let redactor = Redactor::for_namespaces(api, [id.namespace.clone()].into()).await?;
-    let message = redactor.clipped(&problem.message, MESSAGE_BYTES);
-    let mut failure = Failure { object: Some(id.to_string()), ..Failure::new(name, problem.reason, message) };
-    let Some(pod) = &problem.pod else { return Ok(failure) };
-    failure.pod = Some(pod.name().to_owned());
-
-    let warnings = list_warnings(api, &id.namespace).await?;
-    for event in workload::about(&warnings, pod).into_iter().rev().take(EVENTS_SHOWN).rev() {
-        let text = format!("{}: {}", event["reason"].text(), event["message"].text());
-        failure.events.push(redactor.clipped(&text, LINE_BYTES));
+    /// A problem as a failure, with its evidence and without a search for its cause.
+    pub async fn failure(&self, index: usize, problem: &Problem) -> Result<Failure> {
+        let Subject { name, id, .. } = &self.subjects[index];
+        let redactor = Redactor::for_namespaces(self.api, [id.namespace.clone()].into()).await?;
+        Ok(self.evidence(index, problem).await.failure(name, id.to_string(), problem, &redactor))
     }
-    let container = problem.container.as_deref().unwrap_or_else(|| logs::default_container(pod));
-    let is_crash = matches!(problem.reason, Reason::CrashLoop | Reason::OutOfMemory);
-    let has_restarted = containers(pod)
-        .any(|(spec, status, _)| spec["name"] == container && status["state"].get("running").is_some());
-    let crashed_earlier = is_crash && has_restarted;
-    // The container may restart at any moment, which moves its log.
-    for previous in [crashed_earlier, !crashed_earlier] {
-        let window = logs::Window { tail: LOG_LINES_SHOWN, skip: 0, previous };
-        if let Ok((lines, _)) = logs::fetch(api, pod, container, window).await
-            && lines.first().is_some_and(|line| !line.starts_with("unable to retrieve container logs"))
-        {
-            failure.logs = lines.iter().map(|line| redactor.clipped(line, LINE_BYTES)).collect();
-            break;
-        }
-    }
-    Ok(failure)
 }

@@ -1,264 +1,276 @@
 //! What one pod's status and events say about it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
 use xianyun_cli_def::workloads::Reason;
 
-use crate::k8s::json::Fields;
+use super::{Problem, Rules, neighbours};
+use crate::k8s::events;
+use crate::k8s::observe::{Outcome, run_of};
+use crate::k8s::pod::{self, PodContainer, Role};
+use crate::k8s::snapshot::Snapshot;
+use crate::k8s::typed::{OptionalText, Typed, between, seconds};
 
 /// How long a container must have run to count as up. One without a readiness probe is "ready"
 /// from its first instant, even if it is about to crash.
 const SETTLE: Duration = Duration::from_secs(5);
 const SETTLE_WITH_PROBE: Duration = Duration::from_secs(2);
-const LONGEST_SETTLE: Duration = Duration::from_secs(30);
-/// How long something that the cluster may yet mend by itself must last.
+/// One exit after a longer run than this is no pattern.
+const LONG_RUN: Duration = Duration::from_secs(60);
+/// The kubelet forgets a crash loop after a run of this length.
+const FORGIVEN_RUN: Duration = Duration::from_secs(600);
+/// How long something that the cluster may yet fix by itself must last.
 pub const GRACE: Duration = Duration::from_secs(10);
 
-/// A cause for which a rollout is not complete.
-#[derive(Clone, Debug)]
-pub struct Problem {
-    pub reason: Reason,
-    pub message: String,
-    pub pod: Option<Value>,
-    /// The container whose log tells more.
-    pub container: Option<String>,
-    /// Whether waiting longer is of no use.
-    pub certain: bool,
-}
-
-impl Problem {
-    pub fn new(reason: Reason, message: impl Into<String>, certain: bool) -> Self {
-        Self { reason, message: message.into(), pod: None, container: None, certain }
+/// Whether it is meant to end.
+fn ends(pod: &Pod, container: PodContainer<'_>) -> bool {
+    match container.role {
+        Role::Init => true,
+        Role::Sidecar => false,
+        Role::Main => matches!(pod::spec(pod).restart_policy.text(), "Never" | "OnFailure"),
     }
 }
 
-/// What is needed to judge a pod, besides the pod.
-#[derive(Clone, Copy)]
-pub struct Rules {
-    pub now: Timestamp,
-    /// This many exits make a crash loop.
-    pub crashes: i64,
-    /// Whether a pod that fits no node now may fit later.
-    pub room_may_come: bool,
+/// Its last exit, unless that was as it should be.
+pub fn crash<'a>(pod: &Pod, container: PodContainer<'a>) -> Option<&'a ContainerStateTerminated> {
+    let was_stopped = container.role == Role::Sidecar
+        && (pod::has_ended(pod)
+            || pod::containers(pod)
+                .all(|each| each.role != Role::Main || ends(pod, each) && each.terminated().is_some()));
+    container.last_exit().filter(|exit| !(was_stopped || ends(pod, container) && exit.exit_code == 0))
 }
 
-impl Rules {
-    pub fn age(&self, time: &Value) -> Duration {
-        time.time().map_or(Duration::ZERO, |time| between(time, self.now))
+/// How long a container must run to show that it has got over its crash.
+fn probation(pod: &Pod, container: PodContainer<'_>) -> Duration {
+    let Some(exit) = crash(pod, container) else { return Duration::ZERO };
+    let run = match (&exit.started_at, &exit.finished_at) {
+        (Some(start), Some(end)) => between(start.0, end.0),
+        _ => Duration::ZERO,
+    };
+    match container.status.restart_count {
+        ..=1 if run < LONG_RUN => run + SETTLE,
+        2.. if run < FORGIVEN_RUN => run + SETTLE.max(run / 4),
+        _ => SETTLE,
     }
 }
 
-pub fn between(start: Timestamp, end: Timestamp) -> Duration {
-    end.duration_since(start).try_into().unwrap_or_default()
-}
-
-/// Each container's spec and status, and whether it is meant to end.
-pub fn containers(pod: &Value) -> impl Iterator<Item = (&Value, &Value, bool)> {
-    let groups = [("initContainers", "initContainerStatuses"), ("containers", "containerStatuses")];
-    groups.into_iter().flat_map(move |(specs, statuses)| {
-        pod["spec"][specs].list().iter().map(move |spec| {
-            let mut statuses = pod["status"][statuses].list().iter();
-            let status = statuses.find(|status| status["name"] == spec["name"]);
-            let ends = match specs {
-                "initContainers" => spec["restartPolicy"] != "Always",
-                _ => matches!(pod["spec"]["restartPolicy"].text(), "Never" | "OnFailure"),
-            };
-            (spec, status.unwrap_or(&Value::Null), ends)
+/// Whether a ready pod has been running for long enough to be believed.
+pub fn has_settled(snapshot: &Snapshot, pod: &Pod, min_ready: Duration, rules: Rules) -> bool {
+    rules.age(pod::since(pod, "Ready", "True")) >= min_ready
+        && untried_liveness(snapshot, pod, rules).next().is_none()
+        && pod::containers(pod).all(|container| {
+            let Some(start) = container.running_since() else { return ends(pod, container) };
+            let settle = if container.spec.readiness_probe.is_some() { SETTLE_WITH_PROBE } else { SETTLE };
+            rules.age(Some(start)) >= settle.max(rules.stable_for).max(probation(pod, container))
         })
+}
+
+/// The running containers that their liveness probes may yet kill, and that have not passed them.
+pub fn untried_liveness<'a>(
+    snapshot: &'a Snapshot,
+    pod: &'a Pod,
+    rules: Rules,
+) -> impl Iterator<Item = PodContainer<'a>> {
+    pod::containers(pod).filter(move |container| {
+        let Some((probe, start)) = container.spec.liveness_probe.as_ref().zip(container.running_since())
+        else {
+            return false;
+        };
+        let outcome = snapshot.observed.liveness.get(&run_of(pod, *container));
+        if !rules.tries_probes
+            || !pod::is_serving(pod)
+            || matches!(outcome, Some(Outcome::Passed | Outcome::Unknown))
+        {
+            return false;
+        }
+        // A container stays ready while it is being killed.
+        let grace = pod::spec(pod).termination_grace_period_seconds.unwrap_or(30);
+        let period = probe.period_seconds.unwrap_or(10).max(probe.timeout_seconds.unwrap_or(1));
+        let fuse = seconds(period.saturating_mul(probe.failure_threshold.unwrap_or(3).saturating_add(1)))
+            + Duration::from_secs(grace.unsigned_abs());
+        let failed = latest(snapshot, pod, *container, "Unhealthy", "liveness").and_then(events::last_seen);
+        rules.age(Some(start).max(pod::since(pod, "Ready", "True")))
+            < fuse + seconds(probe.initial_delay_seconds.unwrap_or(0))
+            || failed >= Some(start) && rules.age(failed) < fuse
     })
 }
 
-/// How a container last ended, unless that was the node stopping under it.
-fn last_exit(status: &Value) -> Option<&Value> {
-    let exit = status["state"].get("terminated").or_else(|| status["lastState"].get("terminated"))?;
-    (!matches!(exit["reason"].text(), "Unknown" | "ContainerStatusUnknown")).then_some(exit)
+/// The container's latest event with this reason and these lower-case words.
+pub fn latest<'a>(
+    snapshot: &'a Snapshot,
+    pod: &Pod,
+    container: PodContainer<'_>,
+    reason: &str,
+    words: &str,
+) -> Option<&'a Event> {
+    snapshot.events_about(pod.uid()).into_iter().rfind(|event| {
+        event.reason.text() == reason
+            && event.message.text().to_lowercase().contains(words)
+            && events::is_about(event, container.name())
+    })
 }
 
-/// Whether the pod is ready, and has been running for long enough to be believed.
-pub fn is_up(pod: &Value, rules: Rules) -> bool {
-    pod.condition("Ready", "True").is_some()
-        && containers(pod).all(|(spec, status, ends)| {
-            let Some(running) = status["state"].get("running") else { return ends };
-            let mut settle = if spec["readinessProbe"].is_null() { SETTLE } else { SETTLE_WITH_PROBE };
-            // After a crash it must outlast the run that crashed.
-            let run = |exit: &Value| Some(between(exit["startedAt"].time()?, exit["finishedAt"].time()?));
-            if let Some(run) = last_exit(status).and_then(run) {
-                settle = (run + SETTLE).min(LONGEST_SETTLE);
-            }
-            rules.age(&running["startedAt"]) >= settle
-        })
+/// The probe, `liveness` or `startup`, for which the kubelet is killing the container or last killed it.
+pub fn killing_probe(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>) -> Option<&'static str> {
+    let kill = latest(snapshot, pod, container, "Killing", "probe, will be restarted")?;
+    let began = container
+        .last_exit()
+        .and_then(|exit| Some(exit.started_at.as_ref()?.0))
+        .or(container.running_since());
+    let probe = if kill.message.text().contains("startup") { "startup" } else { "liveness" };
+    (began.is_some() && events::last_seen(kill) >= began).then_some(probe)
 }
 
-/// The weightiest thing that is wrong with a pod, given its warning events.
-pub fn examine(pod: &Value, events: &[&Value], rules: Rules) -> Option<Problem> {
-    let age = rules.age(&pod["metadata"]["creationTimestamp"]);
-    let warning = |reason: &str| events.iter().rev().find(|event| event["reason"] == reason);
+/// The weightiest thing that is wrong with a pod.
+pub fn examine(snapshot: &Snapshot, pod: &Arc<Pod>, rules: Rules) -> Option<Problem> {
+    let is_overdue = rules.age(pod.created()) >= GRACE;
     let mut problems = Vec::new();
-
-    if let Some(condition) = pod.condition("PodScheduled", "False") {
-        let message = condition["message"].text();
+    if let Some(condition) = pod::condition(pod, "PodScheduled", "False") {
+        let message = condition.message.text();
         // The scheduler appends that evicting other pods would not help.
         let message = message.split(" preemption: ").next().unwrap_or(message);
-        // A volume that is being provisioned can take a while.
-        let may_pass = rules.room_may_come || message.contains("unbound");
-        problems.push(Problem::new(Reason::Unschedulable, message, age >= GRACE && !may_pass));
+        let message = message.split(" no new claims to deallocate").next().unwrap_or(message);
+        let may_pass = rules.room_may_come
+            || condition.reason.text() == "SchedulingGated"
+            || message.contains("unbound")
+            || neighbours::may_make_room(snapshot);
+        problems.push(Problem::new(Reason::Unschedulable, message, is_overdue && !may_pass));
     }
-    for (spec, status, ends) in containers(pod) {
-        let probe = warning("Unhealthy").map(|event| event["message"].text());
-        if let Some(mut problem) = examine_container(spec, status, ends, probe, age, rules) {
-            problem.message = format!("container {}: {}", spec["name"].text(), problem.message);
-            if !matches!(problem.reason, Reason::MissingImage | Reason::CannotStart) {
-                problem.container = Some(spec["name"].text().to_owned());
-            }
+    for container in pod::containers(pod) {
+        if let Some(mut problem) = examine_container(snapshot, pod, container, rules) {
+            problem.message = format!("container {}: {}", container.name(), problem.message);
+            problem.container = Some(container.name().to_owned());
             problems.push(problem);
         }
     }
-    let has_begun = pod.condition("PodReadyToStartContainers", "True").is_some();
-    if pod["status"]["phase"] == "Pending" && !has_begun {
-        for event in ["FailedMount", "FailedCreatePodSandBox"].into_iter().filter_map(warning) {
-            let message = event["message"].text();
-            let certain = age >= GRACE && message.ends_with("not found");
-            problems.push(Problem::new(Reason::CannotStart, message, certain));
+    if pod::phase(pod) == "Pending" && pod::condition(pod, "PodReadyToStartContainers", "True").is_none() {
+        let events = snapshot.events_about(pod.uid());
+        if let Some(event) = events.iter().rfind(|event| {
+            event.reason.text().starts_with("Failed") && event.reason.text() != "FailedScheduling"
+        }) {
+            let message = event.message.text();
+            let is_missing = message.ends_with("not found") && !neighbours::may_make_objects(snapshot, pod);
+            problems.push(Problem::new(Reason::CannotStart, message, is_overdue && is_missing));
         }
     }
-    let mut problem = weightiest(problems)?;
-    problem.pod = Some(pod.clone());
-    Some(problem)
+    Some(Problem { pod: Some(pod.clone()), ..weightiest(problems)? })
 }
 
-/// The first of the findings that say the most.
+/// The first of the problems that say the most.
 pub fn weightiest(problems: impl IntoIterator<Item = Problem>) -> Option<Problem> {
     problems.into_iter().min_by_key(|problem| (!problem.certain, problem.reason == Reason::NotReady))
 }
 
 fn examine_container(
-    spec: &Value,
-    status: &Value,
-    ends: bool,
-    probe: Option<&str>,
-    pod_age: Duration,
+    snapshot: &Snapshot,
+    pod: &Pod,
+    container: PodContainer<'_>,
     rules: Rules,
 ) -> Option<Problem> {
-    let waiting = &status["state"]["waiting"];
-    let (image, said) = (spec["image"].text(), waiting["message"].text());
-    match waiting["reason"].text() {
-        "ErrImageNeverPull" => {
-            let message = format!("the image {image} is not on the node; list its archive in cluster.images");
-            return Some(Problem::new(Reason::MissingImage, message, true));
-        }
-        reason @ ("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName") => {
-            let message = format!(
-                "cannot pull the image {image}. Check its name; a local image needs its archive in \
-                 cluster.images and imagePullPolicy: IfNotPresent. {said}"
-            );
-            let certain = reason != "ErrImagePull" || pod_age >= GRACE;
-            return Some(Problem::new(Reason::MissingImage, message, certain));
-        }
-        "CreateContainerConfigError" | "CreateContainerError" => {
-            return Some(Problem::new(Reason::CannotStart, said, pod_age >= GRACE));
-        }
-        _ => {}
+    if let Some(problem) = why_waiting(snapshot, pod, container, rules) {
+        return Some(problem);
     }
-
-    let is_running = status["state"].get("running").is_some();
-    let exit = last_exit(status).filter(|exit| !(ends && exit["exitCode"] == 0));
-    let is_back_up = is_running
-        && status["ready"] == true
-        && rules.age(&status["state"]["running"]["startedAt"]) >= LONGEST_SETTLE;
-    match exit {
-        Some(_) if is_back_up => None,
-        Some(exit) if exit["reason"] == "OOMKilled" => {
-            let limit = spec["resources"]["limits"]["memory"].as_str().unwrap_or("none");
+    let running = container.running_since();
+    let said = |probe: &str| {
+        let event = latest(snapshot, pod, container, "Unhealthy", &format!("{probe} probe"));
+        event.map(|event| event.message.text().trim())
+    };
+    let crash =
+        crash(pod, container).filter(|_| running.is_none() || rules.age(running) < probation(pod, container));
+    let kill =
+        latest(snapshot, pod, container, "Killing", "probe, will be restarted").and_then(events::last_seen);
+    let is_being_killed = running.is_some() && kill > running;
+    if let Some(probe) =
+        killing_probe(snapshot, pod, container).filter(|_| crash.is_some() || is_being_killed)
+    {
+        let kills = container.exits() + i32::from(is_being_killed);
+        let message = format!(
+            "its {probe} probe has killed it {}. {}",
+            pod::times(kills),
+            said(probe).unwrap_or_default()
+        );
+        let began =
+            crash.filter(|_| !is_being_killed).and_then(|exit| Some(exit.started_at.as_ref()?.0)).or(running);
+        let is_hopeless = (running.is_none() || is_being_killed)
+            && neighbours::is_own_fault(snapshot, pod, began, kills + 1, rules);
+        return Some(Problem::new(Reason::CrashLoop, message.trim(), is_hopeless));
+    }
+    match crash {
+        Some(exit) if exit.reason.text() == "OOMKilled" => {
+            let limits = container.spec.resources.as_ref().and_then(|resources| resources.limits.as_ref());
+            let limit = limits.and_then(|limits| limits.get("memory")).map_or("none", |limit| &limit.0);
             let message = format!("killed for running out of memory (its limit: {limit})");
-            Some(Problem::new(Reason::OutOfMemory, message, !is_running))
+            Some(Problem::new(Reason::OutOfMemory, message, running.is_none()))
         }
         Some(exit) => {
-            let exits = status["restartCount"].count() + i64::from(!is_running);
-            let mut message = format!("exited with code {}", exit["exitCode"]);
-            if exits > 1 {
-                message += &format!(", {exits} times so far");
+            let mut message = format!("exited with code {}", exit.exit_code);
+            if container.exits() > 1 {
+                message += &format!(", {} times so far", container.exits());
             }
-            let killer = probe.filter(|probe| !probe.starts_with("Readiness"));
-            for cause in exit["message"].as_str().into_iter().chain(killer) {
+            if let Some(cause) = &exit.message {
                 message += &format!("; {}", cause.trim());
             }
-            Some(Problem::new(Reason::CrashLoop, message, !is_running && exits >= rules.crashes))
+            let began = exit.started_at.as_ref().map(|time| time.0);
+            let is_hopeless =
+                running.is_none() && neighbours::is_own_fault(snapshot, pod, began, container.exits(), rules);
+            Some(Problem::new(Reason::CrashLoop, message, is_hopeless))
         }
-        None if is_running && status["ready"] != true => {
-            let message = probe.unwrap_or("it is running, but not ready");
-            Some(Problem::new(Reason::NotReady, message, false))
+        None if running.is_some() && !container.status.ready && container.role != Role::Init => {
+            let message = said(if container.status.started == Some(false) { "startup" } else { "readiness" });
+            Some(Problem::new(Reason::NotReady, message.unwrap_or("it is running, but not ready"), false))
         }
-        None => None,
+        None => {
+            let why = match snapshot.observed.liveness.get(&run_of(pod, container)) {
+                Some(Outcome::Failed(why)) => why.trim(),
+                Some(Outcome::Passed) => return None,
+                Some(Outcome::Unknown) | None => {
+                    let period = container.spec.liveness_probe.as_ref()?.period_seconds.unwrap_or(10);
+                    let event = latest(snapshot, pod, container, "Unhealthy", "liveness")?;
+                    let seen = events::last_seen(event);
+                    let is_fresh = running.is_some()
+                        && seen >= running
+                        && rules.age(seen) <= seconds(period) + SETTLE_WITH_PROBE;
+                    is_fresh.then(|| event.message.text().trim())?
+                }
+            };
+            Some(Problem::new(
+                Reason::NotReady,
+                format!("its liveness probe is going to kill it: {why}"),
+                false,
+            ))
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn at(second: u8) -> String {
-        format!("2030-01-01T00:00:{second:02}Z")
-    }
-
-    fn rules(second: u8) -> Rules {
-        Rules { now: at(second).parse().unwrap(), crashes: 2, room_may_come: false }
-    }
-
-    fn pod(mut status: Value) -> Value {
-        status["name"] = "app".into();
-        let ready = if status["ready"] == true { "True" } else { "False" };
-        json!({
-            "metadata": {"creationTimestamp": at(0)},
-            "spec": {"containers": [{"name": "app"}]},
-            "status": {"containerStatuses": [status], "conditions": [{"type": "Ready", "status": ready}]},
-        })
-    }
-
-    fn exit(reason: &str) -> Value {
-        json!({"terminated": {"reason": reason, "exitCode": 1, "startedAt": at(0), "finishedAt": at(8)}})
-    }
-
-    #[test]
-    fn a_container_that_has_only_just_started_is_not_up() {
-        let fresh = pod(json!({"ready": true, "state": {"running": {"startedAt": at(10)}}}));
-        assert!(!is_up(&fresh, rules(12)));
-        assert!(is_up(&fresh, rules(15)));
-    }
-
-    #[test]
-    fn after_a_crash_it_must_outlast_the_run_that_crashed() {
-        let again = |reason| {
-            let running = json!({"running": {"startedAt": at(10)}});
-            pod(json!({"ready": true, "restartCount": 1, "state": running, "lastState": exit(reason)}))
-        };
-        assert!(!is_up(&again("Error"), rules(17)));
-        assert!(is_up(&again("Error"), rules(23)));
-        assert!(is_up(&again("Unknown"), rules(17)));
-    }
-
-    #[test]
-    fn one_exit_is_not_yet_a_crash_loop_and_a_stopped_node_is_none() {
-        let certain = |restarts: u8, reason| {
-            let pod = pod(json!({"restartCount": restarts, "state": exit(reason)}));
-            examine(&pod, &[], rules(20)).map(|problem| problem.certain)
-        };
-        assert_eq!(certain(0, "Error"), Some(false));
-        assert_eq!(certain(1, "Error"), Some(true));
-        assert_eq!(certain(0, "OOMKilled"), Some(true));
-        assert_eq!(certain(3, "Unknown"), None);
-    }
-
-    #[test]
-    fn an_unschedulable_pod_is_waited_for_where_room_may_come() {
-        let mut pod = pod(json!({}));
-        pod["status"]["conditions"] = json!([{"type": "PodScheduled", "status": "False"}]);
-        let certain = |rules| examine(&pod, &[], rules).unwrap().certain;
-        assert!(!certain(rules(5)));
-        assert!(certain(rules(20)));
-        assert!(!certain(Rules { room_may_come: true, ..rules(20) }));
+fn why_waiting(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>, rules: Rules) -> Option<Problem> {
+    let waiting = container.waiting()?;
+    let (image, said) = (container.spec.image.text(), waiting.message.text());
+    let is_overdue = rules.age(pod.created()) >= GRACE;
+    match waiting.reason.text() {
+        "ErrImageNeverPull" => {
+            let message = format!("the image {image} is not on the node; list its archive in cluster.images");
+            Some(Problem::new(Reason::MissingImage, message, true))
+        }
+        reason @ ("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName") => {
+            // Each layer of the runtime repeats the image's name before the cause.
+            let cause = said.rsplit_once("\": ").map_or(said, |(_, cause)| cause);
+            let lasting =
+                ["not found", "no such host", "nauthorized", "denied", "unreachable", "connection refused"];
+            let is_lasting = !rules.room_may_come && lasting.iter().any(|sign| said.contains(sign));
+            let message = format!("cannot pull the image {image}: {cause}");
+            Some(Problem::new(
+                Reason::MissingImage,
+                message,
+                reason != "ErrImagePull" || is_lasting || is_overdue,
+            ))
+        }
+        "CreateContainerConfigError" | "CreateContainerError" => Some(Problem::new(
+            Reason::CannotStart,
+            said,
+            is_overdue && !neighbours::may_make_objects(snapshot, pod),
+        )),
+        _ => None,
     }
 }

@@ -1,217 +1,272 @@
-//! One look at a workload: which pods belong to its latest revision, and how they are doing.
+//! A workload's pods, and whether it is available. The rules are those of `kubectl rollout status`
+//! and kstatus, with a settling time on top.
 
-use anyhow::Result;
-use serde_json::Value;
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, ReplicationController};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use xianyun_cli_def::workloads::Reason;
 
-use super::pods::{self, GRACE, Problem, Rules};
-use crate::k8s::api::Api;
-use crate::k8s::json::Fields;
+use super::pods::{self, GRACE};
+use super::{Problem, Rules, Standing};
 use crate::k8s::object::{DIGEST, Id};
+use crate::k8s::snapshot::Snapshot;
+use crate::k8s::typed::{OptionalLabels, OptionalList, OptionalText, Typed, seconds};
+use crate::k8s::{events, pod};
 
-pub struct Workload {
-    pub body: Value,
-    /// The pods of the latest revision.
-    pub pods: Vec<Value>,
+const REVISION: &str = "deployment.kubernetes.io/revision";
+
+/// What the kinds that make pods have in common.
+#[derive(Default)]
+pub struct Workload<'a> {
+    /// The pods of the latest revision, newest first.
+    pub pods: Vec<&'a Arc<Pod>>,
     /// Those of earlier revisions.
-    pub old_pods: Vec<Value>,
+    pub old_pods: Vec<&'a Arc<Pod>>,
+    pub template: Option<&'a PodTemplateSpec>,
+    pub wanted: i32,
+    /// Whether its controller has seen the latest spec. Until then, the status is about the old.
+    pub is_observed: bool,
+    metadata: Option<&'a ObjectMeta>,
+    /// The uid of what makes the pods: the workload, or a Deployment's newest ReplicaSet.
+    maker: &'a str,
+    /// Whether its controller counts the rollout as done.
+    is_rolled_out: bool,
     /// Whether a pod that is going away still takes up room.
     pod_is_leaving: bool,
-    /// What makes the pods: the workload, or a Deployment's newest ReplicaSet.
-    controller: Value,
+    min_ready: Duration,
+    /// Why its controller cannot make pods.
+    refusal: Option<&'a str>,
+    /// The deadline, once its controller says that it has passed.
+    missed_deadline: Option<Duration>,
+    is_paused: bool,
+    keeps_old_pods: bool,
 }
 
-/// Whether a Job or a bare pod has failed for good.
-pub fn has_failed(body: &Value) -> bool {
-    body["status"]["phase"] == "Failed" || failure_of_job(body).is_some()
-}
-
-fn failure_of_job(job: &Value) -> Option<&Value> {
-    job.condition("Failed", "True").or_else(|| job.condition("FailureTarget", "True"))
-}
-
-/// A label selector for a map of labels.
-pub fn selector(labels: &Value) -> String {
-    let labels = labels.as_object().into_iter().flatten();
-    labels.map(|(key, value)| format!("{key}={}", value.text())).collect::<Vec<_>>().join(",")
-}
-
-impl Workload {
+impl<'a> Workload<'a> {
     /// `None` if there is no such workload.
-    pub async fn read(api: &Api, id: &Id) -> Result<Option<Self>> {
-        let Some(body) = api.get(id).await? else { return Ok(None) };
-        let mut workload = Self {
-            controller: body.clone(),
-            body,
-            pods: Vec::new(),
-            old_pods: Vec::new(),
-            pod_is_leaving: false,
-        };
-        if id.kind == "Pod" {
-            workload.pods.push(workload.body.clone());
-            return Ok(Some(workload));
-        }
-        let labels = selector(&workload.body["spec"]["selector"]["matchLabels"]);
-        let filter = [("labelSelector", labels.as_str())];
-        let sets = async {
-            match id.kind.as_str() {
-                "Deployment" => api.list(("apps/v1", "ReplicaSet"), &id.namespace, &filter).await,
-                _ => Ok(Vec::new()),
+    pub fn find(snapshot: &'a Snapshot, id: &Id) -> Option<Self> {
+        let (namespace, name) = (&*id.namespace, &*id.name);
+        let mut workload = match id.group_kind() {
+            ("apps", "Deployment") => Self::deployment(snapshot, snapshot.get(namespace, name)?)?,
+            ("apps", "StatefulSet") => Self::stateful_set(snapshot, snapshot.get(namespace, name)?)?,
+            ("apps", "DaemonSet") => Self::daemon_set(snapshot, snapshot.get(namespace, name)?)?,
+            ("apps", "ReplicaSet") => Self::replica_set(snapshot, snapshot.get(namespace, name)?)?,
+            ("", "ReplicationController") => {
+                Self::replication_controller(snapshot, snapshot.get(namespace, name)?)?
             }
+            ("batch", "Job") => Self::job(snapshot, snapshot.get(namespace, name)?),
+            ("", "Pod") => Self {
+                pods: vec![snapshot.get(namespace, name)?],
+                wanted: 1,
+                is_observed: true,
+                ..Self::default()
+            },
+            _ => return None,
         };
-        let (mut sets, pods) = tokio::try_join!(sets, api.list(("v1", "Pod"), &id.namespace, &filter))?;
-        sets.retain(|set| set.is_owned_by(&workload.body));
-        let revision = |set: &&Value| set.annotation("deployment.kubernetes.io/revision").parse::<u64>().ok();
-        if let Some(newest) = sets.iter().max_by_key(revision) {
-            workload.controller = newest.clone();
+        workload.pods.sort_by_key(|pod| Reverse(pod.created()));
+        Some(workload)
+    }
+
+    fn new(metadata: &'a ObjectMeta, observed: Option<i64>, template: Option<&'a PodTemplateSpec>) -> Self {
+        let is_observed = observed.unwrap_or(0) >= metadata.generation.unwrap_or(0);
+        Self {
+            metadata: Some(metadata),
+            maker: metadata.uid.text(),
+            is_observed,
+            template,
+            ..Self::default()
         }
-        for pod in pods {
-            let is_ours = pod.is_owned_by(&workload.body) || sets.iter().any(|set| pod.is_owned_by(set));
-            // An evicted pod stays listed after its controller has made another.
-            let is_over = id.kind != "Job" && matches!(pod["status"]["phase"].text(), "Failed" | "Succeeded");
-            if !is_ours || is_over {
-                continue;
-            }
+    }
+
+    fn adopt(&mut self, snapshot: &'a Snapshot, owner: &str, is_latest: impl Fn(&Pod) -> bool) {
+        // An evicted pod stays listed after its controller has made another.
+        for pod in snapshot.owned_by::<Pod>(owner).into_iter().filter(|pod| !pod::has_ended(pod)) {
             if pod.is_terminating() {
-                workload.pod_is_leaving = true;
-            } else if workload.is_latest(&pod) {
-                workload.pods.push(pod);
+                self.pod_is_leaving = true;
+            } else if is_latest(pod) {
+                self.pods.push(pod);
             } else {
-                workload.old_pods.push(pod);
+                self.old_pods.push(pod);
             }
         }
-        Ok(Some(workload))
     }
 
-    fn kind(&self) -> &str {
-        self.body["kind"].text()
-    }
-
-    fn is_latest(&self, pod: &Value) -> bool {
-        let strategy = &self.body["spec"]["updateStrategy"];
-        match self.kind() {
-            "ReplicaSet" => pod.annotation(DIGEST) == self.body["spec"]["template"].annotation(DIGEST),
-            "StatefulSet" => {
-                let ordinal = pod.name().rsplit('-').next().and_then(|end| end.parse().ok());
-                ordinal.is_some_and(|ordinal: i64| ordinal < strategy["rollingUpdate"]["partition"].count())
-                    || self.body["status"]["updateRevision"] == pod.label("controller-revision-hash")
+    fn deployment(snapshot: &'a Snapshot, deployment: &'a Arc<Deployment>) -> Option<Self> {
+        let (spec, status) = (deployment.spec.as_ref()?, deployment.status.clone().unwrap_or_default());
+        let mut this = Self::new(&deployment.metadata, status.observed_generation, Some(&spec.template));
+        for set in snapshot.owned_by::<ReplicaSet>(deployment.uid()) {
+            let is_latest = set.annotation(REVISION) == deployment.annotation(REVISION);
+            this.adopt(snapshot, set.uid(), |_| is_latest);
+            if is_latest {
+                (this.maker, this.refusal) = (set.uid(), refusal_of(set));
             }
-            "DaemonSet" => {
-                pod.label("pod-template-generation")
-                    == self.body.annotation("deprecated.daemonset.template.generation")
-            }
-            _ => pod.is_owned_by(&self.controller),
         }
+        this.wanted = spec.replicas.unwrap_or(1);
+        let [all, updated, available] = [status.replicas, status.updated_replicas, status.available_replicas]
+            .map(Option::unwrap_or_default);
+        this.is_rolled_out = updated >= this.wanted && all <= updated && available >= updated;
+        this.min_ready = seconds(spec.min_ready_seconds.unwrap_or(0));
+        this.is_paused = spec.paused == Some(true);
+        let is_late =
+            status.conditions.list().iter().any(|each| each.reason.text() == "ProgressDeadlineExceeded");
+        this.missed_deadline = is_late.then(|| seconds(spec.progress_deadline_seconds.unwrap_or(600)));
+        Some(this)
     }
 
-    /// Whether its controller has seen the latest spec. Until then, the status is about the old.
-    pub fn is_observed(&self) -> bool {
-        matches!(self.kind(), "Job" | "Pod")
-            || self.body["status"]["observedGeneration"].count()
-                >= self.body["metadata"]["generation"].count()
+    fn stateful_set(snapshot: &'a Snapshot, set: &'a Arc<StatefulSet>) -> Option<Self> {
+        let (spec, status) = (set.spec.as_ref()?, set.status.clone().unwrap_or_default());
+        let mut this = Self::new(&set.metadata, status.observed_generation, Some(&spec.template));
+        let strategy = spec.update_strategy.clone().unwrap_or_default();
+        let first = spec.ordinals.as_ref().and_then(|ordinals| ordinals.start).unwrap_or(0);
+        let partition = strategy.rolling_update.and_then(|rolling| rolling.partition).unwrap_or(0);
+        this.adopt(snapshot, set.uid(), |pod| {
+            let ordinal = pod.name().rsplit('-').next().and_then(|end| end.parse::<i32>().ok());
+            ordinal.is_some_and(|ordinal| ordinal - first < partition)
+                || status.update_revision.text() == pod.label("controller-revision-hash")
+        });
+        this.wanted = spec.replicas.unwrap_or(1);
+        this.is_rolled_out = status.ready_replicas.unwrap_or(0) >= this.wanted;
+        this.min_ready = seconds(spec.min_ready_seconds.unwrap_or(0));
+        this.keeps_old_pods = strategy.type_.text() == "OnDelete";
+        Some(this)
     }
 
-    fn wanted(&self) -> i64 {
-        match self.kind() {
-            "DaemonSet" => self.body["status"]["desiredNumberScheduled"].count(),
-            _ => self.body["spec"]["replicas"].as_i64().unwrap_or(1),
+    fn daemon_set(snapshot: &'a Snapshot, set: &'a Arc<DaemonSet>) -> Option<Self> {
+        let (spec, status) = (set.spec.as_ref()?, set.status.clone().unwrap_or_default());
+        let mut this = Self::new(&set.metadata, status.observed_generation, Some(&spec.template));
+        let generation = set.annotation("deprecated.daemonset.template.generation");
+        this.adopt(snapshot, set.uid(), |pod| pod.label("pod-template-generation") == generation);
+        this.wanted = status.desired_number_scheduled;
+        this.is_rolled_out = status.number_available.unwrap_or(0) >= this.wanted;
+        this.min_ready = seconds(spec.min_ready_seconds.unwrap_or(0));
+        this.keeps_old_pods = spec.update_strategy.as_ref().is_some_and(|it| it.type_.text() == "OnDelete");
+        Some(this)
+    }
+
+    fn replica_set(snapshot: &'a Snapshot, set: &'a Arc<ReplicaSet>) -> Option<Self> {
+        let (spec, status) = (set.spec.as_ref()?, set.status.clone().unwrap_or_default());
+        let this = Self::new(&set.metadata, status.observed_generation, spec.template.as_ref());
+        let this =
+            this.replicated(snapshot, spec.replicas, status.available_replicas, spec.min_ready_seconds);
+        Some(Self { refusal: refusal_of(set), ..this })
+    }
+
+    fn replication_controller(snapshot: &'a Snapshot, set: &'a Arc<ReplicationController>) -> Option<Self> {
+        let (spec, status) = (set.spec.as_ref()?, set.status.clone().unwrap_or_default());
+        let this = Self::new(&set.metadata, status.observed_generation, spec.template.as_ref());
+        Some(this.replicated(snapshot, spec.replicas, status.available_replicas, spec.min_ready_seconds))
+    }
+
+    /// These kinds have no revisions, so xianyun marks their templates.
+    fn replicated(
+        mut self,
+        snapshot: &'a Snapshot,
+        wanted: Option<i32>,
+        available: Option<i32>,
+        min_ready: Option<i32>,
+    ) -> Self {
+        let annotations =
+            self.template.and_then(|it| it.metadata.as_ref()).map(|it| it.annotations.map_or_empty());
+        let digest = annotations.and_then(|all| all.get(DIGEST)).map_or("", String::as_str);
+        self.adopt(snapshot, self.maker, |pod| pod.annotation(DIGEST) == digest);
+        self.wanted = wanted.unwrap_or(1);
+        self.is_rolled_out = available.unwrap_or(0) >= self.wanted;
+        self.min_ready = seconds(min_ready.unwrap_or(0));
+        self
+    }
+
+    fn job(snapshot: &'a Snapshot, job: &'a Arc<Job>) -> Self {
+        let mut this = Self::new(&job.metadata, None, job.spec.as_ref().map(|spec| &spec.template));
+        this.pods = snapshot.owned_by::<Pod>(job.uid());
+        this.pods.retain(|pod| !pod.is_terminating());
+        Self { wanted: 1, is_observed: true, ..this }
+    }
+
+    /// For the kinds whose pods keep running.
+    pub(super) fn standing(&self, snapshot: &Snapshot, rules: Rules) -> Standing {
+        if !self.is_observed {
+            return Standing::waiting("its controller has not seen the change", None);
         }
-    }
-
-    fn up(&self, rules: Rules) -> i64 {
-        self.pods.iter().filter(|pod| pods::is_up(pod, rules)).count() as i64
-    }
-
-    pub fn is_complete(&self, rules: Rules) -> bool {
-        let (spec, status) = (&self.body["spec"], &self.body["status"]);
-        match self.kind() {
-            "Job" => spec["suspend"] == true || self.body.condition("Complete", "True").is_some(),
-            "Pod" => {
-                status["phase"] == "Succeeded" || (spec["restartPolicy"] == "Always" && self.up(rules) == 1)
-            }
-            "Deployment" if status["updatedReplicas"].count() < self.wanted() => false,
-            _ => self.is_observed() && self.old_pods.is_empty() && self.up(rules) >= self.wanted(),
-        }
-    }
-
-    /// How far it has got, in words.
-    pub fn progress(&self, rules: Rules) -> String {
-        match self.kind() {
-            "Job" | "Pod" => "it has not finished".to_owned(),
-            _ if self.body["spec"]["paused"] == true => "its rollout is paused".to_owned(),
-            _ if !self.is_observed() => "its controller has not seen the change".to_owned(),
-            _ => format!("{} of {} new pods are up", self.up(rules), self.wanted()),
-        }
-    }
-
-    /// Why it is not complete, given the namespace's warning events, oldest first.
-    pub fn examine(&self, events: &[Value], mut rules: Rules) -> Option<Problem> {
-        if !self.is_observed() {
-            return None;
-        }
-        if let Some(pod) = self.old_pods.first()
-            && self.body["spec"]["updateStrategy"]["type"] == "OnDelete"
-        {
+        if let Some(pod) = self.old_pods.first().filter(|_| self.keeps_old_pods) {
             let message = format!(
-                "the pod {} runs an earlier template, and updateStrategy is OnDelete; use RollingUpdate, or have \
-                 a person delete the old pods",
+                "the pod {} runs an earlier template, and updateStrategy is OnDelete; use RollingUpdate, or \
+                 have a person delete the old pods",
                 pod.name()
             );
-            return Some(Problem::new(Reason::Outdated, message, true));
+            return Standing::Unavailable(Problem::new(Reason::Outdated, message, true));
         }
-        rules.room_may_come |= self.pod_is_leaving;
-        if self.kind() == "Job" {
-            // Under `restartPolicy: OnFailure` each restart is a try, and after the last the log is deleted.
-            rules.crashes = self.body["spec"]["backoffLimit"].count();
+        let problem =
+            pods::weightiest(self.pods.iter().filter_map(|pod| pods::examine(snapshot, pod, rules)));
+        if let Some(mut problem) = problem.or_else(|| self.why_no_pods(snapshot, rules)) {
+            // A deploy that has replaced the pods gets the whole deadline again.
+            if self
+                .missed_deadline
+                .is_some_and(|limit| self.pods.iter().all(|pod| rules.age(pod.created()) >= limit))
+            {
+                problem.message = format!("it has exceeded its progress deadline; {}", problem.message);
+                problem.certain = true;
+            }
+            return Standing::Unavailable(problem);
         }
-        let mut newest_first: Vec<&Value> = self.pods.iter().filter(|pod| !pods::is_up(pod, rules)).collect();
-        newest_first.sort_by_key(|pod| std::cmp::Reverse(pod["metadata"]["creationTimestamp"].text()));
-        let mut problem = pods::weightiest(
-            newest_first.iter().filter_map(|pod| pods::examine(pod, &about(events, pod), rules)),
-        );
+        let unready = self.pods.iter().find(|pod| !pod::is_serving(pod)).copied();
+        if unready.is_some() || self.ready() < self.wanted {
+            let progress = format!("{} of {} new pods are ready", self.ready(), self.wanted);
+            return Standing::waiting(
+                if self.is_paused { "its rollout is paused" } else { &progress },
+                unready,
+            );
+        }
+        let has_settled = self.pods.iter().all(|pod| pods::has_settled(snapshot, pod, self.min_ready, rules));
+        if !self.old_pods.is_empty() {
+            Standing::waiting(
+                if self.is_paused { "its rollout is paused" } else { "its old pods still run" },
+                None,
+            )
+        } else if self.is_rolled_out && has_settled {
+            Standing::Available
+        } else {
+            Standing::Settling
+        }
+    }
 
-        if has_failed(&self.body) {
-            let verdict = failure_of_job(&self.body).unwrap_or(&self.body["status"]);
-            let verdict = verdict["message"].as_str().unwrap_or("it failed");
-            let mut problem = problem.unwrap_or_else(|| Problem::new(Reason::JobFailed, "", true));
-            problem.message = format!("{verdict}; {}", problem.message).trim_end_matches("; ").to_owned();
-            if problem.reason != Reason::OutOfMemory {
-                problem.reason = Reason::JobFailed;
-            }
-            return Some(Problem { certain: true, ..problem });
-        }
-        if let Some(problem) = &mut problem {
-            if problem.pod.as_ref().is_some_and(|pod| pod["status"]["phase"] == "Failed") {
-                // The Job has tries left.
-                (problem.reason, problem.certain) = (Reason::JobFailed, false);
-            } else if self.kind() == "Job" && problem.reason == Reason::CrashLoop {
-                problem.reason = Reason::JobFailed;
-            }
-        }
-        problem.or_else(|| self.refusal(events, rules))
+    pub fn ready(&self) -> i32 {
+        self.pods.iter().filter(|pod| pod::is_serving(pod)).count() as i32
     }
 
     /// Why its controller cannot make pods, as when Pod Security forbids them.
-    fn refusal(&self, events: &[Value], rules: Rules) -> Option<Problem> {
-        if self.pods.len() as i64 >= self.wanted() {
+    pub(super) fn why_no_pods(&self, snapshot: &Snapshot, rules: Rules) -> Option<Problem> {
+        if self.pods.len() as i32 >= self.wanted {
             return None;
         }
-        let refused =
-            about(events, &self.controller).into_iter().rfind(|event| event["reason"] == "FailedCreate");
-        // An event outlives its cause, so it is certain only if seen since the last change.
-        let changes = self.body["metadata"]["managedFields"].list().iter();
-        let changed = changes.filter(|each| each["subresource"].is_null()).map(|each| &each["time"]);
-        let since_change = changed.map(|time| rules.age(time)).min().unwrap_or_default();
-        let (message, is_current) = match self.controller.condition("ReplicaFailure", "True") {
-            Some(condition) => (condition["message"].text(), true),
-            None => (refused?["message"].text(), rules.age(&refused?["lastTimestamp"]) <= since_change),
-        };
-        let certain = is_current && since_change >= GRACE && !self.pod_is_leaving;
+        // An event outlives its cause, so it counts only if seen since the last change.
+        let metadata = self.metadata?;
+        let changes = metadata.managed_fields.list().iter().filter(|each| each.subresource.is_none());
+        let changed = changes
+            .filter_map(|each| each.time.as_ref())
+            .chain(&metadata.creation_timestamp)
+            .map(|time| time.0)
+            .max();
+        let last_made = self.pods.first().and_then(|pod| pod.created());
+        let refused = snapshot
+            .events_about(self.maker)
+            .into_iter()
+            .rfind(|event| event.reason.text() == "FailedCreate");
+        let refused = refused.filter(|event| events::last_seen(event) >= changed.max(last_made));
+        let message = self.refusal.or(refused.map(|event| event.message.text()))?;
+        let is_at_rest = !self.pod_is_leaving && self.ready() == self.pods.len() as i32;
+        let certain = is_at_rest && rules.age(changed.max(last_made)) >= GRACE;
         Some(Problem::new(Reason::CannotStart, message, certain))
     }
 }
 
-/// The events about one object.
-pub fn about<'a>(events: &'a [Value], object: &Value) -> Vec<&'a Value> {
-    events.iter().filter(|event| event["involvedObject"]["uid"] == object.uid()).collect()
+fn refusal_of(set: &ReplicaSet) -> Option<&str> {
+    let mut conditions = set.status.as_ref()?.conditions.list().iter();
+    conditions
+        .find(|each| each.type_ == "ReplicaFailure" && each.status == "True")
+        .map(|each| each.message.text())
 }

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::config::HttpCheck;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
@@ -14,12 +15,15 @@ use crate::deploy::Target;
 use crate::k8s::api::Api;
 use crate::k8s::object::Id;
 use crate::k8s::reach::{NoAnswer, Request};
-use crate::k8s::redact::Redactor;
-use crate::k8s::rollout::{self, Problem, Unready};
+use crate::k8s::typed::Typed;
+use crate::verdict::report::Reporter;
 use crate::verdict::route::{Hop, Route};
+use crate::verdict::trail::{Sent, Trail};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 const BODY_BYTES_SHOWN: usize = 300;
+/// When a check that keeps failing is first searched for a certain cause.
+const FIRST_SEARCH: Duration = Duration::from_millis(1500);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(800);
 
@@ -36,19 +40,40 @@ pub fn writes(check: &HttpCheck) -> bool {
     !["GET", "HEAD", "OPTIONS", "TRACE"].iter().any(|safe| check.method.eq_ignore_ascii_case(safe))
 }
 
-pub fn route(target: &Target, namespace: &str, check: &HttpCheck) -> Result<Route> {
+fn route(target: &Target, namespace: &str, check: &HttpCheck) -> Result<Route> {
     Ok(match (&check.service, &check.host) {
         (Some(name), _) => {
             Route::Service { id: Id::new("v1", "Service", namespace, name), port: check.port.unwrap_or(80) }
         }
-        (None, host) => Route::Ingress {
-            host: host.clone().context("it has neither `service` nor `host`")?,
-            port: target.project.config.cluster.ingress.context("`cluster.ingress` is not set")?,
-        },
+        (None, host) => {
+            Route::ingress(target, host.as_ref().context("it has neither `service` nor `host`")?)?
+        }
     })
 }
 
-/// Tries until the check passes or the time is up.
+fn request(route: &Route, check: &HttpCheck) -> Result<Request> {
+    let headers = check.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    Request::new(
+        &check.method,
+        &route.host(),
+        &check.path,
+        headers,
+        check.body.as_deref().unwrap_or_default(),
+    )
+}
+
+/// Whether a read of a Service passes at its first try. Old pods may still answer for an ingress.
+pub async fn passes_now(target: &Target, namespace: &str, check: &HttpCheck) -> Result<bool> {
+    if writes(check) || check.host.is_some() {
+        return Ok(false);
+    }
+    let route = route(target, namespace, check)?;
+    let miss =
+        attempt(&target.api, &route, &request(&route, check)?, check, TIMEOUT, &mut HashSet::new()).await?;
+    Ok(miss.is_none())
+}
+
+/// Tries until the check passes, its cause is certain, or the time is up.
 pub async fn run(
     target: &Target,
     name: &str,
@@ -56,38 +81,45 @@ pub async fn run(
     check: &HttpCheck,
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
-    let (api, route) = (&target.api, route(target, namespace, check)?);
-    let headers = check.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    let body = check.body.as_deref().unwrap_or_default();
-    let request = match Request::new(&check.method, &route.host(), &check.path, headers, body) {
-        Ok(request) => request,
-        Err(error) => return Ok(vec![Failure::new(name, Reason::CheckFailed, error.to_string())]),
-    };
+    let (route, request) =
+        match route(target, namespace, check).and_then(|route| Ok((request(&route, check)?, route))) {
+            Ok((request, route)) => (route, request),
+            Err(error) => return Ok(vec![Failure::new(name, Reason::CheckFailed, error.to_string())]),
+        };
+    route.catch_up(target).await?;
     let (start, mut pause, mut passed) = (Instant::now(), FIRST_PAUSE, HashSet::new());
-    let Miss { message, hop, body, .. } = loop {
+    let mut next_search = FIRST_SEARCH;
+    loop {
         // The last try gets long enough to say something better than that it timed out.
         let patience = timeout.saturating_sub(start.elapsed()).max(Duration::from_secs(5));
-        match attempt(api, &route, &request, check, patience, &mut passed).await? {
-            None => return Ok(Vec::new()),
-            Some(miss) if !miss.may_repeat || start.elapsed() >= timeout => break miss,
-            Some(_) => tokio::time::sleep(pause).await,
+        let at = Timestamp::now();
+        let Some(miss) = attempt(&target.api, &route, &request, check, patience, &mut passed).await? else {
+            return Ok(Vec::new());
+        };
+        let is_over = !miss.may_repeat || start.elapsed() >= timeout;
+        if is_over || start.elapsed() >= next_search {
+            next_search = 3 * start.elapsed();
+            let mut reporter = Reporter::new(target, &[]).await?;
+            let mut message = format!("{} {}: {}", request.method, check.path, miss.message);
+            if let Some(body) = miss.body.as_deref().map(str::trim).filter(|body| !body.is_empty()) {
+                message += &format!("; body: {}", reporter.redactor().clipped(body, BODY_BYTES_SHOWN));
+            }
+            let sent =
+                Sent { route: &route, path: &check.path, at, pod: miss.hop.as_ref().and_then(Hop::pod) };
+            match Trail::follow(target, sent).await?.explain(target, name, &message).await? {
+                Some(finding) if is_over || finding.cause.as_ref().is_some_and(|cause| cause.certain) => {
+                    return Ok(vec![reporter.failure(finding).await?]);
+                }
+                None if is_over => {
+                    let hint = Some(format!("no Ingress of the project has a rule for {}", route.host()));
+                    return Ok(vec![Failure { hint, ..Failure::new(name, Reason::CheckFailed, message) }]);
+                }
+                Some(_) | None => {}
+            }
         }
+        tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
-    };
-    let mut message = format!("{} {}: {message}", request.method, check.path);
-    if let Some(body) = body {
-        let redactor = Redactor::for_namespaces(api, target.namespaces()?).await?;
-        message += &format!("; body: {}", redactor.clipped(body.trim(), BODY_BYTES_SHOWN));
     }
-    let Route::Service { id, .. } = route else {
-        return Ok(vec![Failure::new(name, Reason::CheckFailed, message)]);
-    };
-    let pod = match hop {
-        Some(Hop::Endpoint(endpoint)) => Some(serde_json::to_value(&endpoint.pod)?),
-        _ => None,
-    };
-    let problem = Problem { pod, ..Problem::new(Reason::CheckFailed, message, true) };
-    Ok(vec![rollout::diagnose(api, name, &Unready { id, problem }).await?])
 }
 
 /// Asks each endpoint that has not `passed` yet, one after another, since writes may conflict.
@@ -104,7 +136,8 @@ async fn attempt(
         Err(message) => return Ok(Some(Miss { message, hop: None, body: None, may_repeat: true })),
     };
     for hop in hops {
-        if passed.contains(hop.pod()) {
+        let uid = hop.pod().map_or("", Typed::uid).to_owned();
+        if passed.contains(&uid) {
             continue;
         }
         let answer = hop.send(api, request, patience).await;
@@ -121,7 +154,7 @@ async fn attempt(
                         (format!("no {wanted:?} in the answer"), Some(body))
                     }
                     _ => {
-                        passed.insert(hop.pod().to_owned());
+                        passed.insert(uid);
                         continue;
                     }
                 }

@@ -1,10 +1,9 @@
 //! Job checks, and the running of a check's objects.
 
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use xianyun_cli_def::config::Source;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
@@ -15,7 +14,8 @@ use crate::deploy::{Target, images, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
-use crate::k8s::rollout::Outcome;
+use crate::k8s::rollout::{Rules, Subject};
+use crate::verdict::wait::{Goal, Outcome, Peers, Waiter};
 
 pub async fn read(target: &Target, file: &Path, namespace: &str) -> Result<Vec<Object>> {
     let sources = Sources::read(&target.project, Source::Manifests(&[file.to_owned()]))?;
@@ -90,10 +90,12 @@ pub async fn run(
             }
         }
         if id.runs_once() {
-            match target.rollout(name, vec![id.clone()])?.wait(timeout, &AtomicBool::new(false)).await? {
-                Outcome::Complete => {}
-                Outcome::Failed(failures) => return Ok(failures),
-                Outcome::Abandoned => bail!("the check {name} was not finished"),
+            let rules = Rules { must_finish: true, ..target.rules()? };
+            let subject = Subject { name: name.to_owned(), id: id.clone(), rules };
+            let mut waiter = Waiter::open(target, vec![subject], [(name.to_owned(), timeout)].into()).await?;
+            waiter.objects = std::slice::from_ref(&object);
+            if let Outcome::Failed(failures) = waiter.until(Goal::Available, &Peers::default()).await? {
+                return Ok(failures);
             }
         }
     }

@@ -7,6 +7,7 @@ mod job;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use futures_util::future::join_all;
 use xianyun_cli_def::config::{CheckKind, HttpCheck};
 use xianyun_cli_def::workloads::{Failure, Reason, Wait};
 
@@ -19,6 +20,8 @@ use crate::k8s::object::Object;
 use crate::project::{check_known, namespace_or_default};
 use crate::session::Impact;
 use crate::sys::files;
+use crate::verdict::causes::code;
+use crate::verdict::route::Route;
 
 /// The checks that a `verify` covers, as they were read for the review.
 pub struct Checks {
@@ -133,6 +136,9 @@ impl Checks {
                 Prepared::Http(_) | Prepared::Invalid(_) => impact,
             };
         }
+        if self.all.values().any(|check| matches!(check, Prepared::Http(http) if http.host.is_some())) {
+            impact = Route::ask_for_ingress(target, impact)?;
+        }
         if self.changes_anything() {
             impact = target.ask_if_external(impact)?;
         }
@@ -142,14 +148,49 @@ impl Checks {
         Ok(risks::describe(impact, &self.risks))
     }
 
-    /// Runs them all at once, and gives the names of those that passed, and the failures.
-    pub async fn run(&self, target: &Target, timeout: Option<Wait>) -> Result<(Vec<String>, Vec<Failure>)> {
+    /// The reads that pass at their first try, for the time in which pods settle.
+    pub async fn passing_now(&self, target: &Target) -> Vec<String> {
+        let tries = self.all.iter().map(|(name, check)| async move {
+            let Prepared::Http(request) = check else { return None };
+            let namespace = namespace_or_default(&target.project.config.checks[name].namespace);
+            http::passes_now(target, namespace, request)
+                .await
+                .is_ok_and(|passes| passes)
+                .then(|| name.clone())
+        });
+        join_all(tries).await.into_iter().flatten().collect()
+    }
+
+    /// Runs those that have not `passed` yet, all at once. Gives the names that passed, and the failures.
+    pub async fn run(
+        &self,
+        target: &Target,
+        timeout: Option<Wait>,
+        passed: &[String],
+    ) -> Result<(Vec<String>, Vec<Failure>)> {
         let runs = self.all.iter().map(|(name, check)| async move {
+            if passed.contains(name) {
+                return Ok(Vec::new());
+            }
             let run = check.run(target, name, timeout);
             pod_security::while_open(target, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
         });
         let results = api::each(runs.collect()).await?;
         let passed = self.names().zip(&results).filter(|(_, failures)| failures.is_empty());
-        Ok((passed.map(|(name, _)| name.clone()).collect(), results.into_iter().flatten().collect()))
+        let passed = passed.map(|(name, _)| name.clone()).collect();
+        let mut failures: Vec<Failure> = Vec::new();
+        for mut failure in results.into_iter().flatten() {
+            // Two checks that meet one error need its log once.
+            let error = code::last_error(&failure.logs);
+            if error.is_some()
+                && failures
+                    .iter()
+                    .any(|earlier| earlier.pod == failure.pod && code::last_error(&earlier.logs) == error)
+            {
+                failure.logs.clear();
+            }
+            failures.push(failure);
+        }
+        Ok((passed, failures))
     }
 }

@@ -33,6 +33,11 @@ pub struct Deployer {
     pub needs: Vec<String>,
     /// How long to wait for its rollouts, such as `2m`.
     pub timeout: Option<Timeout>,
+    /// How long its containers must have run before they count as available, such as `1m`.
+    pub stable_for: Option<Timeout>,
+    /// Objects that the verdict passes over, each as `Kind/name`.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub ignore: Vec<String>,
     /// Whether `deploy` deletes the objects that have left its files.
     #[serde(default)]
     pub prune: bool,
@@ -170,6 +175,12 @@ pub(super) fn check_deployer(faults: &mut Faults, name: &str, deployer: &Deploye
     if let Some(namespace) = &deployer.namespace {
         faults.check(&at("namespace"), check_label(namespace));
     }
+    faults.check_each(&at("ignore"), &deployer.ignore, |object| {
+        let is_valid = object
+            .split_once('/')
+            .is_some_and(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'));
+        require(is_valid, || format!("{object:?} names no object; write it like Service/metrics"))
+    });
     faults.check_each(&at("needs"), &deployer.needs, |need| {
         require(config.deployers.contains_key(need), || format!("there is no deployer {need:?}"))
     });

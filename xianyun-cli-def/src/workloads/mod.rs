@@ -38,6 +38,12 @@ pub enum WorkloadCommand {
     /// Show the last log lines of a workload's newest pod
     #[mcp(expose, read_only, in_process, output = LogsReport)]
     Logs(LogsArgs),
+    /// Send one HTTP request to a Service or ingress host; gives the answer and the log lines that it caused
+    #[mcp(expose, review, output = RequestReport)]
+    Request(RequestArgs),
+    /// Replace a workload's pods and wait for the new ones
+    #[mcp(expose, idempotent, review, timeout = "1h", output = RestartReport)]
+    Restart(RestartArgs),
     /// Delete what these deployers made
     #[mcp(
         gated,
@@ -132,7 +138,7 @@ pub struct Scope {
 /// The inputs of `get`.
 #[derive(Clone, Debug, Args, Mcp)]
 pub struct GetArgs {
-    /// Such as pods, deploy or widgets.example.com
+    /// Such as pods, deploy, widgets.example.com, pods,svc or all
     pub kind: String,
     /// Show this one in full
     pub name: Option<String>,
@@ -182,8 +188,12 @@ pub struct LogsArgs {
     #[arg(short, long)]
     pub namespace: Option<String>,
     /// Default: one that is failing, else the first
-    #[arg(long)]
+    #[arg(short, long)]
     pub container: Option<String>,
+    /// Keep printing new lines
+    #[arg(short, long, conflicts_with_all = ["previous", "skip"])]
+    #[mcp(exclude)]
+    pub follow: bool,
     /// The run before the last restart
     #[arg(short, long)]
     pub previous: bool,
@@ -193,6 +203,50 @@ pub struct LogsArgs {
     /// Newest lines to pass over
     #[arg(long, default_value_t = 0)]
     pub skip: u32,
+}
+
+/// The inputs of `request`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct RequestArgs {
+    /// A Service's name, or an ingress host
+    pub target: String,
+    /// The path and query
+    #[arg(default_value = "/")]
+    pub path: String,
+    /// Default: GET, or POST with a body
+    #[arg(short = 'X', long)]
+    pub method: Option<String>,
+    /// Each as "Name: value"
+    #[arg(short = 'H', long)]
+    pub header: Vec<String>,
+    /// The request's body
+    #[arg(short = 'd', long)]
+    pub body: Option<String>,
+    /// The Service's port; default: 80, else its first
+    #[arg(long)]
+    pub port: Option<u16>,
+    /// Default: the project's namespaces
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub yes: Yes,
+}
+
+/// The inputs of `restart`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct RestartArgs {
+    /// Its name, or KIND/NAME
+    pub workload: String,
+    /// Default: the project's namespaces
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Longest wait, such as 30s
+    #[arg(long)]
+    pub timeout: Option<Wait>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub yes: Yes,
 }
 
 /// The inputs of `run`.

@@ -1,6 +1,8 @@
 //! What the workload commands answer. An agent pays for every byte, so whatever is empty is
 //! left out.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,11 +52,14 @@ pub enum DeployState {
 /// The result of `verify`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct VerifyReport {
-    /// Whether every rollout is complete and every check passed.
+    /// Whether every workload is available, the wiring holds and every check passed.
     pub passed: bool,
     /// The checks that passed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks_passed: Vec<String>,
+    /// What this verdict does not cover.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_checked: Vec<String>,
     /// What went wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
@@ -76,6 +81,15 @@ pub struct Failure {
     /// The object at fault, as `Kind namespace/name`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
+    /// Where that object or its field is written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+    /// The line in that file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub line: Option<u32>,
+    /// The likely fix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
     /// The pod that shows it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
@@ -95,6 +109,9 @@ impl Failure {
             reason,
             message: message.into(),
             object: None,
+            file: None,
+            line: None,
+            hint: None,
             pod: None,
             events: Vec::new(),
             logs: Vec::new(),
@@ -132,6 +149,8 @@ pub enum Reason {
     JobFailed,
     /// The time ran out, with no cause to be seen.
     Timeout,
+    /// A Service, Ingress, route, autoscaler or CronJob leads nowhere.
+    Miswired,
     /// An HTTP check got no answer, or the wrong one.
     CheckFailed,
     /// The deployer has not been deployed in full, or its objects are gone.
@@ -232,6 +251,10 @@ pub struct GetReport {
     /// One row for each object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rows: Option<Vec<Vec<String>>>,
+    /// For several kinds: a table for each, in place of `columns` and `rows`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
+    pub tables: Vec<KindTable>,
     /// The object that was named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub yaml: Option<String>,
@@ -241,6 +264,17 @@ pub struct GetReport {
     /// How to get what was left out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub more: Option<String>,
+}
+
+/// The objects of one kind, in the result of `get`.
+#[derive(Clone, Debug, Serialize)]
+pub struct KindTable {
+    /// The kind.
+    pub kind: String,
+    /// The headings of the rows.
+    pub columns: Vec<String>,
+    /// One row for each object.
+    pub rows: Vec<Vec<String>>,
 }
 
 /// The result of `events`.
@@ -281,6 +315,36 @@ pub struct LogsReport {
     /// How to get what was left out: earlier lines, other pods and containers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub more: Option<String>,
+}
+
+/// The result of `request`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct RequestReport {
+    /// The answer's status.
+    pub status: u16,
+    /// Its headers, by lower-case name.
+    pub headers: BTreeMap<String, String>,
+    /// The start of its body.
+    pub body: String,
+    /// What pods logged meanwhile, each line after its workload's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub logs: Vec<String>,
+    /// For a server error: the likely fix.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hint: Option<String>,
+}
+
+/// The result of `restart`.
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
+pub struct RestartReport {
+    /// The workload, as `Kind namespace/name`.
+    pub workload: String,
+    /// How many pods were replaced.
+    pub restarted: u32,
+    /// What went wrong, as in the result of `deploy`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
+    pub failures: Vec<Failure>,
 }
 
 /// The result of `undeploy`.

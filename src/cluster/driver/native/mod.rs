@@ -178,6 +178,11 @@ impl ClusterDriver for Native {
     }
 }
 
+/// The port that the supervisor relays to the ingress controller.
+pub fn ingress(dir: &Path) -> Option<u16> {
+    LaunchConfig::load(dir).ok().filter(|config| config.node.is_some())?.ingress
+}
+
 async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Result<()> {
     let dir = cluster.dir();
     let session = operation.session();

@@ -2,9 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
@@ -13,7 +16,8 @@ use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::{Target, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
-use crate::k8s::{POLL, rollout};
+use crate::k8s::rollout::{Problem, Rollout, Rules, Subject};
+use crate::k8s::typed::Typed;
 
 const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 
@@ -84,41 +88,47 @@ async fn install_watching_hooks(
         .filter(|(object, _)| object.is_helm_hook() && object.id.runs_once())
         .map(|(object, live)| (&object.id, live.as_ref().map_or("", Fields::uid)))
         .collect();
+    let rules = Rules { must_finish: true, ..target.rules()? };
+    let subjects =
+        hooks.iter().map(|(id, _)| Subject { name: deployer.name.clone(), id: (*id).clone(), rules });
+    let mut rollout = Rollout::open(&target.api, subjects.collect()).await?;
     let watch = async {
         loop {
-            tokio::time::sleep(POLL).await;
-            if let Some(failure) = failing_hook(target, deployer, &hooks, true).await? {
+            if let Some(failure) = failing_hook(&mut rollout, &hooks, true).await? {
                 return anyhow::Ok(failure);
             }
+            rollout.changed(Duration::MAX).await?;
         }
     };
-    tokio::select! {
-        failure = watch => Ok(vec![failure?]),
+    let error = tokio::select! {
+        failure = watch => return Ok(vec![failure?]),
         result = release.install(deployer.sources()?, objects, timeout) => match result {
-            Ok(()) => Ok(Vec::new()),
-            Err(error) => Ok(vec![failing_hook(target, deployer, &hooks, false).await?.ok_or(error)?]),
+            Ok(()) => return Ok(Vec::new()),
+            Err(error) => error,
         },
-    }
+    };
+    rollout.refresh().await?;
+    Ok(vec![failing_hook(&mut rollout, &hooks, false).await?.ok_or(error)?])
 }
 
 /// Looks at the hooks of this upgrade, which are those with another uid than before.
 async fn failing_hook(
-    target: &Target,
-    deployer: &DeployerSnapshot,
+    rollout: &mut Rollout<'_>,
     hooks: &[(&Id, &str)],
     only_certain: bool,
 ) -> Result<Option<Failure>> {
-    let mut started = Vec::new();
-    for (id, old_uid) in hooks {
-        if target.api.get(id).await?.is_some_and(|live| live.uid() != *old_uid) {
-            started.push((*id).clone());
+    for (index, standing) in rollout.look().await?.iter().enumerate() {
+        let (id, old_uid) = hooks[index];
+        let is_old = |problem: &&Problem| {
+            let owner = |pod: &Arc<Pod>| pod.controller().map_or(pod.uid(), |job| &job.uid) == old_uid;
+            let job = rollout.snapshot().get::<Job>(&id.namespace, &id.name);
+            job.is_some_and(|job| job.uid() == old_uid) || problem.pod.as_ref().is_some_and(owner)
+        };
+        let problem =
+            standing.problem().filter(|it| it.reason != Reason::NotDeployed && (it.certain || !only_certain));
+        if let Some(problem) = problem.filter(|problem| !is_old(problem)) {
+            return rollout.failure(index, problem).await.map(Some);
         }
     }
-    let mut unready = target.rollout(&deployer.name, started)?.check().await?;
-    unready
-        .retain(|each| each.problem.reason != Reason::NotDeployed && (each.problem.certain || !only_certain));
-    match unready.first() {
-        Some(each) => Ok(Some(rollout::diagnose(&target.api, &deployer.name, each).await?)),
-        None => Ok(None),
-    }
+    Ok(None)
 }

@@ -1,0 +1,194 @@
+//! `request`: one HTTP request, and what it made the pods log.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::jiff::Timestamp;
+use xianyun_cli_def::workloads::{RequestArgs, RequestReport};
+
+use super::scope;
+use crate::deploy::risks::Risks;
+use crate::deploy::{Target, plan};
+use crate::k8s::reach::{Request, Response};
+use crate::k8s::redact::Redactor;
+use crate::k8s::snapshot::{Snapshot, Source};
+use crate::k8s::typed::Typed;
+use crate::k8s::{pod, service};
+use crate::session::Impact;
+use crate::session::output::{Report, one_line};
+use crate::sys::files;
+use crate::verdict::causes::{alternatives, ingress};
+use crate::verdict::route::Route;
+use crate::verdict::trail::{Sent, Trail};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const BODY_BYTES: usize = 8 * 1024;
+const HEADERS_SHOWN: usize = 40;
+const LINE_BYTES: usize = 300;
+/// For each pod, and for all together.
+const LINES_OF_A_POD: usize = 25;
+const LINES_SHOWN: usize = 60;
+
+pub async fn review(target: &Target, args: &RequestArgs) -> Result<Impact> {
+    let route = route(target, args).await?;
+    impact(target, args, &route, &request(args, &route)?)
+}
+
+fn impact(target: &Target, args: &RequestArgs, route: &Route, request: &Request) -> Result<Impact> {
+    let place = match route {
+        Route::Service { id, port } => format!("{id}, port {port}"),
+        Route::Ingress { host, port } => format!("{host}, at 127.0.0.1:{port}"),
+    };
+    let impact = target.cluster.describe(Impact::new(&target.project))?;
+    let impact = impact.detail("Sends", format!("{} {} to {place}", request.method, request.path));
+    let impact = target.ask_if_external(impact.pin(files::digest(args.header.iter().chain(&args.body))))?;
+    let impact =
+        if matches!(route, Route::Ingress { .. }) { Route::ask_for_ingress(target, impact)? } else { impact };
+    Ok(if request.method.is_safe() { impact.unchanging() } else { impact })
+}
+
+pub async fn command(target: &Target, args: &RequestArgs) -> Result<u8> {
+    let route = route(target, args).await?;
+    let request = request(args, &route)?;
+    plan::gate(target, &impact(target, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
+
+    let (api, at) = (&target.api, Timestamp::now());
+    let hop = route.hops(api).await?.map(|mut hops| hops.remove(0));
+    let answer = match &hop {
+        Ok(hop) => hop.send(api, &request, TIMEOUT).await.map_err(|error| error.to_string()),
+        Err(why) => Err(why.clone()),
+    };
+    let pod = hop.as_ref().ok().and_then(|hop| hop.pod());
+    let trail = Trail::follow(target, Sent { route: &route, path: &args.path, at, pod }).await?;
+    let redactor = Redactor::for_namespaces(api, target.namespaces()?).await?;
+    let logs = logs(&trail, &redactor);
+    let trouble = match &answer {
+        Ok(response) if response.status < 500 => None,
+        Ok(response) => Some(format!("status {}; body: {}", response.status, body(response, &redactor))),
+        Err(why) => Some(why.clone()),
+    };
+    let finding = match &trouble {
+        Some(trouble) => trail.explain(target, "request", trouble).await?,
+        None => None,
+    };
+    let hint =
+        finding.and_then(|finding| finding.cause).map(|cause| redactor.clipped(&cause.hint, 2 * LINE_BYTES));
+    let response = answer.map_err(|why| {
+        anyhow!(
+            "{}",
+            std::iter::once(redactor.text(&why))
+                .chain(hint.clone())
+                .chain(logs.clone())
+                .collect::<Vec<_>>()
+                .join("\n")
+        )
+    })?;
+
+    let mut headers = BTreeMap::new();
+    for name in response.headers.keys().take(HEADERS_SHOWN) {
+        let values =
+            response.headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        headers.insert(
+            redactor.text(name.as_str()),
+            redactor.clipped(&values.collect::<Vec<_>>().join(", "), LINE_BYTES),
+        );
+    }
+    let body = body(&response, &redactor);
+    target.session.report(&RequestReport { status: response.status, headers, body, logs, hint })?;
+    Ok(0)
+}
+
+fn body(response: &Response, redactor: &Redactor) -> String {
+    match response.body.contains(&0) {
+        true => format!("({} bytes that are not text)", response.body.len()),
+        false => redactor.clipped(&String::from_utf8_lossy(&response.body), BODY_BYTES),
+    }
+}
+
+fn logs(trail: &Trail, redactor: &Redactor) -> Vec<String> {
+    let mut lines = Vec::new();
+    for witness in &trail.witnesses {
+        let (name, last) =
+            (trail.workload_of(witness).name, witness.logs.len().saturating_sub(LINES_OF_A_POD));
+        lines.extend(
+            witness.logs[last..].iter().map(|line| format!("{name}: {}", redactor.clipped(line, LINE_BYTES))),
+        );
+    }
+    lines.truncate(LINES_SHOWN);
+    lines
+}
+
+fn request(args: &RequestArgs, route: &Route) -> Result<Request> {
+    let mut headers = Vec::new();
+    for header in &args.header {
+        let (name, value) = header.split_once(':').context("write a header as \"Name: value\"")?;
+        headers.push((name.trim(), value.trim()));
+    }
+    let method = args.method.as_deref().unwrap_or(if args.body.is_some() { "POST" } else { "GET" });
+    Request::new(method, &route.host(), &args.path, headers, args.body.as_deref().unwrap_or_default())
+}
+
+/// Only what lies in the project's namespaces can be named, so the target is never any other address.
+async fn route(target: &Target, args: &RequestArgs) -> Result<Route> {
+    let namespaces = scope::namespaces(target, args.namespace.as_deref())?;
+    let own = target.namespaces()?;
+    ensure!(
+        namespaces.iter().all(|each| own.contains(each)),
+        "the project has nothing in the namespace {}",
+        namespaces[0]
+    );
+    let sources =
+        namespaces.iter().flat_map(|each| [Source::of::<Service>(each), Source::of::<Ingress>(each)]);
+    let mut snapshot = Snapshot::default();
+    snapshot.load(&target.api, &sources.collect::<Vec<_>>()).await?;
+
+    let lower = args.target.to_lowercase();
+    let name = ["svc/", "service/"].iter().find_map(|kind| lower.strip_prefix(kind)).unwrap_or(&lower);
+    let is_meant =
+        |each: &&Arc<Service>| each.name() == name || format!("{}.{}", each.name(), each.namespace()) == name;
+    match snapshot.everywhere::<Service>().filter(is_meant).collect::<Vec<_>>()[..] {
+        [found] => {
+            let tcp = service::ports(found).iter().filter(|port| pod::protocol(&port.protocol) == "TCP");
+            let usual = tcp.min_by_key(|port| port.port != 80).and_then(|port| port.port.try_into().ok());
+            return Ok(Route::Service { id: found.id(), port: args.port.or(usual).unwrap_or(80) });
+        }
+        [] => {}
+        _ => bail!("there is a Service {name} in several namespaces; give the namespace"),
+    }
+    let config = &target.project.config;
+    let rules = snapshot.everywhere::<Ingress>().flat_map(|each| ingress::backends(each));
+    let hosts: Vec<String> =
+        rules.map(|rule| rule.host).chain(config.hostnames.iter().map(|it| it.to_lowercase())).collect();
+    let is_routed = name.contains('.') && ingress::route(&snapshot, name, &args.path).is_ok();
+    if !is_routed && !hosts.iter().any(|host| host == name) {
+        let known =
+            snapshot.everywhere::<Service>().map(|each| each.name()).chain(hosts.iter().map(String::as_str));
+        bail!(
+            "{name:?} is no Service or ingress host of the project; {}",
+            alternatives(name, known.filter(|it| !it.is_empty()))
+        );
+    }
+    ensure!(args.port.is_none(), "a port goes with a Service; a host is reached at `cluster.ingress`");
+    Route::ingress(target, name)
+}
+
+impl Report for RequestReport {
+    fn render(&self) -> String {
+        let mut text = format!("HTTP {}\n", self.status);
+        for (name, value) in &self.headers {
+            let _ = writeln!(text, "{name}: {}", one_line(value));
+        }
+        let _ = writeln!(text, "\n{}\n", self.body.trim_end());
+        for (label, lines) in [("log", &self.logs[..]), ("hint", self.hint.as_slice())] {
+            for line in lines {
+                let _ = writeln!(text, "{label}: {line}");
+            }
+        }
+        text
+    }
+}

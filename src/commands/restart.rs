@@ -1,0 +1,126 @@
+//! `restart`: replaces a workload's pods by deleting them, which leaves the workload as its files
+//! have it.
+
+use anyhow::{Result, bail, ensure};
+use xianyun_cli_def::workloads::{RestartArgs, RestartReport};
+
+use super::failures::{coloured, with_findings};
+use crate::deploy::ledger::Entry;
+use crate::deploy::risks::Risks;
+use crate::deploy::{ROLLOUT_TIMEOUT, Target, plan, time_limit};
+use crate::k8s::object::Id;
+use crate::k8s::rollout::{GONE, Rules, Subject, Workload};
+use crate::k8s::typed::Typed;
+use crate::k8s::{discovery, pod};
+use crate::session::Impact;
+use crate::session::output::{Report, some_of};
+use crate::verdict::causes::alternatives;
+use crate::verdict::wait::{Goal, Peers, Waiter};
+
+pub async fn review(target: &Target, args: &RestartArgs) -> Result<Impact> {
+    impact(target, &find(target, args).await?.1)
+}
+
+fn impact(target: &Target, id: &Id) -> Result<Impact> {
+    let impact = target.cluster.describe(Impact::new(&target.project))?;
+    target.ask_if_external(impact.detail("Restarts the pods of", id.to_string()))
+}
+
+pub async fn command(target: &Target, args: &RestartArgs) -> Result<u8> {
+    let (name, id) = find(target, args).await?;
+    plan::gate(target, &impact(target, &id)?, &Risks::new(), true, args.yes.yes)?;
+    if let Some(why) = target.cluster.why_no_pods()? {
+        bail!("there is nothing to restart, since pods cannot run here: {why}");
+    }
+    let _lock = target.cluster.hold(&target.session).await?;
+    let deployer = &target.project.config.deployers[&name];
+    let rules =
+        Rules { stable_for: deployer.stable_for.map(|time| time.0).unwrap_or_default(), ..target.rules()? };
+    let limits = [(name.clone(), time_limit(args.timeout, deployer.timeout, ROLLOUT_TIMEOUT))];
+    let mut waiter =
+        Waiter::open(target, vec![Subject { name, id: id.clone(), rules }], limits.into()).await?;
+    let Some(workload) = Workload::find(waiter.rollout.snapshot(), &id) else { bail!("{id}: {GONE}") };
+    ensure!(workload.wanted > 0, "{id} has no pods to restart");
+
+    // Those that serve go one at a time, so that one new pod that fails leaves the others.
+    let all = workload.pods.iter().chain(&workload.old_pods).map(|pod| (*pod).clone());
+    let (serving, stuck): (Vec<_>, Vec<_>) = all.partition(|pod| pod::is_serving(pod));
+    let has_old_pods = !workload.old_pods.is_empty();
+    let batches = match has_old_pods {
+        true => vec![[stuck, serving].concat()],
+        false => std::iter::once(stuck).chain(serving.into_iter().map(|pod| vec![pod])).collect(),
+    };
+    let mut report = RestartReport { workload: id.to_string(), ..RestartReport::default() };
+    let last = batches.len() - 1;
+    for (index, batch) in
+        batches.iter().enumerate().filter(|(index, batch)| !batch.is_empty() || *index == last)
+    {
+        for pod in batch {
+            target.api.delete(&pod.id(), pod.uid()).await?;
+            report.restarted += 1;
+        }
+        waiter.resume().await?;
+        let goal = if index == last { Goal::Available } else { Goal::Ready };
+        report.failures = waiter.until(goal, &Peers::default()).await?.failures();
+        if !report.failures.is_empty() {
+            break;
+        }
+    }
+    target.session.report(&report)?;
+    Ok(u8::from(!report.failures.is_empty()))
+}
+
+/// The workload and its deployer. Only what the project has deployed can be named.
+async fn find(target: &Target, args: &RestartArgs) -> Result<(String, Id)> {
+    let (kind, name) = match args.workload.split_once('/') {
+        Some((kind, name)) => (Some(discovery::find(&target.api, kind).await?.kind), name),
+        None => (None, &*args.workload),
+    };
+    let mut all = Vec::new();
+    for deployer in target.project.config.deployers.keys() {
+        let entry = Entry::load(&target.cluster, deployer)?.unwrap_or_default();
+        let makes_pods = |id: &Id| id.is_workload() || id.kind == "ReplicationController";
+        all.extend(entry.objects.into_iter().filter(makes_pods).map(|id| (deployer.clone(), id)));
+    }
+    let is_meant = |id: &Id| {
+        id.name == name
+            && kind.as_ref().is_none_or(|kind| *kind == id.kind)
+            && args.namespace.as_ref().is_none_or(|namespace| *namespace == id.namespace)
+    };
+    match all.iter().filter(|(_, id)| is_meant(id)).collect::<Vec<_>>()[..] {
+        [(_, id)] if id.runs_once() => {
+            bail!(
+                "nothing would replace the pods of {id}; `deploy` runs it again once it has changed or failed"
+            )
+        }
+        [found] => Ok(found.clone()),
+        [] => {
+            let others =
+                alternatives(name, all.iter().map(|(_, id)| &*id.name).filter(|other| *other != name));
+            bail!("the project has deployed no workload {:?}; {others}", args.workload)
+        }
+        ref several => {
+            let ids: Vec<&Id> = several.iter().map(|(_, id)| id).collect();
+            bail!("{name:?} could be {}; give the namespace, or KIND/NAME", some_of(&ids))
+        }
+    }
+}
+
+impl Report for RestartReport {
+    fn render(&self) -> String {
+        let state = if self.failures.is_empty() { "ready" } else { "failed" };
+        with_findings(
+            format!("{}: {} restarted, {state}\n", self.workload, self.restarted),
+            &self.failures,
+            &[],
+        )
+    }
+
+    fn is_timed(&self) -> bool {
+        true
+    }
+
+    fn colour(&self, text: &str) -> String {
+        coloured(text)
+    }
+}

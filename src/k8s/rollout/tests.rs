@@ -1,0 +1,235 @@
+//! The rules of availability, on snapshots.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use xianyun_cli_def::workloads::Reason;
+
+use super::{Rules, Standing};
+use crate::k8s::fixtures::*;
+use crate::k8s::object::Id;
+use crate::k8s::observe::Outcome;
+use crate::k8s::snapshot::Snapshot;
+
+/// How the first object stands.
+fn standing(objects: &[Value], rules: Rules) -> Standing {
+    Standing::of(&Snapshot::of(objects.to_vec()), &Id::of(&objects[0]), rules)
+}
+
+fn is_available(objects: &[Value], second: i64) -> bool {
+    matches!(standing(objects, rules(second)), Standing::Available)
+}
+
+/// Its reason, and whether that is certain.
+fn trouble(objects: &[Value], second: i64) -> (Reason, bool) {
+    let standing = standing(objects, rules(second));
+    standing.problem().map(|it| (it.reason, it.certain)).unwrap_or_else(|| panic!("{standing:?}"))
+}
+
+fn web(status: Value) -> Value {
+    pod("web", json!({}), status)
+}
+
+fn back_up(restarts: i32, last: Value, since: i64) -> Value {
+    web(with(running(since), json!({"restartCount": restarts, "lastState": last})))
+}
+
+#[test]
+fn a_container_that_has_only_just_started_is_not_believed() {
+    let objects = deployment(json!({}), web(running(10)));
+    assert!(!is_available(&objects, 14) && is_available(&objects, 15));
+}
+
+#[test]
+fn stable_for_lengthens_the_watch() {
+    let objects = deployment(json!({}), web(running(0)));
+    let at = |second| standing(&objects, Rules { stable_for: Duration::from_secs(60), ..rules(second) });
+    assert!(matches!((at(59), at(60)), (Standing::Settling, Standing::Available)));
+}
+
+#[test]
+fn min_ready_seconds_is_waited_out() {
+    let objects = deployment(json!({"spec": {"minReadySeconds": 40}}), web(running(0)));
+    assert!(!is_available(&objects, 20) && is_available(&objects, 40));
+}
+
+#[test]
+fn a_status_about_an_earlier_spec_proves_nothing() {
+    assert!(!is_available(&deployment(json!({"metadata": {"generation": 2}}), web(running(0))), 60));
+}
+
+#[test]
+fn the_pods_of_an_earlier_revision_prove_nothing() {
+    let newer = json!({"metadata": {"annotations": {"deployment.kubernetes.io/revision": "2"}}});
+    assert!(!is_available(&deployment(newer, web(running(0))), 60));
+}
+
+#[test]
+fn a_missed_progress_deadline_ends_the_wait() {
+    let condition = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
+    let late = json!({"spec": {"progressDeadlineSeconds": 30}, "status": {"conditions": [condition]}});
+    let objects = deployment(late, web(with(running(0), json!({"ready": false}))));
+    assert_eq!(trouble(&objects, 31), (Reason::NotReady, true));
+}
+
+#[test]
+fn a_pod_that_exits_every_40_seconds_is_never_available() {
+    let objects = deployment(json!({}), back_up(2, exit(1, "Error", 50, 90), 100));
+    assert!((100..=141).all(|second| !is_available(&objects, second)));
+    assert!(is_available(&objects, 150));
+}
+
+#[test]
+fn a_stopped_node_or_one_exit_after_a_long_run_is_no_crash_loop() {
+    for last in [exit(255, "Unknown", 0, 8), exit(1, "Error", -3600, 8)] {
+        assert!(is_available(&deployment(json!({}), back_up(1, last, 10)), 15));
+    }
+}
+
+#[test]
+fn one_exit_is_not_yet_a_crash_loop() {
+    assert_eq!(trouble(&[web(crashed(1, 0))], 5), (Reason::CrashLoop, false));
+    assert_eq!(trouble(&[web(crashed(2, 1))], 5), (Reason::CrashLoop, true));
+}
+
+#[test]
+fn exits_from_before_a_server_was_ready_are_excused() {
+    let beside = |own, db| [web(own), pod("db", json!({}), db), service("db", json!({}))];
+    let starting = with(running(0), json!({"ready": false}));
+    assert!(!trouble(&beside(crashed(3, 12), starting.clone()), 13).1);
+    assert!(!trouble(&beside(crashed(3, 12), running(15)), 20).1);
+    assert!(trouble(&beside(crashed(3, 12), running(5)), 20).1);
+    assert!(trouble(&beside(crashed(4, 35), starting), 40).1);
+}
+
+#[test]
+fn a_pod_that_its_liveness_probe_will_kill_is_not_available() {
+    let probed = pod(
+        "web",
+        json!({"livenessProbe": {"tcpSocket": {"port": 81}, "initialDelaySeconds": 60}}),
+        running(0),
+    );
+    let with_outcome = |outcome: Option<Outcome>| {
+        let mut snapshot = Snapshot::of([probed.clone()]);
+        snapshot
+            .observed
+            .liveness
+            .extend(outcome.map(|it| (("Pod-web".to_owned(), "app".to_owned(), 0), it)));
+        Standing::of(&snapshot, &Id::of(&probed), Rules { tries_probes: true, ..rules(20) })
+    };
+    assert!(matches!(with_outcome(None), Standing::Settling));
+    assert!(matches!(with_outcome(Some(Outcome::Failed("refused".into()))), Standing::Unavailable(_)));
+    assert!(matches!(with_outcome(Some(Outcome::Passed)), Standing::Available));
+}
+
+#[test]
+fn a_container_that_is_being_killed_is_not_available_though_it_is_ready() {
+    let doomed = web(running(0));
+    let kill = event(&doomed, "Killing", "Container app failed liveness probe, will be restarted", 30);
+    assert_eq!(trouble(&[doomed, kill], 31), (Reason::CrashLoop, true));
+}
+
+#[test]
+fn an_unschedulable_pod_is_waited_for_where_room_may_come() {
+    let conditions = json!([{"type": "PodScheduled", "status": "False"}]);
+    let objects = [with(web(json!({})), json!({"status": {"conditions": conditions}}))];
+    assert!(!trouble(&objects, 5).1 && trouble(&objects, 20).1);
+    assert!(!standing(&objects, Rules { room_may_come: true, ..rules(20) }).problem().unwrap().certain);
+}
+
+#[test]
+fn a_stateful_set_leaves_the_pods_below_its_partition_alone() {
+    let set = |partition: i32| {
+        let spec = json!({"replicas": 1, "ordinals": {"start": 5}, "updateStrategy": {"rollingUpdate": {"partition": partition}}});
+        let status = json!({"replicas": 1, "readyReplicas": 1, "updateRevision": "new"});
+        let set = object("apps/v1", "StatefulSet", "db", json!({"spec": spec, "status": status}));
+        [set.clone(), owned(pod("db-5", json!({}), running(0)), &set)]
+    };
+    assert!(is_available(&set(1), 60) && !is_available(&set(0), 60));
+}
+
+#[test]
+fn a_replication_controller_is_judged_by_its_pods() {
+    let controller = object("v1", "ReplicationController", "web", json!({"spec": {"replicas": 1}}));
+    assert_eq!(
+        trouble(&[controller.clone(), owned(web(crashed(2, 1)), &controller)], 5).0,
+        Reason::CrashLoop
+    );
+}
+
+fn job(rest: Value) -> Value {
+    with(object("batch/v1", "Job", "migrate", json!({"spec": {"backoffLimit": 6, "template": {}}})), rest)
+}
+
+fn ended(kind: &str) -> Value {
+    json!({"status": {"conditions": [{"type": kind, "status": "True"}]}})
+}
+
+/// A Job with this many failed pods.
+fn tries(job: Value, count: i64) -> Vec<Value> {
+    let failed = |n: i64| {
+        let over = json!({"spec": {"restartPolicy": "Never"}, "status": {"phase": "Failed"}});
+        owned(with(pod(&format!("try-{n}"), json!({}), crashed(1, 10 * n)), over), &job)
+    };
+    std::iter::once(job.clone()).chain((0..count).map(failed)).collect()
+}
+
+#[test]
+fn a_jobs_verdict_is_its_own() {
+    assert!(is_available(&tries(job(ended("Complete")), 3), 60));
+    assert_eq!(trouble(&tries(job(json!({"spec": {"backoffLimit": 9}})), 5), 60), (Reason::JobFailed, false));
+    assert_eq!(trouble(&tries(job(ended("FailureTarget")), 1), 60), (Reason::JobFailed, true));
+}
+
+#[test]
+fn a_default_backoff_limit_is_not_waited_out_and_a_chosen_one_is() {
+    assert!(!trouble(&tries(job(json!({})), 2), 60).1 && trouble(&tries(job(json!({})), 3), 60).1);
+    let fields = json!([{"operation": "Apply", "fieldsV1": {"f:spec": {"f:backoffLimit": {}}}}]);
+    assert!(!trouble(&tries(job(json!({"metadata": {"managedFields": fields}})), 3), 60).1);
+}
+
+#[test]
+fn a_jobs_sidecar_is_stopped_at_the_end_and_that_is_no_failure() {
+    let sidecar = json!({
+        "spec": {"restartPolicy": "Never", "initContainers": [{"name": "proxy", "restartPolicy": "Always"}]},
+        "status": {"initContainerStatuses": [{"name": "proxy", "restartCount": 3, "state": exit(137, "Error", 0, 9)}]},
+    });
+    let done = with(web(json!({"state": exit(0, "Completed", 0, 8)})), sidecar);
+    assert_eq!(trouble(&[job(json!({})), owned(done, &job(json!({})))], 10), (Reason::Timeout, false));
+}
+
+#[test]
+fn a_cron_job_stands_as_the_last_run_of_its_present_template() {
+    let template =
+        |image: &str| json!({"template": {"spec": {"containers": [{"name": "app", "image": image}]}}});
+    let cron_job =
+        object("batch/v1", "CronJob", "report", json!({"spec": {"jobTemplate": {"spec": template("new")}}}));
+    let after = |image, how| {
+        [cron_job.clone(), owned(with(job(ended(how)), json!({"spec": template(image)})), &cron_job)]
+    };
+    assert_eq!(trouble(&after("new", "Failed"), 60), (Reason::JobFailed, true));
+    assert!(is_available(&after("new", "Complete"), 60));
+    assert!(matches!(standing(&after("old", "Failed"), rules(60)), Standing::Unproven(_)));
+}
+
+#[test]
+fn a_pod_that_does_not_restart_may_serve_but_a_test_must_end() {
+    let server = pod("web", json!({"ports": [{"containerPort": 80}]}), running(0));
+    let objects = [with(server, json!({"spec": {"restartPolicy": "Never"}}))];
+    assert!(is_available(&objects, 6));
+    assert!(!standing(&objects, Rules { must_finish: true, ..rules(600) }).is_final());
+}
+
+#[test]
+fn a_custom_resource_goes_by_its_standard_conditions() {
+    let widget = |status| {
+        [object("example.com/v1", "Widget", "w", json!({"metadata": {"generation": 2}, "status": status}))]
+    };
+    let says = |kind, status| json!({"conditions": [{"type": kind, "status": status}]});
+    assert!(is_available(&widget(says("Ready", "True")), 60));
+    assert_eq!(trouble(&widget(says("Ready", "False")), 60), (Reason::NotReady, false));
+    assert_eq!(trouble(&widget(says("Reconciling", "True")), 60), (Reason::NotReady, false));
+    assert_eq!(trouble(&widget(says("Stalled", "True")), 60), (Reason::NotReady, true));
+    assert!(!is_available(&widget(with(says("Ready", "True"), json!({"observedGeneration": 1}))), 60));
+    assert!(matches!(standing(&widget(json!({})), rules(60)), Standing::Unproven(_)));
+}

@@ -1,0 +1,58 @@
+//! What a verdict does not prove.
+
+use anyhow::Result;
+use xianyun_cli_def::config::Driver;
+
+use super::checks::Checks;
+use super::is_ignored;
+use super::wait::Waiter;
+use crate::deploy::Target;
+use crate::k8s::object::Id;
+use crate::k8s::rollout::Standing;
+use crate::session::output::some_of;
+
+/// One line for each reason, with the objects that it holds for.
+pub fn not_checked(
+    target: &Target,
+    checks: &Checks,
+    objects: &[&Id],
+    waiter: &Waiter<'_>,
+) -> Result<Vec<String>> {
+    let mut gaps: Vec<(&str, Vec<&Id>)> = Vec::new();
+    let mut add = |why, id| match gaps.iter_mut().find(|(other, _)| *other == why) {
+        Some((_, ids)) => ids.push(id),
+        None => gaps.push((why, vec![id])),
+    };
+    let is_native = target.cluster.driver()? == Driver::Native;
+    for &id in objects {
+        match id.group_kind() {
+            _ if is_ignored(target, id) => add("it is in `ignore`", id),
+            ("networking.k8s.io", "NetworkPolicy") if is_native => {
+                add("this cluster does not enforce it", id)
+            }
+            ("networking.k8s.io", "NetworkPolicy") => {
+                add("it does not apply to the requests of `http` checks", id)
+            }
+            ("networking.k8s.io", "Ingress") if target.project.config.cluster.ingress.is_none() => {
+                add("no request went through it, since `cluster.ingress` is not set", id);
+            }
+            _ => {}
+        }
+    }
+    for (subject, standing) in waiter.rollout.subjects.iter().zip(&waiter.standings) {
+        if let Standing::Unproven(why) = standing {
+            add(why, &subject.id);
+        }
+    }
+    let declared = target.project.config.checks.keys();
+    let left_out: Vec<&String> =
+        declared.clone().filter(|name| !checks.names().any(|run| run == *name)).collect();
+    let none = (declared.len() == 0)
+        .then(|| "no checks are declared, so nothing shows that the application works".to_owned());
+    let some = (!left_out.is_empty()).then(|| format!("the other checks: {}", some_of(&left_out)));
+    Ok(none
+        .into_iter()
+        .chain(some)
+        .chain(gaps.iter().map(|(why, ids)| format!("{}: {why}", some_of(ids))))
+        .collect())
+}

@@ -1,0 +1,387 @@
+//! Waiting for rollouts, and giving up as soon as a cause is certain.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures_util::future::join_all;
+use xianyun_cli_def::workloads::{Failure, Reason};
+
+use super::causes::{Case, Cause, addresses};
+use super::report::{Finding, Reporter};
+use super::{is_ignored, progress, survey};
+use crate::deploy::ledger::{Entry, Progress};
+use crate::deploy::{Target, plan};
+use crate::k8s::object::{Id, Object};
+use crate::k8s::rollout::{self, FAILURES_SHOWN, Problem, Rollout, Rules, Standing, Subject};
+use crate::k8s::snapshot::Snapshot;
+use crate::k8s::{pod, service};
+
+/// The most failing workloads that one wait looks into and reports.
+const FAILURES_LISTED: usize = 40;
+/// A cause must be seen twice, this far apart, since the objects were not all read at one instant.
+const SECOND_LOOK: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// A container that is not ready is left alone for this long.
+const STARTING: Duration = Duration::from_secs(3);
+/// How long pods that have not started get to show a fault too, once another is certain.
+const LINGER: Duration = Duration::from_secs(4);
+
+/// What the deployers of one `deploy` know of each other.
+#[derive(Default)]
+pub struct Peers {
+    has_failed: AtomicBool,
+    unapplied: Mutex<BTreeSet<String>>,
+}
+
+impl Peers {
+    pub fn new(deployers: impl IntoIterator<Item = String>) -> Self {
+        Self { has_failed: AtomicBool::new(false), unapplied: Mutex::new(deployers.into_iter().collect()) }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    pub fn fail(&self) {
+        self.has_failed.store(true, Ordering::Relaxed);
+    }
+
+    pub fn applied(&self, name: &str) {
+        self.unapplied.lock().unwrap_or_else(PoisonError::into_inner).remove(name);
+    }
+
+    /// Whether a deployer that does not wait for this one is yet to be applied.
+    fn may_bring_more(&self, target: &Target, name: &String) -> bool {
+        let unapplied = self.unapplied.lock().unwrap_or_else(PoisonError::into_inner);
+        unapplied.iter().any(|other| {
+            !plan::in_needs_order(&target.project.config, std::slice::from_ref(other)).contains(name)
+        })
+    }
+}
+
+/// What of a deployer's objects can be available or not.
+pub fn subjects(target: &Target, name: &str, entry: &Entry) -> Result<Vec<Subject>> {
+    let rules = Rules {
+        stable_for: target.project.config.deployers[name].stable_for.map_or(Duration::ZERO, |time| time.0),
+        may_be_gone: matches!(entry.progress, Progress::RolledOut),
+        // An operator may make what a pod lacks.
+        more_may_come: entry.objects.iter().any(rollout::is_custom),
+        ..target.rules()?
+    };
+    let judged = entry.objects.iter().filter(|id| rollout::is_judged(id) && !is_ignored(target, id));
+    Ok(judged.map(|id| Subject { name: name.to_owned(), id: id.clone(), rules }).collect())
+}
+
+/// Waits for what a deployer has just applied. Its CronJobs have not had their turn yet.
+pub async fn for_deployer(
+    target: &Target,
+    name: &str,
+    entry: &Entry,
+    limit: Duration,
+    peers: &Peers,
+) -> Result<Outcome> {
+    let mut subjects = subjects(target, name, entry)?;
+    subjects.retain(|subject| !rollout::is_cron_job(&subject.id));
+    let mut waiter = Waiter::open(target, subjects, [(name.to_owned(), limit)].into()).await?;
+    waiter.rollout.retry_stuck_pods();
+    waiter.until(Goal::Available, peers).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Goal {
+    /// Every pod is ready, though it may be too young to be believed.
+    Ready,
+    Available,
+}
+
+pub enum Outcome {
+    Complete,
+    Failed(Vec<Failure>),
+    /// Another deployer has failed, so the verdict is in.
+    Abandoned,
+}
+
+impl Outcome {
+    pub fn failures(self) -> Vec<Failure> {
+        match self {
+            Self::Failed(failures) => failures,
+            Self::Complete | Self::Abandoned => Vec::new(),
+        }
+    }
+}
+
+pub struct Waiter<'a> {
+    target: &'a Target,
+    pub rollout: Rollout<'a>,
+    /// As of the last look, for each subject.
+    pub standings: Vec<Standing>,
+    /// A check's own objects, for the files that they are written in.
+    pub objects: &'a [Object],
+    /// By deployer or check.
+    limits: BTreeMap<String, Duration>,
+    start: Instant,
+    /// For each subject, whether more may come whatever its peers do.
+    expects_more: Vec<bool>,
+}
+
+/// When to look for causes next, and the certain ones that the last look found.
+struct Inquiry {
+    due: Instant,
+    pause: Duration,
+    seen: BTreeSet<(usize, u8)>,
+    suspected: HashMap<usize, Cause>,
+    confirmed: BTreeSet<usize>,
+}
+
+impl<'a> Waiter<'a> {
+    pub async fn open(
+        target: &'a Target,
+        subjects: Vec<Subject>,
+        limits: BTreeMap<String, Duration>,
+    ) -> Result<Self> {
+        let expects_more = subjects.iter().map(|subject| subject.rules.more_may_come).collect();
+        let rollout = Rollout::open(&target.api, subjects).await?;
+        Ok(Self {
+            target,
+            rollout,
+            standings: Vec::new(),
+            objects: &[],
+            limits,
+            start: Instant::now(),
+            expects_more,
+        })
+    }
+
+    /// Starts afresh, after time in which nothing was watched.
+    pub async fn resume(&mut self) -> Result<()> {
+        self.start = Instant::now();
+        self.rollout.refresh().await
+    }
+
+    /// Waits until the goal is reached, a failure is certain, or the time is up.
+    pub async fn until(&mut self, goal: Goal, peers: &Peers) -> Result<Outcome> {
+        let (suspected, seen, confirmed) = Default::default();
+        let mut inquiry = Inquiry { due: Instant::now(), pause: SECOND_LOOK, seen, suspected, confirmed };
+        let mut status = progress::Status::new(&self.target.session);
+        let mut failed_at = None;
+        loop {
+            let mut may_bring_more = HashMap::new();
+            for (subject, expects_more) in self.rollout.subjects.iter_mut().zip(&self.expects_more) {
+                let known = may_bring_more.entry(subject.name.clone());
+                subject.rules.more_may_come = *expects_more
+                    || *known.or_insert_with(|| peers.may_bring_more(self.target, &subject.name));
+            }
+            self.standings = self.rollout.look().await?;
+            let has_reached = |standing: &Standing| {
+                standing.is_final() || goal == Goal::Ready && standing.problem().is_none()
+            };
+            let pending: Vec<usize> =
+                (0..self.standings.len()).filter(|&index| !has_reached(&self.standings[index])).collect();
+            if pending.is_empty() {
+                return Ok(Outcome::Complete);
+            }
+            status.show(&self.rollout, &self.standings);
+            self.inquire(&mut inquiry).await?;
+
+            let is_certain = |index: usize| {
+                self.problem(index).is_some_and(|it| it.certain || inquiry.confirmed.contains(&index))
+            };
+            let is_late = |index: usize| {
+                let Subject { name, rules, .. } = &self.rollout.subjects[index];
+                self.start.elapsed() >= self.limits[name] + rules.stable_for
+            };
+            let has_failed = pending.iter().any(|&index| is_certain(index) || is_late(index));
+            if has_failed {
+                peers.fail();
+            }
+            if peers.has_failed() {
+                let is_undecided = |&index: &usize| {
+                    !is_certain(index)
+                        && !is_late(index)
+                        && (inquiry.suspected.contains_key(&index) || self.has_not_started(index))
+                };
+                if !pending.iter().any(is_undecided)
+                    || failed_at.get_or_insert_with(Instant::now).elapsed() >= LINGER
+                {
+                    let shown = pending.iter().map(|&index| (index, is_certain(index), is_late(index)));
+                    let failures = self.report(shown.collect()).await?;
+                    return Ok(if failures.is_empty() {
+                        Outcome::Abandoned
+                    } else {
+                        Outcome::Failed(failures)
+                    });
+                }
+            }
+            let patience = if inquiry.suspected.is_empty() {
+                Duration::MAX
+            } else {
+                inquiry.due.saturating_duration_since(Instant::now())
+            };
+            self.rollout.changed(patience).await?;
+        }
+    }
+
+    /// Does other work, unless a workload fails meanwhile.
+    pub async fn while_ready<T>(&mut self, work: impl Future<Output = T>) -> Result<Result<T, Vec<Failure>>> {
+        let mut work = std::pin::pin!(work);
+        if let Ok(done) = tokio::time::timeout(SECOND_LOOK, &mut work).await {
+            return Ok(Ok(done));
+        }
+        let watch = async {
+            loop {
+                self.rollout.changed(Duration::MAX).await?;
+                if let Outcome::Failed(failures) = self.until(Goal::Ready, &Peers::default()).await? {
+                    return anyhow::Ok(failures);
+                }
+            }
+        };
+        let ending = tokio::select! {
+            done = work => Ok(done),
+            failures = watch => Err(failures?),
+        };
+        // A wait that is cut short may lose a change.
+        self.rollout.refresh().await?;
+        Ok(ending)
+    }
+
+    fn problem(&self, index: usize) -> Option<&Problem> {
+        self.standings[index].problem()
+    }
+
+    fn has_not_started(&self, index: usize) -> bool {
+        let is_pending =
+            |problem: &Problem| problem.pod.as_ref().is_none_or(|pod| pod::phase(pod) == "Pending");
+        self.rollout.subjects[index].id.is_workload() && self.problem(index).is_some_and(is_pending)
+    }
+
+    /// Looks for the causes of problems that are not certain yet: soon after one appears, and then
+    /// less and less often.
+    async fn inquire(&self, inquiry: &mut Inquiry) -> Result<()> {
+        let is_ripe = |index: &usize| {
+            self.problem(*index).is_some_and(|problem| {
+                let mut containers = problem.pod.iter().flat_map(|pod| pod::containers(pod));
+                let container = containers.find(|each| Some(each.name()) == problem.container.as_deref());
+                let age =
+                    self.rollout.subjects[*index].rules.age(container.and_then(|each| each.running_since()));
+                !problem.certain
+                    && problem.reason != Reason::Timeout
+                    && (problem.reason != Reason::NotReady || age >= STARTING)
+            })
+        };
+        let ripe: Vec<usize> = (0..self.standings.len()).filter(is_ripe).take(FAILURES_LISTED).collect();
+        inquiry.confirmed.retain(|index| ripe.contains(index));
+        inquiry.suspected.retain(|index, _| ripe.contains(index));
+        for (index, problem) in ripe.iter().filter_map(|&index| Some((index, self.problem(index)?))) {
+            if inquiry.seen.insert((index, problem.reason as u8)) && inquiry.suspected.is_empty() {
+                (inquiry.due, inquiry.pause) = (inquiry.due.min(Instant::now() + SECOND_LOOK), SECOND_LOOK);
+            }
+        }
+        if ripe.is_empty() || Instant::now() < inquiry.due {
+            return Ok(());
+        }
+        let problems: Vec<(usize, Problem)> =
+            ripe.iter().filter_map(|&index| Some((index, self.problem(index)?.clone()))).collect();
+        let are_fine =
+            join_all(problems.iter().map(|(_, it)| survey::is_about_to_be_ready(&self.target.api, it))).await;
+        let problems: Vec<_> =
+            problems.into_iter().zip(are_fine).filter(|(_, is_fine)| !is_fine).map(|(it, _)| it).collect();
+        let before = std::mem::take(&mut inquiry.suspected);
+        inquiry.confirmed.clear();
+        for ((index, _), finding) in problems.iter().zip(self.investigate(&problems).await?.1) {
+            let Some(cause) = finding.cause.filter(|cause| cause.certain) else { continue };
+            if before.get(index).is_some_and(|old| (&old.object, &old.field) == (&cause.object, &cause.field))
+            {
+                inquiry.confirmed.insert(*index);
+            }
+            inquiry.suspected.insert(*index, cause);
+        }
+        inquiry.pause = LONGEST_PAUSE.min(inquiry.pause * 2);
+        inquiry.due = Instant::now() + if inquiry.suspected.is_empty() { inquiry.pause } else { SECOND_LOOK };
+        Ok(())
+    }
+
+    async fn investigate(&self, problems: &[(usize, Problem)]) -> Result<(Snapshot, Vec<Finding>)> {
+        let (api, mut snapshot) = (&self.target.api, Snapshot::default());
+        if problems.is_empty() {
+            return Ok((snapshot, Vec::new()));
+        }
+        let gather = async {
+            survey::everything(api, &mut snapshot, &self.target.namespaces()?).await?;
+            survey::troubled_pods(
+                api,
+                &mut snapshot,
+                &Vec::from_iter(problems.iter().map(|(_, problem)| problem)),
+            )
+            .await
+        };
+        let evidence =
+            join_all(problems.iter().map(|(index, problem)| self.rollout.evidence(*index, problem)));
+        let (evidence, gathered) = tokio::join!(evidence, gather);
+        gathered?;
+        let mut findings = Vec::new();
+        for ((index, problem), evidence) in problems.iter().zip(evidence) {
+            let Subject { name, id, rules } = self.rollout.subjects[*index].clone();
+            let case = Case { snapshot: &snapshot, workload: &id, problem, logs: &evidence.logs, rules };
+            let cause = case.cause().filter(|cause| !is_ignored(self.target, &cause.object));
+            findings.push(Finding { name, id, problem: problem.clone(), evidence, cause });
+        }
+        Ok((snapshot, findings))
+    }
+
+    /// Takes each pending subject with whether its failure is certain and whether its time is up.
+    async fn report(&self, pending: Vec<(usize, bool, bool)>) -> Result<Vec<Failure>> {
+        let has_failed = pending.iter().any(|(_, is_certain, is_late)| *is_certain || *is_late);
+        let mut problems = Vec::new();
+        for (index, is_certain, is_late) in pending {
+            let settling = || {
+                Problem::new(Reason::Timeout, "its pods are ready, but have not run for long enough", false)
+            };
+            let mut problem = self.problem(index).cloned().unwrap_or_else(settling);
+            let is_broken = matches!(
+                problem.reason,
+                Reason::MissingImage | Reason::OutOfMemory | Reason::CrashLoop | Reason::JobFailed
+            ) || problem.reason == Reason::CannotStart && problem.container.is_some();
+            if is_late && !is_certain {
+                let waited = humantime::format_duration(self.limits[&self.rollout.subjects[index].name]);
+                problem.message = format!("after {waited}: {}", problem.message);
+            }
+            if is_certain || is_late || is_broken && has_failed {
+                problems.push((index, Problem { certain: is_certain, ..problem }));
+            }
+        }
+        problems.sort_by_key(|(_, problem)| (!problem.certain, problem.reason == Reason::Timeout));
+        let unlisted = problems.len().saturating_sub(FAILURES_LISTED);
+        problems.truncate(FAILURES_LISTED);
+        let (snapshot, mut findings) = self.investigate(&problems).await?;
+        let failing: Vec<Id> = findings.iter().map(|finding| finding.id.clone()).collect();
+        findings.sort_by_cached_key(|finding| calls_one_of(&snapshot, finding, &failing));
+
+        let mut failures: Vec<Failure> = Vec::new();
+        let mut reporter = Reporter::new(self.target, self.objects).await?;
+        for finding in findings {
+            let mut failure = reporter.failure(finding).await?;
+            let with_logs = failures.iter().filter(|earlier| !earlier.logs.is_empty());
+            if with_logs.clone().count() >= FAILURES_SHOWN
+                || with_logs.clone().any(|it| it.logs == failure.logs)
+            {
+                failure.logs.clear();
+            }
+            failures.push(failure);
+        }
+        if let Some(last) = failures.last_mut().filter(|_| unlisted > 0) {
+            last.message += &format!(" ({unlisted} more workloads fail too)");
+        }
+        Ok(failures)
+    }
+}
+
+/// Whether a pod that runs calls another failing workload, which is then the better clue.
+fn calls_one_of(snapshot: &Snapshot, finding: &Finding, failing: &[Id]) -> bool {
+    let runs = matches!(finding.problem.reason, Reason::CrashLoop | Reason::NotReady | Reason::JobFailed);
+    let called = finding.problem.pod.iter().filter(|_| runs).flat_map(|pod| addresses::of(snapshot, pod));
+    let pods = called.filter_map(|address| address.find(snapshot)).flat_map(|it| service::pods(snapshot, it));
+    pods.map(|pod| snapshot.workload_of(pod)).any(|id| id != finding.id && failing.contains(&id))
+}
