@@ -117,35 +117,43 @@ impl Hop {
                 format!("the pod's port {}", to.port),
                 reach::to_pod(api, &to.pod, to.port, request, patience).await,
             ),
-            Self::Ingress(port) => {
-                (format!("the ingress at 127.0.0.1:{port}"), through_ingress(*port, request, patience).await)
-            }
+            Self::Ingress(port) => (
+                format!("the ingress at 127.0.0.1:{port}"),
+                reach::to_loopback(*port, request, patience).await,
+            ),
         };
         answer.map_err(|error| match error {
             NoAnswer::NotSent(why) => NoAnswer::NotSent(format!("no answer from {place}: {why}")),
             NoAnswer::Lost(why) => NoAnswer::Lost(format!("no answer from {place}: {why}")),
         })
     }
-}
 
-/// A controller learns of routes and pods a moment late. A write cannot be repeated, so it waits
-/// until a harmless request gets through.
-async fn through_ingress(port: u16, request: &Request, patience: Duration) -> Result<Response, NoAnswer> {
-    if !request.method.is_safe() {
-        match reach::to_loopback(port, &request.preflight(), patience).await {
+    /// For a write, which cannot be repeated. An ingress learns of routes and pods a moment late, so
+    /// a harmless request must get through first.
+    pub async fn send_once_routed(
+        &self,
+        api: &Api,
+        request: &Request,
+        patience: Duration,
+    ) -> Result<Response, NoAnswer> {
+        if matches!(self, Self::Endpoint(_)) {
+            return self.send(api, request, patience).await;
+        }
+        let not_sent = |why: &str| NoAnswer::NotSent(format!("the ingress {why}"));
+        match self.send(api, &request.preflight(), patience).await {
             Ok(response) if is_from_a_proxy(&response) && response.status != 404 => {
-                return Err(NoAnswer::NotSent(format!("it reaches no pod (status {})", response.status)));
+                return Err(not_sent(&format!("reaches no pod (status {})", response.status)));
             }
             Ok(_) => {}
             Err(error) => return Err(NoAnswer::NotSent(error.to_string())),
         }
-    }
-    match reach::to_loopback(port, request, patience).await? {
-        // No handler has run, whether this is the controller's 404 or a Go router's.
-        response if !request.method.is_safe() && response.status == 404 && is_from_a_proxy(&response) => {
-            Err(NoAnswer::NotSent("it has no route for the request (status 404)".to_owned()))
+        match self.send(api, request, patience).await? {
+            // No handler has run, whether this is the controller's 404 or a Go router's.
+            response if response.status == 404 && is_from_a_proxy(&response) => {
+                Err(not_sent("has no route for it (status 404)"))
+            }
+            response => Ok(response),
         }
-        response => Ok(response),
     }
 }
 

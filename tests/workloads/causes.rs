@@ -104,7 +104,12 @@ fn deploy(agent: &mut Agent, plants: &[&Plant], is_sound: bool) -> Value {
         testbed::eventually("quotas to be counted", || !agent.kubectl(counted).contains("[]"));
     }
     agent.project.write("all.yaml", yaml(&objects));
-    agent.client.call_answering("deploy", json!({"verify": true}), |_: &str| testbed::accept()).data().clone()
+    let arguments = json!({"verify": true});
+    let reply = match objects.iter().any(|it| it["kind"] == "PersistentVolume") {
+        true => agent.client.call_answering("deploy", arguments, |_: &str| testbed::accept()),
+        false => agent.client.call("deploy", arguments),
+    };
+    reply.data().clone()
 }
 
 fn failures(report: &Value) -> Vec<Value> {

@@ -140,7 +140,10 @@ async fn attempt(
         if passed.contains(&uid) {
             continue;
         }
-        let answer = hop.send(api, request, patience).await;
+        let answer = match request.method.is_safe() || check.status == 404 {
+            true => hop.send(api, request, patience).await,
+            false => hop.send_once_routed(api, request, patience).await,
+        };
         let may_repeat = request.method.is_safe() || matches!(answer, Err(NoAnswer::NotSent(_)));
         let (message, body) = match answer {
             Err(error) => (error.to_string(), None),
