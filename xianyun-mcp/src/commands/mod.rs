@@ -10,6 +10,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use clap::{ArgMatches, Command};
+use futures_util::future::{FutureExt, LocalBoxFuture, TryFutureExt};
 
 use crate::app::{App, BoxError};
 use crate::catalog::{Catalog, Invalid, Pins};
@@ -95,7 +96,7 @@ pub(crate) fn run(mut app: App, Request { plugin, arguments }: Request) -> i32 {
     let program = Program::new(&app, &root, plugin);
     let matches = definition(&app).bin_name(program.typed_server()).get_matches_from(arguments);
 
-    let dispatch = move || dispatch(app, Cli { root, program }, &matches);
+    let dispatch = move || dispatch(app, Cli { root, program }, &matches)?.map_or(Ok(()), block_on);
     // A runtime cannot start on a thread that is in one already, as under `#[tokio::main]`.
     let outcome = match tokio::runtime::Handle::try_current() {
         Ok(_) => std::thread::spawn(dispatch).join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
@@ -110,20 +111,26 @@ pub(crate) fn run(mut app: App, Request { plugin, arguments }: Request) -> i32 {
     }
 }
 
-fn dispatch(app: App, cli: Cli, matches: &ArgMatches) -> Result<(), BoxError> {
+type Serving = LocalBoxFuture<'static, Result<(), BoxError>>;
+
+/// Runs a command that just prints or edits. A server is handed back, to run once this large frame is gone.
+#[inline(never)]
+fn dispatch(app: App, cli: Cli, matches: &ArgMatches) -> Result<Option<Serving>, BoxError> {
     let (name, matches) = matches.subcommand().expect("clap requires a subcommand");
     match name {
         "start" => {
             let settings = settings::load(&app, matches)?;
             let catalog = cli.into_catalog(&app, &settings.set)?;
             let handles = stdio::Handles::take().map_err(stdio::Error::Handles)?;
-            block_on(stdio::serve(Server::new(app, catalog, settings, Transport::Stdio, &[])?, handles))??;
+            let server = Server::new(app, catalog, settings, Transport::Stdio, &[])?;
+            return Ok(Some(stdio::serve(server, handles).err_into().boxed_local()));
         }
         #[cfg(feature = "http")]
         "stream" => {
             let settings = settings::load(&app, matches)?;
             let catalog = cli.into_catalog(&app, &settings.set)?;
-            block_on(crate::http::Listener::prepare(app, catalog, settings, matches)?.serve())??;
+            let listener = crate::http::Listener::prepare(app, catalog, settings, matches)?;
+            return Ok(Some(listener.serve().err_into().boxed_local()));
         }
         #[cfg(feature = "install")]
         "install" => install::install(&app, cli, matches)?,
@@ -133,7 +140,7 @@ fn dispatch(app: App, cli: Cli, matches: &ArgMatches) -> Result<(), BoxError> {
         "audit" => audit::run(&app, matches)?,
         _ => unreachable!("`{name}` is not in the definition"),
     }
-    Ok(())
+    Ok(None)
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -141,13 +148,13 @@ fn dispatch(app: App, cli: Cli, matches: &ArgMatches) -> Result<(), BoxError> {
 struct NoRuntime(io::Error);
 
 /// One thread serves the protocol. Commands run in other processes, or on the handlers' runtime.
-fn block_on<T>(serving: impl Future<Output = T>) -> Result<T, NoRuntime> {
+fn block_on(serving: Serving) -> Result<(), BoxError> {
     let mut builder = tokio::runtime::Builder::new_current_thread();
     let runtime = builder.max_blocking_threads(FILE_THREADS).enable_all().build().map_err(NoRuntime)?;
     let outcome = runtime.block_on(serving);
     // Dropping it would wait for a read of standard input that may never return.
     runtime.shutdown_background();
-    Ok(outcome)
+    outcome
 }
 
 /// Prints to standard output, where a reader that stops early, as `head` does, is no error.

@@ -52,10 +52,11 @@ pub(crate) async fn serve(server: Arc<Server>, handles: Handles) -> Result<(), E
         closed: closed.clone(),
     };
 
-    let (protocol, ended) = (Protocol(server.clone()), closed.clone());
+    // Boxed, since Tokio would copy it down the stack several times, and those pages stay resident.
+    let (starting, ended) = (Box::pin(Protocol(server.clone()).serve(transport)), closed.clone());
     let session = tokio::spawn(async move {
         let _ended = ended.drop_guard();
-        match protocol.serve(transport).await {
+        match starting.await {
             Ok(running) => running.waiting().await.map(drop).map_err(Error::Session),
             // Some clients start a server only to see whether it starts.
             Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
