@@ -86,6 +86,9 @@ impl Write<'_> {
         self.take_over().await?;
         match self.api.apply(self.body, self.manager, false).await {
             Err(error) if repeats_a_key(&error) => self.put(false).await,
+            Ok(stored) if was_emptied_to_null(self.body, &stored) => {
+                self.api.apply(self.body, self.manager, false).await
+            }
             other => other,
         }
     }
@@ -136,6 +139,15 @@ impl Write<'_> {
 /// Server-side apply refuses a variable or port that is listed twice, which the API itself takes.
 fn repeats_a_key(error: &anyhow::Error) -> bool {
     error.to_string().contains("duplicate entries for key")
+}
+
+/// Server-side apply leaves null where it has removed a map's last key. A second apply puts `{}`.
+fn was_emptied_to_null(body: &Value, stored: &Value) -> bool {
+    body.as_object().into_iter().flatten().any(|(key, wanted)| match stored.get(key) {
+        Some(Value::Null) => wanted.is_object() || wanted.is_array(),
+        Some(stored) => was_emptied_to_null(wanted, stored),
+        None => false,
+    })
 }
 
 /// Takes out what a manifest that was exported from a cluster has, and an apply would trip over.

@@ -86,13 +86,13 @@ fn one_of_several_descriptions_of_an_application_is_taken() {
     let (config, left_out) = init(&[
         ("Dockerfile", "FROM scratch\n"),
         ("deploy/base/kustomization.yaml", "resources: [web.yaml]"),
-        ("deploy/base/web.yaml", &workload("web", "team/shop")),
+        ("deploy/base/web.yaml", &workload("web", "team/store")),
         ("deploy/overlays/a-prod/kustomization.yaml", "resources: [../../base]"),
         ("deploy/overlays/dev/kustomization.yaml", "resources: [../../base]"),
         ("chart/Chart.yaml", &chart("shop")),
-        ("chart/values.yaml", "image: {repository: team/shop}"),
+        ("chart/values.yaml", "image: {repository: team/store}"),
         ("charts/cache/Chart.yaml", &chart("cache")),
-        ("release/all.yaml", &workload("web", "team/shop:1")),
+        ("release/all.yaml", &workload("web", "team/store:1")),
         ("examples/other.yaml", &workload("other", "other")),
     ]);
     let deployers = json!({
@@ -100,6 +100,7 @@ fn one_of_several_descriptions_of_an_application_is_taken() {
         "cache": {"helm": {"chart": "charts/cache"}, "prune": true},
     });
     assert_eq!(config["deployers"], deployers);
+    assert_eq!(config["builds"], json!({"shop": {"image": "team/store", "context": "."}}));
     assert_has(&left_out, &["a-prod", "chart: ", "release", "examples"]);
 }
 

@@ -23,6 +23,7 @@ mod manifests;
 mod network;
 #[cfg(target_os = "linux")]
 mod notes;
+mod parity;
 mod pruning;
 mod pulls;
 mod reads;

@@ -4,33 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::contents::without_tag;
+use super::contents::{is_public, last_name, without_tag};
 use super::draft::{Draft, name_like};
 use super::repository::{Repository, aside, read_text, text_of, variant_of_dockerfile};
 use crate::project::Project;
 
 /// Folders that hold a Dockerfile without saying what it builds.
 const GENERIC: [&str; 6] = ["build", "container", "deploy", "docker", "package", "src"];
-
-/// Images that are pulled, whatever Dockerfile there may be.
-const PUBLIC: [&str; 16] = [
-    "alpine",
-    "busybox",
-    "curl",
-    "debian",
-    "elasticsearch",
-    "kafka",
-    "mariadb",
-    "memcached",
-    "mongo",
-    "mysql",
-    "nginx",
-    "postgres",
-    "postgresql",
-    "rabbitmq",
-    "redis",
-    "ubuntu",
-];
 
 pub struct Dockerfile {
     path: PathBuf,
@@ -85,11 +65,11 @@ impl Dockerfile {
         if self.arguments_of(&["FROM"]).flatten().any(|base| without_tag(base) == image) {
             return 0;
         }
-        let (last, name) = (name_like(image.rsplit('/').next().unwrap_or_default()), &self.name);
+        let (last, name) = (name_like(last_name(image)), &self.name);
         match () {
             () if last.replace('-', "") == name.replace('-', "") => 3,
             () if last.ends_with(&format!("-{name}")) => 2,
-            () if PUBLIC.contains(&last.as_str()) => 0,
+            () if is_public(image) => 0,
             () => u8::from(last.starts_with(&format!("{name}-")) || name.ends_with(&format!("-{last}"))),
         }
     }
@@ -117,7 +97,7 @@ pub fn choose(project: &Project, dockerfiles: &[Dockerfile], draft: &mut Draft) 
             *image = images.extract_if(.., |image| dockerfile.fit(image) == fit).next();
         }
     }
-    images.retain(|image| !PUBLIC.contains(&image.rsplit('/').next().unwrap_or_default()));
+    images.retain(|image| !is_public(image));
     let main = Vec::from_iter((0..dockerfiles.len()).filter(|&at| aside(&dockerfiles[at].path).is_none()));
     if let ([only], 1) = (&main[..], images.len())
         && paired[*only].is_none()

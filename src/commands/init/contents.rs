@@ -17,6 +17,26 @@ use crate::project::Project;
 const ADD_ON_GROUPS: [&str; 3] =
     ["autoscaling.k8s.io", "gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
 
+/// Images that are pulled, whatever Dockerfile there may be.
+const PUBLIC: [&str; 16] = [
+    "alpine",
+    "busybox",
+    "curl",
+    "debian",
+    "elasticsearch",
+    "kafka",
+    "mariadb",
+    "memcached",
+    "mongo",
+    "mysql",
+    "nginx",
+    "postgres",
+    "postgresql",
+    "rabbitmq",
+    "redis",
+    "ubuntu",
+];
+
 /// A kind and a name. A custom kind goes by `Kind` and its name with its group.
 pub type Name = (String, String);
 
@@ -153,4 +173,13 @@ impl Contents {
 pub fn without_tag(image: &str) -> &str {
     let image = image.split('@').next().unwrap_or_default();
     image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
+}
+
+/// `api` for `example.com/team/api`.
+pub fn last_name(image: &str) -> &str {
+    image.rsplit('/').next().unwrap_or_default()
+}
+
+pub fn is_public(image: &str) -> bool {
+    PUBLIC.contains(&last_name(image))
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::contents::Contents;
+use super::contents::{Contents, is_public, last_name};
 use super::draft::Draft;
 use super::repository::{Repository, aside, read_text, text_of};
 use crate::k8s::json::Fields;
@@ -209,11 +209,12 @@ fn candidates(project: &Project, repository: &Repository, draft: &mut Draft) -> 
 fn deploys_the_same(one: &Candidate, other: &Candidate, is_built: &dyn Fn(&str) -> bool) -> bool {
     let (ours, theirs) = (&one.contents, &other.contents);
     // A chart's objects are not known before it is rendered, but its images are.
-    let name = |image: &str| image.rsplit('/').next().unwrap_or_default().to_owned();
+    let is_shared = |image: &String| theirs.images.iter().any(|it| last_name(it) == last_name(image));
+    let own_images = Vec::from_iter(ours.images.iter().filter(|image| !is_public(image)));
+    // One image in common may be only a sidecar.
     let shares_image = || {
-        ours.images
-            .iter()
-            .any(|image| is_built(image) && theirs.images.iter().any(|it| name(it) == name(image)))
+        own_images.iter().any(|image| is_built(image) && is_shared(image))
+            || !own_images.is_empty() && own_images.iter().all(|image| is_shared(image))
     };
     !ours.objects.is_disjoint(&theirs.objects)
         || one.form != other.form && ours.has_server && theirs.has_server && shares_image()

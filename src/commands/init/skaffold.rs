@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use super::contents::{Contents, without_tag};
+use super::contents::{Contents, last_name, without_tag};
 use super::deployers::name_for;
 use super::draft::Draft;
 use super::repository::{read_text, text_of};
@@ -157,7 +157,7 @@ impl Reader<'_> {
             config["args"][base["alias"].as_str().unwrap_or(base["image"].text())] = base["image"].clone();
         }
         json::remove(&mut config, "/args", |name| name.contains('/'));
-        self.draft.add_build(image.rsplit('/').next().unwrap_or_default(), config);
+        self.draft.add_build(last_name(image), config);
     }
 
     fn deployers(&mut self, config: &Value) {

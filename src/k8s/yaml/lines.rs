@@ -2,11 +2,14 @@
 
 use serde_saphyr::granit_parser::Event;
 
+use super::syntax::Text;
+
 /// The line, from 1, of the field at `path` in one document, or of the nearest parent that is
 /// written there. A step is a key or a list's index.
 pub fn line_of(document: &str, path: &[&str]) -> usize {
-    let document = super::hide_dashes(document);
-    let mut events = super::parser(&document).map_while(Result::ok);
+    let mut document = Text::new(document);
+    document.repair();
+    let mut events = document.parser().map_while(Result::ok);
     let Some((mut node, start)) = events.find(|(event, _)| event.is_node()) else { return 1 };
     let mut line = start.start.line();
     'steps: for step in path {

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
 use super::scalar;
+use super::syntax::Text;
 use crate::sys::budget::{Budget, Reservation};
 
 const MAX_DEPTH: usize = 100;
@@ -41,9 +42,10 @@ impl Memory {
 }
 
 /// A fault in the text is a [`ScanError`].
-pub fn values(text: &str, memory: &mut Memory) -> Result<Vec<Value>> {
+pub fn values(text: &Text<'_>, memory: &mut Memory) -> Result<Vec<Value>> {
     let mut loader = Loader {
-        parser: super::parser(text),
+        text,
+        parser: text.parser(),
         at: Marker::new(0, 1, 0),
         anchors: HashMap::new(),
         memory,
@@ -67,6 +69,7 @@ struct Size {
 }
 
 struct Loader<'a> {
+    text: &'a Text<'a>,
     parser: Parser<'a, StrInput<'a>>,
     at: Marker,
     /// Each with its size and depth.
@@ -108,7 +111,7 @@ impl<'a> Loader<'a> {
         let value = match event {
             Event::Alias(anchor) => self.alias(anchor, depth)?,
             Event::Scalar(text, style, _, tag) => {
-                let text = super::show_dashes(text);
+                let text = self.text.reveal(text);
                 let name = tag.as_deref().map(|tag| tag.suffix_in_namespace(TAGS).unwrap_or_default());
                 match name {
                     None if style != ScalarStyle::Plain => text.into(),

@@ -4,20 +4,18 @@
 mod lines;
 mod load;
 mod scalar;
+mod syntax;
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
-use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError, StrInput, options};
+use serde_saphyr::granit_parser::ScanError;
 
 pub use self::lines::line_of;
 pub use self::load::Memory;
+use self::syntax::Text;
 use crate::sys::budget::Budget;
-
-/// Stands in for a `-` that the parser would refuse. Unicode sets it aside for a program's own use.
-const DASH: char = '\u{fdd0}';
 
 /// One of a file's documents.
 pub struct Document {
@@ -54,8 +52,9 @@ pub fn read(text: &str, memory: &mut Memory) -> Result<Vec<Document>> {
             documents.push(Document { value, range, lines_before });
             continue;
         }
-        let loaded = match load::values(part, memory) {
-            Err(error) if is_bare_dash(&error) => load::values(&hide_dashes(part), memory),
+        let mut part = Text::new(part);
+        let loaded = match load::values(&part, memory) {
+            Err(error) if error.is::<ScanError>() && part.repair() => load::values(&part, memory),
             other => other,
         };
         let values = loaded.map_err(|error| match error.downcast::<ScanError>() {
@@ -96,25 +95,6 @@ fn split(text: &str) -> Vec<Range<usize>> {
     }
     starts.push(text.len());
     starts.windows(2).map(|pair| pair[0]..pair[1]).filter(|range| !range.is_empty()).collect()
-}
-
-fn parser(text: &str) -> Parser<'_, StrInput<'_>> {
-    Parser::new_from_str_with_options(text, options! { emit_comments: false })
-}
-
-/// kubectl takes `[tar, xf, -]`, which YAML 1.2 forbids.
-fn is_bare_dash(error: &anyhow::Error) -> bool {
-    let kind = error.downcast_ref::<ScanError>().map(ScanError::kind);
-    matches!(kind, Some(ErrorKind::PlainScalarStartsWithDashFlowIndicator))
-}
-
-fn hide_dashes(text: &str) -> String {
-    let hide = |text: String, end: char| text.replace(&format!("-{end}"), &format!("{DASH}{end}"));
-    [',', ']', '}'].into_iter().fold(text.to_owned(), hide)
-}
-
-fn show_dashes(text: Cow<'_, str>) -> String {
-    if text.contains(DASH) { text.replace(DASH, "-") } else { text.into_owned() }
 }
 
 /// A value as YAML, for people.
@@ -184,6 +164,12 @@ mod tests {
             one("{a: [tar, xf, -], b: [-, 'x-]']}"),
             json!({"a": ["tar", "xf", "-"], "b": ["-", "x-]"]})
         );
+    }
+
+    #[test]
+    fn what_only_kubectls_parser_takes_is_taken() {
+        let read = one("é: \"it\\'s \\\\'\"#c\nb: [localhost:, 'x:]']#c\nc: |#c\n  [a:]\n");
+        assert_eq!(read, json!({"é": "it's \\'", "b": ["localhost:", "x:]"], "c": "[a:]\n"}));
     }
 
     #[test]

@@ -28,6 +28,7 @@ fn plain(text: String) -> Result<Value, &'static str> {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         ".nan" | ".NaN" | ".NAN" | ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" | "-.inf"
         | "-.Inf" | "-.INF" => return Err("JSON has no such number; put it in quotes"),
+        word if word.starts_with("._") => text.into(),
         word if word.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '+' | '-' | '.')) => {
             let digits = word.replace('_', "");
             integer(&digits).or_else(|| float(&digits)).unwrap_or_else(|| text.into())
