@@ -1,12 +1,14 @@
 //! `config validate` and `config schema`.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use xianyun_cli_def::config::{Config, Deployer, Source};
 use xianyun_cli_def::reports::ValidateReport;
 
-use crate::deploy::source::{self, Sources, Unsupported, existing, helm, manifests};
+use crate::deploy::source::manifests::Finder;
+use crate::deploy::source::{self, Sources, Unsupported, existing, helm};
 use crate::images::build::Builds;
 use crate::project::Project;
 use crate::session::Session;
@@ -39,11 +41,15 @@ pub fn validate(session: &Session) -> Result<()> {
 
 fn missing_paths(project: &Project, deployer: &Deployer) -> Vec<anyhow::Error> {
     let results = match deployer.source() {
-        // A misspelt `exclude` would let its file be deployed.
-        Source::Manifests(paths) => Vec::from_iter(paths.iter().chain(&deployer.exclude).map(|given| {
-            let found = manifests::expand(project, given, &mut Sources::new(project))?;
-            found.iter().take(1).try_for_each(|path| existing(project, path).map(drop))
-        })),
+        Source::Manifests(paths) => {
+            let find = |given: &PathBuf, exclude: &[PathBuf]| {
+                let found = Finder::new(project, exclude)?.expand(given, &mut Sources::new(project))?;
+                found.iter().take(1).try_for_each(|path| existing(project, path).map(drop))
+            };
+            // A misspelt `exclude` would let its file be deployed.
+            let excluded = deployer.exclude.iter().map(|given| find(given, &[]));
+            paths.iter().map(|given| find(given, &deployer.exclude)).chain(excluded).collect()
+        }
         Source::Kustomize(folder) => vec![existing(project, folder).map(drop)],
         Source::Helm(config) => {
             let chart = config.remote().is_none().then(|| helm::local_chart(project, &config.chart));

@@ -27,8 +27,8 @@ pub struct Removal(Vec<DeployerRemoval>);
 /// One deployer's part of it.
 struct DeployerRemoval {
     name: String,
-    /// The namespaces of its helm releases.
-    releases: Vec<String>,
+    /// The namespace and name of each of its helm releases.
+    releases: Vec<(String, String)>,
     /// With each object's uid.
     doomed: Vec<(Id, String)>,
     kept: Vec<Id>,
@@ -102,8 +102,8 @@ impl Removal {
     }
 
     pub fn describe(&self, mut impact: Impact) -> Impact {
-        for DeployerRemoval { name, releases, .. } in &self.0 {
-            for namespace in releases {
+        for DeployerRemoval { releases, .. } in &self.0 {
+            for (namespace, name) in releases {
                 impact = impact.detail("Helm release", format!("{namespace}/{name}"));
             }
         }
@@ -130,7 +130,7 @@ impl Removal {
         let mut report = UndeployReport::default();
         for DeployerRemoval { name, releases, doomed, kept } in &self.0 {
             operation.step(format_args!("undeploying {name}"));
-            for namespace in releases {
+            for (namespace, _) in releases {
                 Release::new(target, name, namespace).uninstall().await?;
             }
             for stage in (0..=Id::LAST_STAGE).rev() {
@@ -159,9 +159,9 @@ impl DeployerRemoval {
         let mut in_release = Vec::new();
         for namespace in entry.releases {
             let release = Release::new(target, &name, &namespace);
-            if release.exists().await? {
+            if let Some(installed) = release.installed_name().await? {
                 in_release.extend(release.uninstalled().await?);
-                releases.push(namespace);
+                releases.push((namespace, installed));
             }
         }
         // helm deletes these whoever made them, so the question must list them.

@@ -315,7 +315,7 @@ fn a_release_may_have_a_name_of_its_own() {
     assert_failure(&agent.failure("deploy", json!({})), "apply_failed", &["set `release: first`"]);
 
     agent.configure("");
-    agent.project.ok(&["undeploy", "--yes", "db"]);
+    agent.answer("undeploy", json!({"deployers": ["db"]}), &["named/first"], true);
     assert!(!agent.exists("-n named configmap/first") && !agent.exists("-n named secrets -l owner=helm"));
 }
 
@@ -344,4 +344,30 @@ fn a_hook_that_is_deleted_on_failure_gives_its_log_first() {
     agent.chart("ledger", &yaml(&[annotated(hook, "helm.sh/hook-delete-policy", "hook-failed")]));
     assert_failure(&agent.failure("deploy", json!({})), "job_failed", &["code 3", "column price exists"]);
     assert!(!agent.exists("-n ledger job/migrate"));
+}
+
+#[test]
+fn a_damaged_archive_or_one_that_leaves_its_folder_is_refused() {
+    let agent = &mut Agent::shared_without_pods();
+    let pack = |name: &str| {
+        let mut header = tar::Header::new_old();
+        header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+        header.set_size(0);
+        header.set_cksum();
+        let mut tar =
+            tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+        tar.append(&header, &[][..]).unwrap();
+        tar.into_inner().unwrap().finish().unwrap()
+    };
+    let whole = pack("a/Chart.yaml");
+    agent.configure("deployers: {a: {helm: {chart: a.tgz}}}");
+    for (archive, cause) in [
+        (&pack("a/../../b")[..], "outside the chart"),
+        (&pack("a//b"), "outside the chart"),
+        (&pack("a/values.yaml"), "no Chart.yaml"),
+        (&whole[..whole.len() - 4], "cut short"),
+    ] {
+        agent.project.write("a.tgz", archive);
+        assert_has(&agent.error("diff", json!({})), &["a.tgz", cause]);
+    }
 }

@@ -62,6 +62,8 @@ const PATCHING_TRANSFORMERS: [&str; 4] = [
     "ReplacementTransformer",
 ];
 
+const MAX_NAME_BYTES: usize = 253;
+
 /// Where kustomize says, when asked, which file an object came from.
 const ORIGIN: &str = "config.kubernetes.io/origin";
 
@@ -115,16 +117,15 @@ fn trace_origins(objects: &mut [Object], sources: &Sources) {
     for (path, rendered) in by_file {
         let Some(bytes) = sources.files.get(&path) else { continue };
         let originals = object::parse(bytes, &path.display().to_string()).unwrap_or_default();
-        let by_name: HashMap<_, _> = originals.iter().map(|it| ((&it.id.kind, &it.id.name), it)).collect();
+        let by_name: HashMap<_, _> =
+            originals.iter().map(|it| ((&it.id.kind, it.id.name.as_bytes()), it)).collect();
         for object in rendered {
             let (kind, name) = (&object.id.kind, &object.id.name);
             // A kustomization may have given the name a prefix and a suffix.
-            let renamed = || {
-                let similar = originals.iter().filter(|it| it.id.kind == *kind && name.contains(&it.id.name));
-                similar.max_by_key(|it| it.id.name.len())
-            };
+            let lengths = (1..=name.len().min(MAX_NAME_BYTES)).rev();
+            let mut parts = lengths.flat_map(|length| name.as_bytes().windows(length).take(MAX_NAME_BYTES));
             object.written =
-                by_name.get(&(kind, name)).copied().or_else(renamed).and_then(|it| it.written.clone());
+                parts.find_map(|part| by_name.get(&(kind, part))).and_then(|it| it.written.clone());
         }
     }
 }

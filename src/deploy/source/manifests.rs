@@ -1,5 +1,6 @@
 //! Plain manifests: which files a deployer's paths and globs name, and the objects in them.
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -29,89 +30,93 @@ pub fn objects(sources: &Sources) -> Result<Vec<Object>> {
     Ok(objects)
 }
 
-pub fn gather(
+pub(super) fn gather(
     project: &Project,
     paths: &[PathBuf],
     exclude: &[PathBuf],
     sources: &mut Sources,
 ) -> Result<()> {
-    let exclude = exclude.iter().map(|path| exclusion(project, path)).collect::<Result<Vec<_>>>()?;
-    let is_excluded = |path: &Path| {
-        path.ancestors().any(|path| exclude.iter().any(|each| each.matches_path_with(path, AS_A_SHELL)))
-    };
+    let finder = Finder::new(project, exclude)?;
     let wanted = |path: &Path, is_folder: bool| {
-        (is_folder || is_manifest(path))
-            && !is_hidden(path)
-            && !is_excluded(path)
-            && project.root.join(path) != project.file
+        (is_folder || is_manifest(path)) && !is_hidden(path) && !finder.excludes(path)
     };
     for given in paths {
-        for path in expand(project, given, sources)? {
-            if !is_excluded(&path) && project.root.join(&path) != project.file {
-                let found = sources.add_tree(project, &relative(project, &path)?, &wanted)?;
+        for path in finder.expand(given, sources)? {
+            let real = relative(project, &path)?;
+            if !finder.excludes(&normalize(&path)) && !finder.excludes(&real) {
+                let found = sources.add_tree(project, &real, &wanted)?;
                 sources.manifests.extend(found);
             }
         }
     }
     // A file that is named twice counts where it is named last.
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     sources.manifests.reverse();
     sources.manifests.retain(|path| seen.insert(path.clone()));
     sources.manifests.reverse();
     Ok(())
 }
 
-/// The files and folders that a path or glob names. A path that exists is never a glob.
-pub fn expand(project: &Project, given: &Path, sources: &mut Sources) -> Result<Vec<PathBuf>> {
-    if !is_glob(project, given)? {
-        return Ok(vec![normalize(given)]);
-    }
-    let pattern = normalize(given);
-    let steps: Vec<String> = pattern.iter().map(|step| step.to_string_lossy().into_owned()).collect();
-    let mut found = Vec::new();
-    walk(project, Path::new(""), &steps, sources, &mut found)?;
-    // `k8s/*` means the manifests there, and `k8s/*.yml.in` means what it says.
-    if given.as_os_str().as_encoded_bytes().ends_with(b"*") {
-        found.retain(|path| is_manifest(path) || project.root.join(path).is_dir());
-    }
-    ensure!(!found.is_empty(), "{} matches no file", given.display());
-    found.sort();
-    Ok(found)
+/// Expands globs, without entering what is excluded.
+pub struct Finder<'a> {
+    project: &'a Project,
+    exclude: Vec<Pattern>,
 }
 
-fn walk(
-    project: &Project,
-    at: &Path,
-    steps: &[String],
-    sources: &mut Sources,
-    found: &mut Vec<PathBuf>,
-) -> Result<()> {
-    let Some((step, rest)) = steps.split_first() else {
-        found.push(at.to_owned());
-        return Ok(());
-    };
-    if !project.root.join(at).is_dir() {
-        return Ok(());
+impl<'a> Finder<'a> {
+    pub fn new(project: &'a Project, exclude: &[PathBuf]) -> Result<Self> {
+        Ok(Self {
+            project,
+            exclude: exclude.iter().map(|path| exclusion(project, path)).collect::<Result<_>>()?,
+        })
     }
-    ensure!(at.iter().count() < MAX_DEPTH, "{} is over {MAX_DEPTH} folders deep", at.display());
-    if step == "**" {
-        walk(project, at, rest, sources, found)?;
-        if rest.is_empty() {
-            return Ok(());
+
+    fn excludes(&self, path: &Path) -> bool {
+        let matches = |path: &Path| self.exclude.iter().any(|each| each.matches_path_with(path, AS_A_SHELL));
+        path.ancestors().any(matches) || self.project.root.join(path) == self.project.file
+    }
+
+    /// The files and folders that a path or glob names. A path that exists is never a glob.
+    pub fn expand(&self, given: &Path, sources: &mut Sources) -> Result<Vec<PathBuf>> {
+        if !is_glob(self.project, given)? {
+            return Ok(vec![given.to_owned()]);
         }
+        let pattern = normalize(given);
+        let steps: Vec<&str> = pattern.iter().filter_map(|step| step.to_str()).collect();
+        let mut found = self.walk(Path::new(""), &steps, sources)?;
+        // `k8s/*` means the manifests there, and `k8s/*.yml.in` means what it says.
+        if given.as_os_str().as_encoded_bytes().ends_with(b"*") {
+            found.retain(|path| is_manifest(path) || self.project.root.join(path).is_dir());
+        }
+        ensure!(!found.is_empty(), "{} matches no file", given.display());
+        found.sort();
+        Ok(found)
     }
-    let pattern = compile(step)?;
-    for path in sources.list(project, at)? {
-        if step == "**" {
-            // As in a shell, it follows no link.
-            if !is_hidden(&path) && !project.root.join(&path).is_symlink() {
-                walk(project, &path, steps, sources, found)?;
+
+    fn walk(&self, at: &Path, steps: &[&str], sources: &mut Sources) -> Result<Vec<PathBuf>> {
+        let (step, rest) = match steps {
+            [] => return Ok(vec![at.to_owned()]),
+            _ if !self.project.root.join(at).is_dir() || self.excludes(at) => return Ok(Vec::new()),
+            ["**"] => return Ok(vec![at.to_owned()]),
+            [step, rest @ ..] => (*step, rest),
+        };
+        ensure!(at.iter().count() < MAX_DEPTH, "{} is over {MAX_DEPTH} folders deep", at.display());
+        let mut found = if step == "**" { self.walk(at, rest, sources)? } else { Vec::new() };
+        let pattern = compile(step)?;
+        for path in sources.list(self.project, at)? {
+            if step == "**" {
+                // As in a shell, it follows no link.
+                if !is_hidden(&path) && !self.project.root.join(&path).is_symlink() {
+                    found.extend(self.walk(&path, steps, sources)?);
+                }
+            } else if pattern
+                .matches_with(&path.file_name().unwrap_or_default().to_string_lossy(), AS_A_SHELL)
+            {
+                found.extend(self.walk(&path, rest, sources)?);
             }
-        } else if pattern.matches_with(&path.file_name().unwrap_or_default().to_string_lossy(), AS_A_SHELL) {
-            walk(project, &path, rest, sources, found)?;
         }
+        Ok(found)
     }
-    Ok(())
 }
 
 fn is_glob(project: &Project, path: &Path) -> Result<bool> {

@@ -46,10 +46,11 @@ impl<'a> Text<'a> {
 
     /// A scalar as it was written.
     pub fn reveal(&self, scalar: Cow<'_, str>) -> String {
-        let reveal = |text: String, (sign, hidden): (char, char)| match self.has_stand_ins && text.contains(hidden) {
-            true => text.replace(hidden, sign.encode_utf8(&mut [0; 4])),
-            false => text,
-        };
+        let reveal =
+            |text: String, (sign, hidden): (char, char)| match self.has_stand_ins && text.contains(hidden) {
+                true => text.replace(hidden, sign.encode_utf8(&mut [0; 4])),
+                false => text,
+            };
         HIDDEN.into_iter().fold(scalar.into_owned(), reveal)
     }
 

@@ -14,12 +14,15 @@ use super::gather::{ChartSource, Place};
 use super::{dependencies, remote};
 use crate::deploy::Target;
 use crate::deploy::source::files::{MAX_DEPTH, MAX_ENTRIES, Sources};
+use crate::deploy::source::manifests::normalize;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::yaml;
 use crate::sys::budget::Reservation;
 
 /// helm's own limit on an unpacked chart.
 const MAX_BYTES: usize = 100 << 20;
+/// The same for its archives as they are read, with their headers and whatever is skipped.
+const MAX_STREAM_BYTES: u64 = 2 * MAX_BYTES as u64;
 
 pub struct Chart<'a> {
     /// By path from the chart's folder.
@@ -27,6 +30,7 @@ pub struct Chart<'a> {
     /// The remote charts that it lacks, each with the folder that it belongs in.
     missing: Vec<(PathBuf, RemoteChart)>,
     bytes: usize,
+    stream_bytes: u64,
     reservation: Reservation,
 }
 
@@ -63,6 +67,7 @@ impl<'a> Chart<'a> {
             files: BTreeMap::new(),
             missing: Vec::new(),
             bytes: 0,
+            stream_bytes: 0,
             reservation: sources.budget.files.reserve(),
         }
     }
@@ -147,8 +152,8 @@ impl<'a> Chart<'a> {
 
     fn unpack(&mut self, archive: &[u8], to: &Path) -> Result<()> {
         let damaged = "it is not a chart archive, or is cut short";
-        let mut tar =
-            tar::Archive::new(flate2::read::MultiGzDecoder::new(archive).take(2 * MAX_BYTES as u64));
+        let room = MAX_STREAM_BYTES.saturating_sub(self.stream_bytes);
+        let mut tar = tar::Archive::new(flate2::read::GzDecoder::new(archive).take(room));
         for entry in tar.entries().context(damaged)? {
             let mut entry = entry.context(damaged)?;
             if !entry.header().entry_type().is_file() {
@@ -166,9 +171,14 @@ impl<'a> Chart<'a> {
                     .take((MAX_BYTES - self.bytes) as u64 + 1)
                     .read_to_end(&mut bytes)
                     .context(damaged)?;
-                self.add(to.join(crate::deploy::source::manifests::normalize(path)), bytes.into())?;
+                self.add(to.join(normalize(path)), bytes.into())?;
             }
         }
+        // The checksum is at the very end.
+        let mut rest = tar.into_inner();
+        std::io::copy(&mut rest, &mut std::io::sink()).context(damaged)?;
+        ensure!(rest.limit() > 0, "the chart unpacks to over {} MiB", MAX_BYTES >> 20);
+        self.stream_bytes += room - rest.limit();
         ensure!(self.files.contains_key(&to.join("Chart.yaml")), "the archive has no Chart.yaml");
         Ok(())
     }

@@ -53,6 +53,11 @@ impl Release<'_> {
         Ok(None)
     }
 
+    /// The name under which this project has it installed, if it does.
+    pub async fn installed_name(&self) -> Result<Option<String>> {
+        Ok(self.last_of_deployer().await?.map(|record| record.label("name").to_owned()))
+    }
+
     /// Whether this project has it installed.
     pub async fn exists(&self) -> Result<bool> {
         Ok(self.last_of_deployer().await?.is_some())
