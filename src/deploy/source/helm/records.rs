@@ -58,11 +58,6 @@ impl Release<'_> {
         Ok(self.last_of_deployer().await?.map(|record| record.label("name").to_owned()))
     }
 
-    /// Whether this project has it installed.
-    pub async fn exists(&self) -> Result<bool> {
-        Ok(self.last_of_deployer().await?.is_some())
-    }
-
     /// The record that an upgrade starts from.
     async fn current(&self) -> Result<Option<Value>> {
         let mut records = self.revisions(self.name).await?;
