@@ -206,7 +206,8 @@ fn a_live_definition_is_left_alone_by_a_crds_folder() {
 
     agent.chart("tills", &yaml(&[config_map("a", "1")]));
     let both = [reviews::definition("tills", "Till"), reviews::definition("trays", "Tray")];
-    agent.project.write("tills/crds/both.yaml", yaml(&both));
+    let exported = yaml(&both).replace("---\n", "---\n# Source: other/templates/crds.yaml\n");
+    agent.project.write("tills/crds/both.yaml", exported);
     agent.deploy();
     assert_eq!(stored(agent, "crd/tills.shop.test")["spec"]["versions"], live["spec"]["versions"]);
     agent.kubectl("delete crd/tills.shop.test crd/trays.shop.test");

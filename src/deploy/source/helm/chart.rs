@@ -143,6 +143,12 @@ impl<'a> Chart<'a> {
             }
             // Its rules have been applied, and must not reach what was packed or fetched.
             _ if path == Path::new(".helmignore") => Ok(()),
+            // A CRD that was itself made by `helm template` would pass for the template that it names.
+            ["crds", _] if str::from_utf8(&bytes).is_ok_and(|text| text.contains("\n# Source: ")) => {
+                let text = String::from_utf8_lossy(&bytes).replace("\n# Source: ", "\n#  Source: ");
+                self.files.insert(path, text.into_bytes().into());
+                Ok(())
+            }
             _ => {
                 self.files.insert(path, bytes);
                 Ok(())
