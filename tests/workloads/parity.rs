@@ -107,7 +107,7 @@ fn built_in(random: &mut Random, kind: usize) -> Value {
             }
             let variable = |name: &str, value: Value| json!({"name": name, "value": value});
             let plain = json!([variable("A", json!("1")), variable("B", Value::Null)]);
-            let twice = json!([variable("A", json!("1")), variable("A", json!("2"))]);
+            let twice = json!([variable("TWICE", json!("1")), variable("TWICE", json!("2"))]);
             maybe(random, it, container, "env", &[plain, twice, json!([variable("B", json!("2"))])]);
             maybe(random, it, container, "imagePullPolicy", &[json!("Never")]);
             maybe(random, it, container, "resources", &[json!({"limits": {"cpu": 0.5, "memory": null}})]);
@@ -203,6 +203,7 @@ fn xianyun_accepts_and_stores_what_kubectl_does() {
     agent.kubectl("wait --for=condition=established crd/anythings.parity.test");
 
     let (mut open, mut differences, mut refusals) = (Vec::from_iter(0..cases), Vec::new(), 0);
+    let mut has_repeated = Vec::new();
     for round in 0..2 {
         let mut texts = BTreeMap::new();
         // After a refusal the two have stored different parts of the file, so the case ends.
@@ -210,6 +211,12 @@ fn xianyun_accepts_and_stores_what_kubectl_does() {
             let (file, bytes) = (format!("{case}.yaml"), manifest(random, case));
             agent.project.write(&file, &bytes);
             let text = texts.entry(case).or_insert(String::from_utf8_lossy(&bytes).replace('\0', ""));
+            // kubectl's patch loses entries when an update adds or removes a repeated variable.
+            let repeats = text.contains("TWICE");
+            if round > 0 && (repeats || has_repeated.contains(&case)) {
+                return false;
+            }
+            has_repeated.extend(repeats.then_some(case));
             agent.configure(&format!(
                 "deployers: {{c{case}: {{manifests: [{file}], namespace: by-xianyun-{case}}}}}"
             ));
