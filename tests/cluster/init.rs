@@ -181,3 +181,15 @@ profiles:
     assert_eq!(config["deployers"], deployers);
     assert_has(&left_out, &["jib", "https://example.com/a.yaml", "TOKEN", "bitnami/redis"]);
 }
+
+#[test]
+fn a_chart_that_is_named_after_a_deployed_image_is_an_alternative() {
+    let (config, left_out) = init(&[
+        ("charts/store/Chart.yaml", &chart("store")),
+        ("charts/store/values.yaml", "{image: team/store, probe: {image: team/probe}}"),
+        ("k8s/kustomization.yaml", "resources: [web.yaml]"),
+        ("k8s/web.yaml", &workload("web", "team/store")),
+    ]);
+    assert_eq!(config["deployers"], json!({"shop": {"kustomize": "k8s", "prune": true}}));
+    assert_has(&left_out, &["charts/store: k8s deploys the same"]);
+}
