@@ -55,6 +55,14 @@ pub fn release_children() {
     }
 }
 
+/// Kills what is left of the children, for a command that has cut their work short.
+pub fn kill_children() {
+    if let Children::Tied(Some(mut watchdog)) = std::mem::replace(&mut *children(), Children::Untied) {
+        // This closes its pipe first.
+        let _ = watchdog.wait();
+    }
+}
+
 fn watchdog_group() -> Option<i32> {
     let Children::Tied(watchdog) = &mut *children() else { return None };
     if watchdog.is_none() {

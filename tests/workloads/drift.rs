@@ -300,6 +300,25 @@ fn a_ledger_of_the_first_release_is_current_and_restarts_nothing() {
 }
 
 #[test]
+fn an_earlier_archive_of_the_same_tag_is_loaded_again() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let mut web = with_container(deployment("web", ""), "image", "localhost/twice:1".into());
+    web["spec"]["template"]["spec"]["containers"][0]["command"].take();
+    agent.project.write("web.yaml", yaml(&[web, service("web")]));
+    for version in ["v1", "v2"] {
+        agent.project.write(format!("{version}.tar"), crate::support::images::archive("localhost/twice:1", version));
+    }
+    for version in ["v1", "v2", "v1"] {
+        agent.project.configure(&format!(
+            "cluster: {{images: [{version}.tar]}}
+deployers: {{web: {{manifests: [web.yaml], namespace: archives}}}}
+checks: {{home: {{http: {{service: web, contains: {version}}}, namespace: archives}}}}"
+        ));
+        agent.ok("deploy", json!({"verify": true}));
+    }
+}
+
+#[test]
 fn deploy_with_verify_gives_the_verdict_and_asks_once() {
     let Some(mut agent) = Agent::shared() else { return };
     agent.project.write("web.yaml", yaml(&[deployment("web", &serve("hello")), service("web")]));

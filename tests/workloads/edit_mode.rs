@@ -116,6 +116,29 @@ fn a_source_saved_during_the_build_is_built_again() {
 }
 
 #[test]
+fn a_new_folder_of_manifests_and_a_builds_source_start_a_round() {
+    let agent = Agent::shared_without_pods();
+    let project = &agent.project;
+    agent.configure(
+        "builds: {api: {image: shop/api, context: api}}
+deployers: {app: {manifests: [k8s], namespace: watched}}
+processes: {idle: 'echo $$ >pids; sleep 300'}",
+    );
+    project.write("sources/page", "");
+    project.write("api/Dockerfile", "FROM scratch\nCOPY . /\n");
+    project.write("k8s/a.yaml", yaml(&[config_map("a", "1")]));
+    let (_run, _) = Running::start(&agent);
+    wait_for(&agent, "watching", 1);
+    project.write("k8s/new/b.yaml", yaml(&[config_map("b", "1")]));
+    wait_for(&agent, "watching", 2);
+    project.write("k8s/new/b.yaml", yaml(&[config_map("b", "2")]));
+    wait_for(&agent, "watching", 3);
+    assert_eq!(agent.kubectl("get -n watched configmap/b -o jsonpath={.data.value}"), "2");
+    project.write("api/src/main.py", "");
+    wait_for(&agent, "watching", 4);
+}
+
+#[test]
 fn edit_mode_is_no_tool() {
     let project = Sandbox::new().project("shop", "");
     let mut client = project.mcp();

@@ -22,6 +22,7 @@ use crate::deploy::plan::Plan;
 use crate::deploy::risks::Risks;
 use crate::project::Project;
 use crate::session::Session;
+use crate::sys::spawn;
 use crate::verdict::checks::Checks;
 
 /// A file that is saved while the hooks run makes them run again. When that happens this often in
@@ -47,6 +48,7 @@ pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
         () = signals.next() => {}
     }
     session.progress("stopping");
+    spawn::kill_children();
     // After a second signal the supervisors finish by themselves.
     tokio::select! {
         () = processes.stop() => {}
