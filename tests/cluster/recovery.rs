@@ -45,7 +45,9 @@ impl Drop for Disk {
 fn undeploy_down_and_destroy_work_on_a_full_disk() {
     let sandbox = Sandbox::new();
     let Some(disk) = Disk::mount(&sandbox.state(), "200m") else { return };
-    // Dropped before the disk, so that a failed test still ends its cluster.
+    // etcd stops at its first write to a full disk, so for `undeploy` only xianyun's records have none.
+    let records = Disk::mount(&sandbox.state().join("operations"), "64k").unwrap();
+    // Dropped before the disks, so that a failed test still ends its cluster.
     struct Destroys(crate::support::TestProject);
     impl Drop for Destroys {
         fn drop(&mut self) {
@@ -60,8 +62,9 @@ fn undeploy_down_and_destroy_work_on_a_full_disk() {
     project.ok(&["up"]);
     project.ok(&["deploy"]);
 
-    disk.fill();
+    records.fill();
     assert_eq!(project.json(&["undeploy", "--yes", "app"])["deleted"], 1);
+    records.fill();
     disk.fill();
     assert_eq!(project.json(&["down", "--yes"])["state"], "stopped");
     assert_eq!(sandbox.cluster_processes(), [0_u32; 0]);
