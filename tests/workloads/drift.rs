@@ -302,11 +302,13 @@ fn a_ledger_of_the_first_release_is_current_and_restarts_nothing() {
 #[test]
 fn an_earlier_archive_of_the_same_tag_is_loaded_again() {
     let Some(mut agent) = Agent::shared() else { return };
-    let mut web = with_container(deployment("web", ""), "image", "localhost/twice:1".into());
-    web["spec"]["template"]["spec"]["containers"][0]["command"].take();
+    let web = deployment("web", "exec /busybox httpd -f -p 8080 -h /");
+    let web = with_container(web, "image", "localhost/twice:1".into());
     agent.project.write("web.yaml", yaml(&[web, service("web")]));
     for version in ["v1", "v2"] {
-        agent.project.write(format!("{version}.tar"), crate::support::images::archive("localhost/twice:1", version));
+        agent
+            .project
+            .write(format!("{version}.tar"), crate::support::images::archive("localhost/twice:1", version));
     }
     for version in ["v1", "v2", "v1"] {
         agent.project.configure(&format!(
