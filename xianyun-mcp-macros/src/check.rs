@@ -17,8 +17,18 @@ const CHOICES: &str = "add one of these above it:
   #[mcp(exclude)]  an agent can neither see nor run it";
 
 /// Options that describe one tool, and so mean nothing on a group of subcommands.
-const TOOL_OPTIONS: &[&str] =
-    &["read_only", "idempotent", "name", "description", "output", "produces", "stdin", "also"];
+const TOOL_OPTIONS: &[&str] = &[
+    "read_only",
+    "idempotent",
+    "destructive",
+    "open_world",
+    "name",
+    "description",
+    "output",
+    "produces",
+    "stdin",
+    "also",
+];
 
 pub(crate) fn command(ident: &Ident, noun: &str, mcp: &McpAttrs, errors: &mut Errors) {
     if mcp.among(CLASSES).next().is_none() && !mcp.faulty {
@@ -51,6 +61,12 @@ fn tool(ident: &Ident, mcp: &McpAttrs, errors: &mut Errors) {
     }
     if let (true, Some(read_only)) = (class == "gated", mcp.get("read_only")) {
         errors.at(read_only, "a `gated` command is taken to destroy state, so it cannot be `read_only`\nremove `read_only`, or use `expose`");
+    }
+    if let (true, Some(destructive)) = (mcp.has("read_only"), mcp.get("destructive")) {
+        errors.at(
+            destructive,
+            "a `read_only` command changes nothing, so it cannot be `destructive`; keep one",
+        );
     }
     if let (true, Some(produces)) = (mcp.has("output"), mcp.get("produces")) {
         errors.at(

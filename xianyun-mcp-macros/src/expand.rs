@@ -154,7 +154,7 @@ fn marks(mcp: &McpAttrs) -> TokenStream {
         _ => quote!(Exclude),
     };
     marks.set("class", quote!(__mcp::Class::#class));
-    for key in ["read_only", "idempotent", "review", "in_process", "stdin"] {
+    for key in ["read_only", "idempotent", "destructive", "open_world", "review", "in_process", "stdin"] {
         marks.flag(key, mcp.has(key));
     }
     marks.some("name", mcp.name.as_ref());

@@ -4,6 +4,8 @@ pub(crate) const CLASSES: &[&str] = &["expose", "gated", "exclude"];
 const OPTIONS: &[&str] = &[
     "read_only",
     "idempotent",
+    "destructive",
+    "open_world",
     "review",
     "in_process",
     "name",

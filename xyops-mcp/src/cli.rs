@@ -29,11 +29,11 @@ pub struct Cli {
 #[mcp(rename_all = "snake_case")]
 pub enum Command {
     /// List events and workflows, as summaries
-    #[mcp(expose, read_only, in_process, output = report::Page<report::EventSummary>)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::Page<report::EventSummary>)]
     ListEvents(EventFilter),
 
     /// Show an event's definition and its revision
-    #[mcp(expose, read_only, in_process, output = report::EventDetail)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::EventDetail)]
     GetEvent {
         /// The event's ID
         id: Id,
@@ -43,7 +43,7 @@ pub enum Command {
     },
 
     /// List the categories, server groups and plugins that an event can use, and describe its parts
-    #[mcp(expose, read_only, in_process, output = report::EventOptions)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::EventOptions)]
     GetEventOptions {
         /// Also show the parameters of this plugin
         #[arg(long)]
@@ -62,6 +62,8 @@ pub enum Command {
     /// describes every kind of trigger, limit, action and node. A definition that deletes needs confirmation.
     #[mcp(
         expose,
+        destructive,
+        open_world,
         review,
         in_process,
         consequence = "Creates this xyOps event.",
@@ -80,6 +82,8 @@ pub enum Command {
     /// describes every kind of trigger, limit, action and node. A change that deletes needs confirmation.
     #[mcp(
         expose,
+        destructive,
+        open_world,
         review,
         in_process,
         consequence = "Changes this xyOps event.",
@@ -100,6 +104,7 @@ pub enum Command {
     /// Delete an event, keeping the history of its jobs
     #[mcp(
         gated,
+        open_world,
         review,
         in_process,
         consequence = "Deletes this xyOps event and its schedule. This cannot be undone.",
@@ -113,6 +118,8 @@ pub enum Command {
     /// can delete an event needs confirmation.
     #[mcp(
         expose,
+        destructive,
+        open_world,
         review,
         in_process,
         consequence = "Starts a job from this xyOps event.",
@@ -135,7 +142,7 @@ pub enum Command {
     ///
     /// It has ended once final is true. Then code is 0 for success, and otherwise description says why. Long
     /// output comes in pages: pass output_page.next_offset as output_offset.
-    #[mcp(expose, read_only, in_process, output = report::JobDetail)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::JobDetail)]
     GetJob {
         /// The job's ID
         id: Id,
@@ -150,7 +157,7 @@ pub enum Command {
     ///
     /// Query fields: code, date, source, tags, event, category, plugin, server, groups, workflow,
     /// tickets. Example: "event:backup tags:_error date:>=today".
-    #[mcp(expose, read_only, in_process, output = report::Page<report::Job>)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::Page<report::Job>)]
     SearchJobs {
         #[command(flatten)]
         search: Search,
@@ -162,7 +169,7 @@ pub enum Command {
     /// Create a ticket
     ///
     /// Unless it is a draft, xyOps may mail its assignees.
-    #[mcp(expose, in_process, output = report::SavedTicket)]
+    #[mcp(expose, destructive, open_world, in_process, output = report::SavedTicket)]
     CreateTicket {
         /// The ticket, a JSON object with at least a subject
         ticket: Json<NewTicket>,
@@ -171,7 +178,7 @@ pub enum Command {
     /// Change a ticket
     ///
     /// Omitted fields stay as they are. A given list replaces the saved one.
-    #[mcp(expose, in_process, output = report::SavedTicket)]
+    #[mcp(expose, destructive, open_world, in_process, output = report::SavedTicket)]
     UpdateTicket {
         /// The ticket's ID, not its number
         id: Id,
@@ -182,6 +189,7 @@ pub enum Command {
     /// Delete a ticket and its comments
     #[mcp(
         gated,
+        open_world,
         review,
         in_process,
         consequence = "Deletes this xyOps ticket and its comments. This cannot be undone.",
@@ -190,7 +198,7 @@ pub enum Command {
     DeleteTicket(Deletion),
 
     /// Add a comment to a ticket
-    #[mcp(expose, in_process, output = report::Commented)]
+    #[mcp(expose, destructive, open_world, in_process, output = report::Commented)]
     CommentTicket {
         /// The ticket's ID, not its number
         id: Id,
@@ -201,7 +209,7 @@ pub enum Command {
     /// Search active and cleared alerts
     ///
     /// Query fields: active, alert, groups, server, start, end, jobs, tickets. Example: "active:true".
-    #[mcp(expose, read_only, in_process, output = report::Page<report::Alert>)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::Page<report::Alert>)]
     SearchAlerts {
         #[command(flatten)]
         search: Search,
@@ -214,7 +222,7 @@ pub enum Command {
     ///
     /// Query fields: type, source, server, groups, date, alerts, jobs. Example: "source:alert". A row
     /// can be 12 KB, and far more when verbose, so ask for few.
-    #[mcp(expose, read_only, in_process, output = report::Page<report::Snapshot>)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::Page<report::Snapshot>)]
     SearchSnapshots {
         #[command(flatten)]
         search: Search,
@@ -227,11 +235,11 @@ pub enum Command {
     },
 
     /// Store the latest monitoring sample of one server or one group
-    #[mcp(expose, in_process, output = report::TakenSnapshot)]
+    #[mcp(expose, destructive, open_world, in_process, output = report::TakenSnapshot)]
     TakeSnapshot(SnapshotTarget),
 
     /// List the connected worker servers
-    #[mcp(expose, read_only, in_process, output = report::Page<report::Server>)]
+    #[mcp(expose, read_only, open_world, in_process, output = report::Page<report::Server>)]
     ListServers(ServerFilter),
 }
 

@@ -407,3 +407,17 @@ fn the_list_of_tools_stays_small() {
     let size = json!(tools).to_string().len();
     assert!(size < 32_000, "{size} bytes");
 }
+
+#[test]
+fn every_write_is_marked_destructive_and_every_tool_open_world() {
+    let site = Site::new();
+    let tools = Client::stdio(site.command(WRITER, &["mcp", "stdio"]), Era::Modern).tools();
+    let hints = Vec::from_iter(tools.iter().map(|tool| &tool["annotations"]));
+    assert_eq!(hints.iter().filter(|hints| hints["destructiveHint"] == true).count(), 9);
+    for hints in hints {
+        assert!(
+            hints["destructiveHint"] != hints["readOnlyHint"] && hints["openWorldHint"] == true,
+            "{hints}"
+        );
+    }
+}

@@ -118,6 +118,8 @@ fn entry(tool: &Tool) -> Value {
         ("tool", tool.name.as_str().into()),
         ("read_only", tool.marks.read_only.into()),
         ("idempotent", tool.marks.idempotent.into()),
+        ("destructive", tool.marks.destructive.into()),
+        ("open_world", tool.marks.open_world.into()),
         ("review", tool.marks.review.into()),
         ("stdin", tool.marks.stdin.into()),
         ("inputs", inputs.into()),

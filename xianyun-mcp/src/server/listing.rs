@@ -96,13 +96,16 @@ impl Listing {
 
 fn listed(tool: &Tool, detail: Detail, help: &str, envelope: &Arc<Map<String, Value>>) -> Listed {
     let (read_only, idempotent) = (tool.marks.read_only, tool.marks.idempotent || tool.marks.read_only);
+    let destructive = tool.is_gated() || tool.marks.destructive;
     let hints = match detail {
         Detail::Whole | Detail::Brief => {
-            ToolAnnotations::new().read_only(read_only).destructive(tool.is_gated()).idempotent(idempotent)
+            let hints =
+                ToolAnnotations::new().read_only(read_only).destructive(destructive).idempotent(idempotent);
+            if tool.marks.open_world { hints.open_world(true) } else { hints }
         }
         // With MCP's defaults for the hints that are left out, either one alone gives the class.
         Detail::Terse | Detail::Name if read_only => ToolAnnotations::new().read_only(true),
-        Detail::Terse | Detail::Name => ToolAnnotations::new().destructive(tool.is_gated()),
+        Detail::Terse | Detail::Name => ToolAnnotations::new().destructive(destructive),
     };
     let mut listed =
         Listed::new(tool.name.clone(), tool.description.clone(), tool.input_schema.clone()).annotate(hints);
