@@ -46,7 +46,11 @@ enum Command {
         test_images: std::path::PathBuf,
     },
     /// Derive time, start-up and an ordinary run of generated CLIs with 50 and 500 commands
-    Scale,
+    Scale {
+        /// How far the generated CLIs are optimised; 0 builds them far sooner. The libraries always are
+        #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(..=3))]
+        opt_level: u8,
+    },
     /// `status` over MCP against kubectl, on a temporary cluster
     Status {
         /// A release build of xianyun
@@ -72,7 +76,7 @@ fn main() -> Result<()> {
     match command {
         None => peers::run(&options),
         Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
-        Some(Command::Scale) => scale::run(&options),
+        Some(Command::Scale { opt_level }) => scale::run(&options, opt_level),
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),
         Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),
         Some(Command::Objects { xianyun }) => objects::run(&options, &xianyun),

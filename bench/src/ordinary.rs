@@ -8,26 +8,20 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use crate::Options;
-use crate::build::{Build, output};
+use crate::build::output;
 use crate::client::isolated;
 use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
-use crate::scale::{Derives, rustc, source};
 
 const RUNS_IN_A_ROUND: usize = 50;
 const ARGUMENTS: [&str; 2] = ["command7", "target"];
 
-/// `served` is the generated CLI of `commands` commands that calls `serve_if_asked`.
-pub fn run(options: &Options, libraries: &Build, commands: usize, served: &Path) -> Result<()> {
+/// `plain` and `served` are one generated CLI, without the library and with it.
+pub fn run(options: &Options, plain: &Path, served: &Path) -> Result<()> {
     let folder = served.parent().context("the executable is in a folder")?;
-    let plain = folder.join("Clap");
-    fs::write(plain.with_extension("rs"), source(commands, Derives::Clap)?)?;
-    eprintln!("Building the CLI of {commands} commands with clap alone");
-    output(rustc(libraries, &plain.with_extension("rs"))?.args(["-Copt-level=3", "-Cstrip=debuginfo"]))?;
-
     // Each gets one variable of the same length, so that all have the same environment to load.
     let ways =
-        [("clap alone", &*plain, "CALL"), ("linked, not called", served, "SKIP"), ("called", served, "CALL")];
+        [("clap alone", plain, "CALL"), ("linked, not called", served, "SKIP"), ("called", served, "CALL")];
     let mut times: [Samples; 3] = Default::default();
     for _ in 0..usize::from(options.rounds) * RUNS_IN_A_ROUND {
         for ((_, program, variable), times) in ways.iter().zip(&mut times) {

@@ -17,7 +17,7 @@ use crate::{Options, ordinary};
 /// What a generated enum derives. clap's derive takes ten times as long as ours, and would drown it
 /// in noise, so it is left out of what is timed.
 #[derive(Clone, Copy, Debug)]
-pub enum Derives {
+enum Derives {
     Nothing,
     Mcp,
     Clap,
@@ -35,7 +35,7 @@ struct Generated {
     list_bytes: usize,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &Options, opt_level: u8) -> Result<()> {
     let libraries = Build::new("xianyun-mcp")?;
     let folder = tempfile::tempdir()?;
     let mut sizes = [Generated::new(50, folder.path())?, Generated::new(500, folder.path())?];
@@ -54,7 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     for size in &sizes {
         eprintln!("Building the CLI of {} commands", size.commands);
-        output(rustc(&libraries, &size.program)?.args(["-Copt-level=3", "-Cstrip=debuginfo"]))?;
+        compile(&libraries, &size.program, opt_level)?;
     }
     for _ in 0..options.rounds {
         for size in &mut sizes {
@@ -89,7 +89,11 @@ pub fn run(options: &Options) -> Result<()> {
         }),
     );
     let [small, large] = &sizes;
-    ordinary::run(options, &libraries, large.commands, &large.program.with_extension(""))?;
+    eprintln!("Building the CLI of {} commands with clap alone", large.commands);
+    let plain = folder.path().join("Clap.rs");
+    fs::write(&plain, source(large.commands, Derives::Clap)?)?;
+    compile(&libraries, &plain, opt_level)?;
+    ordinary::run(options, &plain.with_extension(""), &large.program.with_extension(""))?;
     ensure!(small.derive_time().min(large.derive_time()) > 0.0, "the machine is too noisy for a ratio");
     report::ratios([
         ("derive time, 500 / 50", large.derive_time() / small.derive_time(), AtMost(12.0)),
@@ -117,7 +121,7 @@ impl Generated {
 }
 
 /// One flat enum, the shape in which anything quadratic would show most.
-pub fn source(commands: usize, derives: Derives) -> Result<String> {
+fn source(commands: usize, derives: Derives) -> Result<String> {
     let (derive, class, long, main) = match derives {
         Derives::Nothing => ("", "", "", ""),
         Derives::Mcp => ("#[derive(xianyun_mcp::Mcp)]", "#[mcp(expose)]", "", ""),
@@ -155,8 +159,13 @@ pub fn source(commands: usize, derives: Derives) -> Result<String> {
     Ok(source)
 }
 
+fn compile(libraries: &Build, source: &Path, opt_level: u8) -> Result<()> {
+    output(rustc(libraries, source)?.arg(format!("-Copt-level={opt_level}")).arg("-Cstrip=debuginfo"))
+        .map(drop)
+}
+
 /// Without Cargo, whose own time and incremental cache would blur the figure.
-pub fn rustc(libraries: &Build, source: &Path) -> Result<Command> {
+fn rustc(libraries: &Build, source: &Path) -> Result<Command> {
     let mut rustc = Command::new(Path::new(env!("CARGO")).with_file_name("rustc"));
     rustc.args(["--edition=2024", "--cap-lints=allow"]).arg(source);
     rustc.arg("--out-dir").arg(source.parent().context("the source is in a folder")?);
