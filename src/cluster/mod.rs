@@ -50,6 +50,7 @@ impl Cluster {
     /// For commands that look at or end the cluster as it was made, whatever the file says now.
     pub fn ignoring_conflicts(project: &Project) -> Result<Self> {
         let home = paths::home()?;
+        paths::ensure_own_state(&home)?;
         let cluster = Self {
             name: project.config.name.clone(),
             project: project.root.clone(),

@@ -42,7 +42,7 @@ impl Edit {
             (&[first], &[last]) if first < last => {
                 (&lines[..first], &lines[first + 1..last], &lines[last + 1..])
             }
-            _ => bail!("it must have `{begin}` once and then `{end}` once, or neither; mend it by hand"),
+            _ => bail!("it must have `{begin}` once and then `{end}` once, or neither; fix it by hand"),
         };
 
         let mut new_lines: Vec<String> = Vec::new();

@@ -3,6 +3,7 @@
 
 pub mod api;
 pub mod client;
+mod credentials;
 pub mod discovery;
 pub mod events;
 pub mod evidence;

@@ -101,13 +101,13 @@ impl Id {
     }
 
     /// Objects are applied by rising stage and deleted by falling stage: what holds others, what
-    /// admission looks up for others, what pods read, the workloads, and last what would call into
+    /// admission or a claim looks up, what pods read, the workloads, and last what would call into
     /// pods that are not there yet.
     pub fn stage(&self) -> u8 {
         match self.group_kind() {
             ("", "Namespace") => 0,
             _ if self.is_definition() => 0,
-            ("", "ServiceAccount" | "ResourceQuota" | "LimitRange")
+            ("", "ServiceAccount" | "ResourceQuota" | "LimitRange" | "PersistentVolume")
             | ("rbac.authorization.k8s.io", "Role" | "ClusterRole")
             | ("storage.k8s.io", "StorageClass") => 1,
             _ if self.is_workload() => 3,

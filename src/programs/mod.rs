@@ -3,12 +3,14 @@
 mod fetch;
 pub mod git;
 mod pins;
+mod version;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 pub use self::pins::*;
+pub use self::version::Version;
 use crate::session::Session;
 use crate::sys::{paths, spawn};
 

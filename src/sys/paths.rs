@@ -1,13 +1,38 @@
 //! Where xianyun's own folders and the user's kubeconfig are.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
+use rustix::fs::{Access, access};
+
+use super::user_namespace::user_name;
 
 /// The folder of cluster state.
 pub fn home() -> Result<PathBuf> {
     folder("XIANYUN_HOME", BaseStrategy::data_dir)
+}
+
+/// Refuses a state folder that another user has made, or made a part of, as happens under sudo.
+pub fn ensure_own_state(home: &Path) -> Result<()> {
+    for folder in ["", "clusters", "operations", "trust"].map(|part| home.join(part)) {
+        let Ok(owner) = folder.metadata().map(|about| about.uid()) else { continue };
+        if owner != rustix::process::geteuid().as_raw()
+            && access(&folder, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK).is_err()
+        {
+            let owner = if owner == 0 { "root".to_owned() } else { format!("the user {owner}") };
+            // A cluster's volumes would not survive the change of owner.
+            bail!(
+                "{} belongs to {owner}; set XIANYUN_HOME to a folder of your own, or destroy its \
+                 clusters as {owner} and then run `sudo chown -R {}: {}`",
+                folder.components().as_path().display(),
+                user_name(),
+                shlex::try_quote(&home.to_string_lossy())?
+            );
+        }
+    }
+    Ok(())
 }
 
 /// The folder of fetched programs.

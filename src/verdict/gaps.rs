@@ -44,6 +44,7 @@ pub fn not_checked(
             add(why, &subject.id);
         }
     }
+    let limits = target.cluster.why_no_limits().map(str::to_owned);
     let declared = target.project.config.checks.keys();
     let left_out: Vec<&String> =
         declared.clone().filter(|name| !checks.names().any(|run| run == *name)).collect();
@@ -53,6 +54,7 @@ pub fn not_checked(
     Ok(none
         .into_iter()
         .chain(some)
+        .chain(limits)
         .chain(gaps.iter().map(|(why, ids)| format!("{}: {why}", some_of(ids))))
         .collect())
 }

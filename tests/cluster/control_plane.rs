@@ -192,7 +192,7 @@ fn no_tool_returns_the_key(project: &TestProject) {
         assert!(!reply.text().contains("canary"));
     }
     project.ok(&["up"]);
-    assert_eq!(fs::read_to_string(&path).unwrap(), sound, "up mends it");
+    assert_eq!(fs::read_to_string(&path).unwrap(), sound, "up restores it");
 }
 
 fn set_kube_context_keeps_other_entries(project: &TestProject) {

@@ -6,7 +6,8 @@ use serde_json::json;
 use testbed::accept;
 
 use super::{NO_PODS, has_mark, leave_mark};
-use crate::support::{Run, Sandbox, assert_has};
+use crate::support::pool::Lease;
+use crate::support::{Run, Sandbox, assert_has, write, write_script};
 
 const GUEST: &str = "cluster: {driver: external, context: xianyun-host}";
 
@@ -68,4 +69,32 @@ fn a_context_works_only_where_and_while_a_person_trusts_it() {
     trust(&["--revoke"]).ok();
     guest.ok(&["destroy", "--yes"]);
     assert!(!sandbox.cluster_dir("guest").exists(), "letting go of a cluster needs no trust");
+}
+
+#[test]
+fn a_plugin_s_token_is_replaced_once_the_cluster_refuses_it() {
+    let host = Lease::take(NO_PODS);
+    let guest = Sandbox::new().project("guest", GUEST);
+    let token = guest.root().join("token");
+    let plugin = guest.root().join("plugin");
+    write_script(
+        &plugin,
+        &format!(r#"printf '{{"status": {{"token": "%s"}}}}' "$(cat '{}')""#, token.display()),
+    );
+    let own = host.project().ok(&["kubectl", "config", "view", "--raw", "--output=json"]);
+    let mut config: serde_json::Value = serde_json::from_str(&own).unwrap();
+    config["contexts"][0]["name"] = "xianyun-host".into();
+    config["users"][0]["user"] =
+        json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": plugin}});
+    write(&guest.sandbox.home().join(".kube/config"), config.to_string());
+    let good = host.project().ok(&["kubectl", "create", "token", "default"]);
+    write(&token, &good);
+    guest.ok(&["trust", "--yes"]);
+    guest.ok(&["up"]);
+
+    let mut client = guest.mcp();
+    write(&token, "revoked");
+    assert_eq!(client.call("status", json!({})).data()["state"], "stopped");
+    write(&token, &good);
+    assert_eq!(client.call("status", json!({})).data()["state"], "running");
 }

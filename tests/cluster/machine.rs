@@ -1,12 +1,13 @@
 //! What xianyun needs of the machine, and what it says when that is missing.
 
 use std::fs;
+use std::io::{Read, Write};
 use std::net::TcpListener;
 
 use serde_json::{Value, json};
 use testbed::{Client, Era};
 
-use crate::support::{Run, Sandbox, XIANYUN_MCP, assert_has, write};
+use crate::support::{Run, Sandbox, TestProject, XIANYUN_MCP, assert_has, write};
 
 #[test]
 fn version_lists_the_pinned_programs() {
@@ -37,16 +38,77 @@ fn the_manual_lists_every_command() {
 }
 
 #[test]
-fn an_ordinary_user_is_told_why_pods_cannot_run() {
+fn a_user_without_subordinate_ids_is_told_why_pods_cannot_run() {
     let project = Sandbox::new().project("shop", "");
+    if !rustix::process::geteuid().is_root() {
+        return testbed::skip("only root can become a user without subordinate ids");
+    }
     let user = project.ordinary_user();
-    assert_has(&Run::of(&mut user.command(&["status"])).ok(), &["cannot run: a node needs root"]);
-    assert_has(&Run::of(&mut user.command(&["doctor"])).ok(), &["warning", "pods need root", "fix: "]);
+    assert_has(
+        &Run::of(&mut user.command(&["status"])).ok(),
+        &["cannot run: a node needs", "subordinate ids"],
+    );
+    assert_has(&Run::of(&mut user.command(&["doctor"])).ok(), &["warning", "pods need subordinate", "fix: "]);
 
     project.configure("cluster: {pods: required}");
-    assert_has(&Run::of(&mut user.command(&["doctor"])).expect_code(1).stdout, &["error", "pods need root"]);
-    assert_has(&Run::of(&mut user.command(&["up"])).fails(), &["pods: required", "root"]);
+    assert_has(&Run::of(&mut user.command(&["up"])).fails(), &["pods: required", "subordinate ids"]);
     assert!(!project.sandbox.cluster_dir("shop").exists());
+}
+
+/// What `doctor` finds about one subject, a line for each finding.
+fn findings(project: &TestProject, subject: &str) -> String {
+    let report: Value = serde_json::from_str(&project.run(&["--output=json", "doctor"]).stdout).unwrap();
+    let about = report["findings"].as_array().unwrap().iter().filter(|finding| finding["subject"] == subject);
+    about.map(|it| format!("{} {} {}\n", it["level"], it["detail"], it["fix"])).collect()
+}
+
+#[test]
+fn doctor_names_a_build_that_has_no_dockerfile() {
+    let project = Sandbox::new().project("shop", "builds: {web: {image: web}}");
+    assert_has(&findings(&project, "builds"), &["warning", "web: ", "Dockerfile"]);
+}
+
+#[test]
+fn doctor_says_that_the_network_awaits_a_yes() {
+    let project = Sandbox::new().project("shop", "cluster: {network: true}");
+    assert_has(&findings(&project, "network"), &["nobody has allowed it", "xianyun up"]);
+}
+
+#[test]
+fn doctor_looks_at_the_ingress_port_and_the_driver() {
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port();
+    let project = Sandbox::new().project("shop", &format!("cluster: {{ingress: {port}}}"));
+    assert_has(&findings(&project, "ingress"), &["error", &port.to_string(), "not free"]);
+    project.configure(&format!("cluster: {{driver: kind, ingress: {port}}}"));
+    assert_has(&findings(&project, "ingress"), &["warning", "only the `native` driver"]);
+}
+
+#[test]
+fn doctor_asks_the_registry_only_where_it_may() {
+    let project = Sandbox::new().project("shop", "");
+    project.write("Dockerfile", "FROM scratch\n");
+    let with = |registry: &str| {
+        project.configure(&format!(
+            "cluster: {{driver: external, context: c, {registry}}}\nbuilds: {{web: {{image: web}}}}"
+        ));
+        findings(&project, "registry")
+    };
+    let answering = |status: &'static str| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let setting = format!("registry: '{}/team'", listener.local_addr().unwrap());
+        std::thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let _ = stream.read(&mut [0; 4096]);
+                let _ = write!(stream, "HTTP/1.0 {status}\r\nContent-Length: 0\r\n\r\n");
+            }
+        });
+        setting
+    };
+    assert_has(&with(""), &["warning", "set `cluster.registry`"]);
+    assert_has(&with("registry: registry.invalid/team"), &["warning", "needs the network"]);
+    assert_has(&with(&answering("403 Forbidden")), &["warning", "403", "docker login"]);
+    assert_has(&with(&answering("404 Not Found")), &["\"ok\"", "answers"]);
 }
 
 #[test]

@@ -1,8 +1,11 @@
 // These need no cluster.
 mod config;
+mod credentials;
 mod gate;
 mod hosts;
 mod machine;
+#[cfg(target_os = "linux")]
+mod obstacles;
 mod surface;
 
 // Each test here starts real clusters, so each checks many things.

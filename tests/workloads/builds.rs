@@ -91,6 +91,7 @@ fn a_failed_build_leaves_the_running_app_and_is_no_pass() {
     );
     let failure = agent.failure("deploy", json!({}));
     assert_failure(&failure, "build_failed", &["web/Dockerfile:6", "exit status 3"]);
+    assert_eq!((&failure["file"], &failure["line"]), (&json!("web/Dockerfile"), &json!(6)));
     assert_eq!(failure["logs"], json!(["last words"]));
     assert_eq!(agent.failure("verify", json!({}))["reason"], "outdated");
     assert_eq!(pods(&agent, "broken", "web"), before);

@@ -162,9 +162,9 @@ fn an_ordinary_user_runs_the_loop_reaches_no_more_than_their_own_files_and_leave
         run(&["up", "--yes"]).ok();
         run(&["deploy", "--verify"]).ok();
         notes.edit("api/app.py", "</ul>", "</ul><p>edited</p>");
-        run(&["deploy", "--verify"]).ok();
-        assert_has(&page_at(8080, "notes.test"), &["edited"]);
         // The island's user has no systemd session.
+        assert_has(&run(&["deploy", "--verify"]).ok(), &["not checked: the node has no cgroups"]);
+        assert_has(&page_at(8080, "notes.test"), &["edited"]);
         assert_has(&run(&["status"]).ok(), &["limits are not enforced"]);
 
         run(&["kubectl", "label", "namespace", "default", "pod-security.kubernetes.io/enforce=privileged"])

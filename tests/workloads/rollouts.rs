@@ -1,4 +1,4 @@
-//! The loop on real pods: deploy, verify, break it, read why, mend it.
+//! The loop on real pods: deploy, verify, break it, read why, fix it.
 
 use super::*;
 use crate::support::images;

@@ -160,7 +160,7 @@ pub enum Command {
     #[mcp(expose)]
     Config(ConfigCommand),
 
-    /// Show what this machine lacks, and how to mend it
+    /// Show what this machine lacks, and how to fix it
     #[mcp(expose, read_only, in_process, output = DoctorReport)]
     Doctor,
 

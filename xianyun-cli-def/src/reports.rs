@@ -180,6 +180,9 @@ pub struct DoctorReport {
     pub ready: bool,
     /// What was looked at.
     pub findings: Vec<Finding>,
+    /// One shell command, for a person to run, that fixes all that a command can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub command: Option<String>,
 }
 
 /// One thing that `doctor` looked at.
@@ -191,7 +194,7 @@ pub struct Finding {
     pub level: Level,
     /// What was found.
     pub detail: String,
-    /// What mends it.
+    /// What fixes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
 }

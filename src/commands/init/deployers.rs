@@ -211,7 +211,8 @@ fn deploys_the_same(one: &Candidate, other: &Candidate, is_built: &dyn Fn(&str) 
     // A chart's objects are not known before it is rendered, but its images are.
     let is_shared = |image: &String| theirs.images.iter().any(|it| last_name(it) == last_name(image));
     let own_images = Vec::from_iter(ours.images.iter().filter(|image| !is_public(image)));
-    let is_main = |image: &str| is_built(image) || [one, other].iter().any(|it| it.path.ends_with(last_name(image)));
+    let is_main =
+        |image: &str| is_built(image) || [one, other].iter().any(|it| it.path.ends_with(last_name(image)));
     // Any other image in common may be only a sidecar.
     let shares_image = || {
         own_images.iter().any(|image| is_main(image) && is_shared(image))

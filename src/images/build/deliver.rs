@@ -17,8 +17,9 @@ use super::{Builder, Builds, docker};
 use crate::cluster::Cluster;
 use crate::images::oci::{self, Descriptor, Manifest};
 use crate::images::reference::{Reference, is_loopback};
-use crate::images::registry::Repository;
+use crate::images::registry::{Refusal, Repository};
 use crate::k8s::json::Fields;
+use crate::project::Project;
 use crate::sys::files;
 
 /// When a node has this many images of one build, the older half goes, unless a pod uses them.
@@ -78,6 +79,23 @@ impl Builds<'_> {
             }
         }
         record.store(cluster, name)
+    }
+}
+
+/// Whether `cluster.registry` answers, and lets this user look at the first build's repository.
+pub async fn check_registry(project: &Project, cluster: &Cluster) -> Result<String> {
+    let registry =
+        project.config.cluster.registry.as_ref().context("built images have no registry to go to")?;
+    let build = project.config.builds.values().next().context("there is no build")?;
+    let image: Reference = deployed_name(project, build, "latest").parse()?;
+    if !is_loopback(&image.registry) {
+        cluster.require_network(&format!("pushing to {registry}"))?;
+    }
+    match Repository::of(&image).manifest(&image.version).await {
+        Err(error) if error.downcast_ref::<Refusal>().is_none_or(|refusal| refusal.status != 404) => {
+            Err(error)
+        }
+        _ => Ok(format!("{registry} answers")),
     }
 }
 

@@ -11,7 +11,7 @@ use super::context::Context;
 use super::dockerfile::Fault;
 use super::transcript::Transcript;
 use crate::cluster::Cluster;
-use crate::images::reference::sha256_of;
+use crate::images::reference::{Reference, sha256_of};
 use crate::sys::{files, spawn};
 
 fn docker(args: &[&str]) -> Result<Command> {
@@ -19,6 +19,11 @@ fn docker(args: &[&str]) -> Result<Command> {
     // An attestation would give each build of the same files another id.
     command.args(args).env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1").env("BUILDKIT_PROGRESS", "plain");
     Ok(command)
+}
+
+/// podman would take `shop/web` for `localhost/shop/web`, which no pod asks for.
+fn in_full(name: &str) -> Result<String> {
+    Ok(name.parse::<Reference>()?.to_string())
 }
 
 pub async fn load_base(archive: &Path) -> Result<()> {
@@ -49,20 +54,21 @@ pub async fn build(cluster: &Cluster, build: &Build, context: &Context, bases: &
 }
 
 pub async fn tag(id: &str, name: &str) -> Result<()> {
-    spawn::output(&mut docker(&["tag", id, name])?).await.map(drop)
+    spawn::output(&mut docker(&["tag", id, &in_full(name)?])?).await.map(drop)
 }
 
 pub async fn push(name: &str) -> Result<()> {
-    spawn::output(&mut docker(&["push", "--quiet", name])?).await.map(drop)
+    spawn::output(&mut docker(&["push", "--quiet", &in_full(name)?])?).await.map(drop)
 }
 
 pub async fn load_on_node(cluster: &Cluster, name: &str) -> Result<()> {
     let archive =
         tempfile::TempPath::try_from_path(cluster.dir().join(format!("{}.tar", files::digest([name]))))?;
-    spawn::output(docker(&["save", "--output"])?.arg(&archive).arg(name)).await?;
+    spawn::output(docker(&["save", "--output"])?.arg(&archive).arg(in_full(name)?)).await?;
     cluster.load_image(&archive).await
 }
 
 pub async fn remove(names: &[String]) -> Result<()> {
+    let names = names.iter().map(|name| in_full(name)).collect::<Result<Vec<_>>>()?;
     spawn::output(docker(&["rmi"])?.args(names)).await.map(drop)
 }

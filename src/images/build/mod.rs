@@ -25,6 +25,7 @@ use xianyun_cli_def::workloads::{BuildReport, BuildState, Built, Failure, Reason
 use self::buildah::Buildah;
 pub use self::containers::{build_of, substitute, used_by};
 use self::context::{Context, Fingerprint};
+pub use self::deliver::check_registry;
 use self::dockerfile::{Base, Fault};
 use self::record::Record;
 use super::archive::{self, full_name};
@@ -325,7 +326,12 @@ impl<'a> Builds<'a> {
         {
             message += &format!("; {why}");
         }
-        Failure { logs: output.clone(), ..Failure::new(name, Reason::BuildFailed, message) }
+        Failure {
+            file: Some(file.strip_prefix(".").unwrap_or(&file).display().to_string()),
+            line: fault.line.and_then(|line| line.try_into().ok()),
+            logs: output.clone(),
+            ..Failure::new(name, Reason::BuildFailed, message)
+        }
     }
 }
 

@@ -250,7 +250,8 @@ fn why_waiting(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>, rule
     let is_overdue = rules.age(pod.created()) >= GRACE;
     match waiting.reason.text() {
         "ErrImageNeverPull" => {
-            let message = format!("the image {image} is not on the node; list its archive in cluster.images");
+            let message =
+                format!("the image {image} is not on the node; add it to `builds` or `cluster.images`");
             Some(Problem::new(Reason::MissingImage, message, true))
         }
         reason @ ("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName") => {

@@ -25,9 +25,7 @@ pub async fn with_settings(
     config.ports = cluster.wanted.ports.clone();
     config.ingress = cluster.wanted.ingress;
     config.network = cluster.has_network();
-    if let Some(obstacle) = needs::tun_obstacle().filter(|_| config.network) {
-        bail!("`network: true` needs {}", needs::explain(&[obstacle]));
-    }
+    needs::ensure_tun(config.network)?;
     for (program, is_needed) in
         [(&programs::TRAEFIK, config.ingress.is_some()), (&programs::PASTA, config.network)]
     {

@@ -12,7 +12,7 @@ mod live;
 pub mod needs;
 #[cfg(target_os = "linux")]
 mod node;
-mod packages;
+pub mod packages;
 mod pki;
 mod readiness;
 mod strays;
@@ -103,6 +103,7 @@ impl ClusterDriver for Native {
             stop(dir).await?;
             if why_no_pods.is_none() {
                 ports::ensure_free(wanted.ports.keys().chain(&wanted.ingress))?;
+                needs::ensure_tun(cluster.has_network())?;
             }
             record.why_no_pods = why_no_pods;
             cluster.enter(record, Phase::Starting)?;
@@ -186,6 +187,7 @@ pub fn ingress(dir: &Path) -> Option<u16> {
 async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Result<()> {
     let dir = cluster.dir();
     let session = operation.session();
+    let node = if with_node { Some(node_tools(session).await?) } else { None };
     let agents = programs::NODE_AGENTS.into_iter().filter(|_| with_node);
     let fetches = programs::CONTROL_PLANE
         .into_iter()
@@ -197,7 +199,6 @@ async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Re
     let earlier_port = LaunchConfig::load(dir).ok().map(|config| config.api_port);
     let api_port =
         ports::pick(earlier_port, |port| ports.contains_key(&port) || cluster.wanted.ingress == Some(port))?;
-    let node = if with_node { Some(node_tools(session).await?) } else { None };
     let is_delegated = node.as_ref().is_some_and(|tools| tools.cgroups == Cgroups::Delegated);
     let config =
         LaunchConfig { programs, api_port, ports, node, has_add_ons: true, network: false, ingress: None };
@@ -232,26 +233,14 @@ async fn launch(cluster: &Cluster, with_node: bool, operation: &Operation) -> Re
 
 async fn node_tools(session: &Session) -> Result<NodeTools> {
     let mut tools = needs::find().ok().context("the node's programs have just gone; see `xianyun doctor`")?;
+    tools.containerd_major = needs::check_versions(&tools).await?.0;
+    if let (Cgroups::None, Err(missing)) = (tools.cgroups, needs::delegation()) {
+        session.progress(format_args!("warning: memory and CPU limits need {}", needs::explain(&[missing])));
+    }
     if tools.cni.as_os_str().is_empty() {
         tools.cni = programs::CNI_BRIDGE.path(session).await?.with_file_name("");
     }
-    tools.containerd_major = containerd_major(&tools.containerd).await?;
     Ok(tools)
-}
-
-/// Refuses a containerd without the interface that the kubelet speaks.
-pub async fn containerd_major(program: &Path) -> Result<u32> {
-    let said = String::from_utf8(spawn::output(spawn::command(program).arg("--version")).await?)?;
-    let version = said.split_whitespace().nth(2).unwrap_or_default();
-    let mut numbers =
-        version.trim_start_matches('v').split('.').map(|number| number.parse().unwrap_or(0_u32));
-    let (major, minor) = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    ensure!(
-        (major, minor) >= (1, 6),
-        "{} is version {version:?}, and pods need 1.6 or later",
-        program.display()
-    );
-    Ok(major)
 }
 
 /// xianyun, in a systemd scope whose cgroups it may subdivide.

@@ -5,9 +5,11 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
 use super::packages::{self, Package};
+use crate::programs::Version;
 use crate::sys::paths;
 use crate::sys::user_namespace::{self, IDS_NEEDED, IdMap};
 
@@ -56,16 +58,41 @@ pub struct BuildTools {
     pub ids: IdMap,
 }
 
-/// Something that is missing, and the command that fixes it.
+/// Something that is missing, and what fixes it.
 pub struct Requirement {
     pub what: String,
     pub fix: String,
+    /// Whether the fix is a shell command, and not advice.
+    pub is_command: bool,
+    /// What the fix installs, if it does nothing else.
+    pub packages: Vec<Package>,
 }
 
 impl Requirement {
-    fn new(what: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { what: what.into(), fix: fix.into() }
+    fn new(what: impl Into<String>, command: impl Into<String>) -> Self {
+        Self { is_command: true, ..Self::advice(what, command) }
     }
+
+    fn advice(what: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { what: what.into(), fix: fix.into(), is_command: false, packages: Vec::new() }
+    }
+
+    pub fn install(what: impl Into<String>, packages: Vec<Package>) -> Self {
+        let command = packages::install_command(&packages);
+        Self { packages, ..Self::new(what, command) }
+    }
+}
+
+/// One shell command for all of these that a command can fix.
+pub fn one_command(missing: &[Requirement]) -> Option<String> {
+    let packages = Vec::from_iter(missing.iter().flat_map(|each| each.packages.iter().copied()));
+    let mut steps = Vec::from_iter((!packages.is_empty()).then(|| packages::install_command(&packages)));
+    for each in missing.iter().filter(|each| each.is_command && each.packages.is_empty()) {
+        if !steps.contains(&each.fix) {
+            steps.push(each.fix.clone());
+        }
+    }
+    (!steps.is_empty()).then(|| steps.join(" && "))
 }
 
 /// What is missing and its fix, as the end of a sentence.
@@ -129,8 +156,7 @@ impl Survey {
     fn finish<T>(mut self, found: T) -> Result<T, Vec<Requirement>> {
         if !self.packages.is_empty() {
             let (names, packages): (Vec<_>, Vec<_>) = self.packages.into_iter().unzip();
-            self.obstacles
-                .insert(0, Requirement::new(names.join(", "), packages::install_command(&packages)));
+            self.obstacles.insert(0, Requirement::install(names.join(", "), packages));
         }
         if self.obstacles.is_empty() { Ok(found) } else { Err(self.obstacles) }
     }
@@ -138,7 +164,7 @@ impl Survey {
 
 pub fn find() -> Result<NodeTools, Vec<Requirement>> {
     if let Some(what) = missing_privilege() {
-        return Err(vec![Requirement::new(what, USE_KIND)]);
+        return Err(vec![Requirement::advice(what, USE_KIND)]);
     }
     let mut survey = Survey::default();
     let mut cni = CNI_FOLDERS.into_iter().map(PathBuf::from);
@@ -169,12 +195,22 @@ pub fn find() -> Result<NodeTools, Vec<Requirement>> {
 
 pub fn find_for_builds() -> Result<BuildTools, Vec<Requirement>> {
     if !cfg!(target_os = "linux") {
-        return Err(vec![Requirement::new("Linux", USE_KIND)]);
+        return Err(vec![Requirement::advice("Linux", USE_KIND)]);
     }
     let mut survey = Survey::default();
     let (runc, ip) = (survey.program("runc", packages::RUNC), survey.program("ip", packages::IPROUTE));
     let tools = BuildTools { runc, ip, ids: survey.ids() };
     survey.finish(tools)
+}
+
+/// Refuses a containerd or a runc that the kubelet cannot work with, and gives containerd's version.
+pub async fn check_versions(tools: &NodeTools) -> anyhow::Result<Version> {
+    let runc = on_path("runc").unwrap_or_default();
+    let (containerd, _) = tokio::try_join!(
+        Version::at_least(&tools.containerd, Version(1, 6)),
+        Version::at_least(&runc, Version(1, 1))
+    )?;
+    Ok(containerd)
 }
 
 pub fn static_busybox() -> Option<PathBuf> {
@@ -184,8 +220,15 @@ pub fn static_busybox() -> Option<PathBuf> {
 /// What a route out lacks.
 pub fn tun_obstacle() -> Option<Requirement> {
     let access = rustix::fs::Access::READ_OK | rustix::fs::Access::WRITE_OK;
-    let fix = "sudo sh -c 'modprobe tun; chmod 666 /dev/net/tun'";
+    let fix = format!("{}sh -c 'modprobe tun; chmod 666 /dev/net/tun'", packages::sudo());
     rustix::fs::access("/dev/net/tun", access).err().map(|_| Requirement::new("access to /dev/net/tun", fix))
+}
+
+pub fn ensure_tun(has_network: bool) -> anyhow::Result<()> {
+    match tun_obstacle().filter(|_| has_network) {
+        Some(obstacle) => bail!("`network: true` needs {}", explain(&[obstacle])),
+        None => Ok(()),
+    }
 }
 
 fn setting(path: &str) -> String {
@@ -196,7 +239,7 @@ fn user_namespace_obstacle() -> Option<Requirement> {
     for (name, value) in [("user.max_user_namespaces", "15000"), ("kernel.unprivileged_userns_clone", "1")] {
         if setting(&format!("/proc/sys/{}", name.replace('.', "/"))) == "0" {
             let fix = format!(
-                "echo {name}={value} | sudo tee /etc/sysctl.d/90-xianyun.conf && sudo sysctl --system"
+                "echo {name}={value} | sudo tee /etc/sysctl.d/90-{name}.conf && sudo sysctl {name}={value}"
             );
             return Some(Requirement::new(format!("user namespaces, which {name} forbids"), fix));
         }
@@ -223,12 +266,21 @@ fn user_namespace_obstacle() -> Option<Requirement> {
 /// Whether systemd would hand this ordinary user the cgroups that enforce limits.
 pub fn delegation() -> Result<(), Requirement> {
     if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
-        return Err(Requirement::new("cgroup v2", "boot with systemd.unified_cgroup_hierarchy=1"));
+        return Err(Requirement::advice("cgroup v2", "boot with systemd.unified_cgroup_hierarchy=1"));
     }
     let uid = rustix::process::geteuid().as_raw();
-    if on_path("systemd-run").is_none() || !runtime_dir().join("systemd/private").exists() {
+    if on_path("systemd-run").is_none() || !Path::new("/run/systemd/system").exists() {
+        return Err(Requirement::advice("systemd", USE_KIND));
+    }
+    if !runtime_dir().join("systemd/private").exists() {
         let fix = format!("sudo loginctl enable-linger {}", user_namespace::user_name());
         return Err(Requirement::new("a systemd user session", fix));
+    }
+    // systemd-run asks for a scope over this bus.
+    if !runtime_dir().join("bus").exists() {
+        let install = packages::install_command(&[packages::USER_BUS]);
+        let start = "systemctl --user daemon-reload && systemctl --user start dbus.socket";
+        return Err(Requirement::new("the user's D-Bus", format!("{install} && {start}")));
     }
     let given =
         setting(&format!("/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/cgroup.controllers"));

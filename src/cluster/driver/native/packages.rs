@@ -8,16 +8,22 @@ pub const BUSYBOX: Package = Package(["busybox-static", "busybox", "busybox"]);
 pub const CNI: Package =
     Package(["containernetworking-plugins", "containernetworking-plugins", "cni-plugins"]);
 pub const CONTAINERD: Package = Package(["containerd"; 3]);
+pub const GIT: Package = Package(["git"; 3]);
 pub const IPROUTE: Package = Package(["iproute2", "iproute", "iproute2"]);
 pub const IPTABLES: Package = Package(["iptables", "iptables-nft", "iptables"]);
 pub const RUNC: Package = Package(["runc"; 3]);
 pub const UIDMAP: Package = Package(["uidmap", "shadow-utils", "shadow"]);
+pub const USER_BUS: Package = Package(["dbus-user-session", "dbus-broker", "dbus"]);
+
+/// What goes before a command that needs root. Root may have no sudo.
+pub fn sudo() -> &'static str {
+    if rustix::process::geteuid().is_root() { "" } else { "sudo " }
+}
 
 /// The one command that installs these on this machine.
 pub fn install_command(packages: &[Package]) -> String {
     let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
-    let sudo = if rustix::process::geteuid().is_root() { "" } else { "sudo " };
-    format!("{sudo}{}", command_for(&release, packages))
+    format!("{}{}", sudo(), command_for(&release, packages))
 }
 
 fn command_for(os_release: &str, packages: &[Package]) -> String {
