@@ -14,7 +14,7 @@ The loop: `up` once; then edit source or manifests, and call `deploy` with verif
 builds what changed, deploys it and gives the verdict. A failure names the cause, with the file, the \
 line, a hint and the last log lines: fix that and call it again. You are done when it passes; its \
 not_checked says what was not proven.
-`diff` previews a deploy. `get`, `events` and `logs` look closer.
+`diff` previews a deploy, and `verify` judges without deploying. `request`, `get`, `events` and `logs` look closer.
 If a call is cut off, `status` tells what happened, and the same call again carries on.
 A person must approve whatever stops or deletes things, runs a hook, or first uses the network. If they decline, do not \
 look for another way.";

@@ -155,7 +155,7 @@ fn an_ordinary_user_gets_a_control_plane() {
     let deep = sandbox.path().join("state").join("deep-".repeat(30));
     let user = sandbox.project("shop", "").ordinary_user().with_programs(&CONTROL_PLANE);
     let run = |args: &[&str]| Run::of(user.command(args).env("XIANYUN_HOME", &deep)).ok();
-    assert_has(&run(&["up"]), &["is running, but pods cannot run", "root"]);
+    assert_has(&run(&["up"]), &["is running, but pods cannot run", "subordinate ids"]);
     assert_has(&run(&["status"]), &["running", "v1.34.3"]);
     assert_has(&run(&["destroy", "--yes"]), &["destroyed"]);
 }
