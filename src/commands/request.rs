@@ -23,6 +23,7 @@ use crate::session::Impact;
 use crate::session::output::{Report, one_line};
 use crate::sys::files;
 use crate::verdict::causes::{alternatives, ingress};
+use crate::verdict::proxies;
 use crate::verdict::route::Route;
 use crate::verdict::trail::{Sent, Trail};
 
@@ -57,6 +58,7 @@ pub async fn command(target: &Target, args: &RequestArgs) -> Result<u8> {
     let request = request(args, &route)?;
     plan::gate(target, &impact(target, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
 
+    proxies::catch_up(target).await?;
     let (api, at) = (&target.api, Timestamp::now());
     let hop = route.hops(api).await?.map(|mut hops| hops.remove(0));
     let answer = match &hop {

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{
     ConfigMap, Event, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Secret,
     Service, ServiceAccount,
 };
+use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
@@ -192,6 +193,7 @@ snapshot! {
     cron_jobs: CronJob,
     events: Event,
     services: Service,
+    endpoint_slices: EndpointSlice,
     ingresses: Ingress,
     config_maps: ConfigMap,
     secrets: Secret,

@@ -5,6 +5,7 @@ pub mod checks;
 mod gaps;
 pub mod health;
 mod progress;
+pub mod proxies;
 pub mod report;
 pub mod route;
 mod staleness;
@@ -102,7 +103,7 @@ async fn judge(
     }
     let is_settling = waiter.standings.iter().any(|standing| matches!(standing, Standing::Settling));
     let (tried_at, mut passed) =
-        (Instant::now(), if is_settling { checks.passing_now(target).await } else { Vec::new() });
+        (Instant::now(), if is_settling { checks.passing_now(target).await? } else { Vec::new() });
     if let Outcome::Failed(failures) = waiter.until(Goal::Available, alone).await? {
         report.failures = failures;
         return Ok(false);

@@ -95,8 +95,11 @@ impl<'a> Reporter<'a> {
         let target = self.target;
         for name in target.project.config.deployers.keys() {
             let entry = Entry::load(&target.cluster, name)?.unwrap_or_default();
-            if entry.objects.iter().chain(&entry.others).any(is_it) {
-                return Ok(self.render(name).await.iter().find(|object| is_it(&object.id)));
+            // A record also lists what has moved from its files to another deployer's.
+            if entry.objects.iter().chain(&entry.others).any(is_it)
+                && let Some(index) = self.render(name).await.iter().position(|object| is_it(&object.id))
+            {
+                return Ok(Some(&self.rendered[name][index]));
             }
         }
         Ok(None)

@@ -1,12 +1,9 @@
 //! Where an HTTP request goes: to a Service's endpoints, or through the ingress.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
-
 use xianyun_cli_def::config::Driver;
 
 use crate::deploy::Target;
@@ -14,11 +11,7 @@ use crate::k8s::api::Api;
 use crate::k8s::object::Id;
 use crate::k8s::reach::{self, NoAnswer, Request, Response};
 use crate::k8s::service::{self, Endpoint};
-use crate::k8s::snapshot::{Snapshot, Source};
-use crate::k8s::typed::between;
 use crate::session::Impact;
-
-const INGRESS_LAG: Duration = Duration::from_millis(500);
 
 pub enum Route {
     Service { id: Id, port: u16 },
@@ -64,29 +57,6 @@ impl Route {
             Self::Service { id, port } => format!("{}:{port}", id.name),
             Self::Ingress { host, .. } => host.clone(),
         }
-    }
-
-    /// Gives an ingress the moment that it needs to stop sending requests to pods that are leaving.
-    pub async fn catch_up(&self, target: &Target) -> Result<()> {
-        if matches!(self, Self::Ingress { .. }) {
-            let sources =
-                Vec::from_iter(target.namespaces()?.iter().map(|namespace| Source::of::<Pod>(namespace)));
-            let mut snapshot = Snapshot::default();
-            snapshot.load(&target.api, &sources).await?;
-            let has_just_left = |pod: &Arc<Pod>| {
-                let grace =
-                    SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0));
-                let began =
-                    pod.metadata.deletion_timestamp.as_ref().and_then(|end| end.0.checked_sub(grace).ok());
-                began.is_some_and(|began| {
-                    between(began, Timestamp::now()) < INGRESS_LAG + Duration::from_secs(1)
-                })
-            };
-            if snapshot.everywhere::<Pod>().any(has_just_left) {
-                tokio::time::sleep(INGRESS_LAG).await;
-            }
-        }
-        Ok(())
     }
 
     /// Every place where a request can land, or why there is none.

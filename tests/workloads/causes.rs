@@ -258,7 +258,7 @@ fn a_cordon_or_a_taint() {
     agent.kubectl("taint node node dedicated=db:NoSchedule");
     agent.kubectl("uncordon node");
     testbed::eventually("the scheduler to see the taint", || {
-        agent.kubectl("get -n tainted pods -o json").contains("dedicated: db")
+        agent.kubectl("get -n tainted pods -o json").contains("untolerated taint")
     });
     tainted.assert_named_by(&agent.failure("deploy", json!({})), &agent);
     assert_eq!(deploy(&mut agent, &[&tainted], true)["verify"]["passed"], true);

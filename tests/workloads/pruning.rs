@@ -70,13 +70,13 @@ fn what_has_moved_to_another_deployer_is_never_pruned() {
   from: {manifests: [from.yaml], namespace: moving, prune: true}
   to: {manifests: [to.yaml], namespace: moving}",
     );
-    agent.project.write("from.yaml", yaml(&[config_map("a", "1"), service("moved")]));
+    agent.project.write("from.yaml", yaml(&[config_map("a", "1"), config_map("moved", "1")]));
     agent.project.write("to.yaml", yaml(&[config_map("b", "1")]));
     agent.deploy();
-    let uid = |agent: &Agent| agent.kubectl("get -n moving service/moved -o jsonpath={.metadata.uid}");
+    let uid = |agent: &Agent| agent.kubectl("get -n moving configmap/moved -o jsonpath={.metadata.uid}");
     let before = uid(&agent);
     agent.project.write("from.yaml", yaml(&[config_map("a", "1")]));
-    for to in ["not: [yaml".to_owned(), yaml(&[config_map("b", "1"), service("moved")])] {
+    for to in ["not: [yaml".to_owned(), yaml(&[config_map("b", "1"), config_map("moved", "1")])] {
         agent.project.write("to.yaml", to);
         agent.ok("deploy", json!({"deployers": ["from"]}));
     }

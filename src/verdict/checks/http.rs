@@ -62,9 +62,9 @@ fn request(route: &Route, check: &HttpCheck) -> Result<Request> {
     )
 }
 
-/// Whether a read of a Service passes at its first try. Old pods may still answer for an ingress.
+/// Whether it is a read, and passes at its first try.
 pub async fn passes_now(target: &Target, namespace: &str, check: &HttpCheck) -> Result<bool> {
-    if writes(check) || check.host.is_some() {
+    if writes(check) {
         return Ok(false);
     }
     let route = route(target, namespace, check)?;
@@ -86,7 +86,6 @@ pub async fn run(
             Ok((request, route)) => (route, request),
             Err(error) => return Ok(vec![Failure::new(name, Reason::CheckFailed, error.to_string())]),
         };
-    route.catch_up(target).await?;
     let (start, mut pause, mut passed) = (Instant::now(), FIRST_PAUSE, HashSet::new());
     let mut next_search = FIRST_SEARCH;
     loop {

@@ -21,6 +21,7 @@ use crate::project::{check_known, namespace_or_default};
 use crate::session::Impact;
 use crate::sys::files;
 use crate::verdict::causes::code;
+use crate::verdict::proxies;
 use crate::verdict::route::Route;
 
 /// The checks that a `verify` covers, as they were read for the review.
@@ -149,7 +150,10 @@ impl Checks {
     }
 
     /// The reads that pass at their first try, for the time in which pods settle.
-    pub async fn passing_now(&self, target: &Target) -> Vec<String> {
+    pub async fn passing_now(&self, target: &Target) -> Result<Vec<String>> {
+        if self.all.values().any(|check| matches!(check, Prepared::Http(http) if !http::writes(http))) {
+            proxies::catch_up(target).await?;
+        }
         let tries = self.all.iter().map(|(name, check)| async move {
             let Prepared::Http(request) = check else { return None };
             let namespace = namespace_or_default(&target.project.config.checks[name].namespace);
@@ -158,7 +162,7 @@ impl Checks {
                 .is_ok_and(|passes| passes)
                 .then(|| name.clone())
         });
-        join_all(tries).await.into_iter().flatten().collect()
+        Ok(join_all(tries).await.into_iter().flatten().collect())
     }
 
     /// Runs those that have not `passed` yet, all at once. Gives the names that passed, and the failures.
@@ -168,6 +172,9 @@ impl Checks {
         timeout: Option<Wait>,
         passed: &[String],
     ) -> Result<(Vec<String>, Vec<Failure>)> {
+        if passed.len() < self.all.len() {
+            proxies::catch_up(target).await?;
+        }
         let runs = self.all.iter().map(|(name, check)| async move {
             if passed.contains(name) {
                 return Ok(Vec::new());

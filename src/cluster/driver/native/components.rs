@@ -255,7 +255,12 @@ cni.conf_dir = {cni_config}
             "oomScoreAdj": 0,
             // Without the br_netfilter module, a reply would cross the bridge untranslated.
             // With node ports on it, packets from pods could be routed to the node's loopback.
-            "iptables": {"masqueradeAll": !Path::new("/proc/sys/net/bridge").exists(), "localhostNodePorts": false},
+            "iptables": {
+                "masqueradeAll": !Path::new("/proc/sys/net/bridge").exists(),
+                "localhostNodePorts": false,
+                // By default a change can wait 1 s, while requests go to pods that are gone.
+                "minSyncPeriod": "50ms",
+            },
             // These limits are the whole machine's.
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
@@ -296,6 +301,8 @@ cni.conf_dir = {cni_config}
             .flag("entrypoints.web.transport.lifecycle.gracetimeout", "1ms")
             // By default a change waits 2 s, while requests go to pods that are gone.
             .flag("providers.providersthrottleduration", "10ms")
+            // A pod that is gone does not refuse a connection, and the default wait is 30 s.
+            .flag("serverstransport.forwardingtimeouts.dialtimeout", "2s")
             .flag("providers.kubernetesingress.ingressendpoint.ip", NODE_IP)
             .flag("providers.kubernetesingress.allowemptyservices", "true")
             .flag("providers.kubernetesingress.allowexternalnameservices", "true")

@@ -1,0 +1,120 @@
+//! Waiting for kube-proxy and the ingress to follow a rollout. Until they have, a request can be
+//! answered by a pod of the old version, or be sent to one that is gone.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use xianyun_cli_def::config::Driver;
+
+use crate::deploy::Target;
+use crate::k8s::snapshot::{Snapshot, Source};
+use crate::k8s::typed::{OptionalText, Typed, between};
+use crate::k8s::{pod, service};
+
+/// After this the request is sent anyway, and its failure says more than the wait could.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(50);
+/// From an EndpointSlice to the proxies, which tell nobody when they are done. kube-proxy's default
+/// is one update a second, and the native node sets a shorter period.
+const LAG: Duration = Duration::from_millis(1200);
+const NATIVE_LAG: Duration = Duration::from_millis(200);
+
+/// Returns at once when no pod has just come or gone.
+pub async fn catch_up(target: &Target) -> Result<()> {
+    let lag = if target.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG };
+    let mut sources = Vec::new();
+    for each in &target.namespaces()? {
+        sources.extend(
+            [Source::of::<Pod>, Source::of::<Service>, Source::of::<EndpointSlice>].map(|of| of(each)),
+        );
+    }
+    let (start, mut snapshot, mut has_waited) = (Instant::now(), Snapshot::default(), false);
+    snapshot.load(&target.api, &sources).await?;
+    while start.elapsed() < PATIENCE && snapshot.everywhere::<Service>().any(|it| is_behind(&snapshot, it)) {
+        tokio::time::sleep(PAUSE).await;
+        snapshot.load(&target.api, &sources).await?;
+        has_waited = true;
+    }
+    // Kubernetes rounds these times down to a second.
+    let is_recent = |time| between(time, Timestamp::now()) < lag + Duration::from_secs(1);
+    if has_waited || snapshot.everywhere::<Pod>().filter_map(|it| last_change(it)).any(is_recent) {
+        tokio::time::sleep(lag).await;
+    }
+    Ok(())
+}
+
+/// When it began to leave, or else when it became ready.
+fn last_change(pod: &Pod) -> Option<Timestamp> {
+    let grace = SignedDuration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(0));
+    match &pod.metadata.deletion_timestamp {
+        Some(end) => end.0.checked_sub(grace).ok(),
+        None => pod::since(pod, "Ready", "True"),
+    }
+}
+
+/// Whether the ready endpoints of a Service are not yet its ready pods.
+fn is_behind(snapshot: &Snapshot, service: &Service) -> bool {
+    let lists_all = service.spec.as_ref().is_some_and(|it| it.publish_not_ready_addresses == Some(true));
+    if lists_all
+        || service::selector(service).is_none()
+        || !snapshot.knows::<EndpointSlice>(service.namespace())
+    {
+        return false;
+    }
+    let listed: BTreeSet<&str> = snapshot
+        .owned_by::<EndpointSlice>(service.uid())
+        .into_iter()
+        .flat_map(|slice| &slice.endpoints)
+        .filter(|endpoint| endpoint.conditions.as_ref().is_none_or(|it| it.ready != Some(false)))
+        .filter_map(|endpoint| Some(endpoint.target_ref.as_ref()?.uid.text()))
+        .collect();
+    let serving = service::pods(snapshot, service).into_iter().filter(|it| pod::is_serving(it));
+    listed != serving.map(|it| it.uid()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A Service with this spec, whose only ready pod is `new`.
+    fn is_behind_with(spec: Value, endpoints: &[(&str, bool)]) -> bool {
+        let endpoints = Vec::from_iter(endpoints.iter().map(
+            |(uid, ready)| json!({"addresses": [], "conditions": {"ready": ready}, "targetRef": {"uid": uid}}),
+        ));
+        let owner =
+            json!({"apiVersion": "v1", "kind": "Service", "name": "web", "uid": "web", "controller": true});
+        let snapshot = Snapshot::of([
+            json!({"apiVersion": "v1", "kind": "Service", "spec": spec,
+                   "metadata": {"namespace": "app", "name": "web", "uid": "web"}}),
+            json!({"apiVersion": "v1", "kind": "Pod",
+                   "metadata": {"namespace": "app", "name": "new", "uid": "new", "labels": {"app": "web"}},
+                   "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}),
+            json!({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4",
+                   "metadata": {"namespace": "app", "name": "web-1", "ownerReferences": [owner]},
+                   "endpoints": endpoints}),
+        ]);
+        is_behind(&snapshot, snapshot.get("app", "web").unwrap())
+    }
+
+    #[test]
+    fn a_service_is_behind_until_its_ready_endpoints_are_its_ready_pods() {
+        let is_behind = |endpoints| is_behind_with(json!({"selector": {"app": "web"}}), endpoints);
+        assert!(is_behind(&[("old", true), ("new", false)]));
+        assert!(is_behind(&[("old", true), ("new", true)]));
+        assert!(is_behind(&[]));
+        assert!(!is_behind(&[("old", false), ("new", true)]));
+    }
+
+    #[test]
+    fn endpoints_that_do_not_follow_readiness_are_not_waited_for() {
+        for spec in [json!({}), json!({"selector": {"app": "web"}, "publishNotReadyAddresses": true})] {
+            assert!(!is_behind_with(spec, &[("old", true)]));
+        }
+    }
+}
