@@ -6,18 +6,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
+use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use xianyun_cli_def::config::Driver;
 
+use super::causes::ingress;
 use crate::deploy::Target;
 use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::{OptionalText, Typed, between};
 use crate::k8s::{pod, service};
 
-/// After this the request is sent anyway, and its failure says more than the wait could.
-const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(50);
+/// Outlasts the default grace period of a pod.
+const PATIENCE: Duration = Duration::from_secs(45);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// From an EndpointSlice to the proxies, which tell nobody when they are done. kube-proxy's default
 /// is one update a second, and the native node sets a shorter period.
 const LAG: Duration = Duration::from_millis(1200);
@@ -28,14 +31,14 @@ pub async fn catch_up(target: &Target) -> Result<()> {
     let lag = if target.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG };
     let mut sources = Vec::new();
     for each in &target.namespaces()? {
-        sources.extend(
-            [Source::of::<Pod>, Source::of::<Service>, Source::of::<EndpointSlice>].map(|of| of(each)),
-        );
+        let kinds =
+            [Source::of::<Pod>, Source::of::<Service>, Source::of::<EndpointSlice>, Source::of::<Ingress>];
+        sources.extend(kinds.map(|of| of(each)));
     }
     let (start, mut snapshot, mut has_waited) = (Instant::now(), Snapshot::default(), false);
     snapshot.load(&target.api, &sources).await?;
     while start.elapsed() < PATIENCE && snapshot.everywhere::<Service>().any(|it| is_behind(&snapshot, it)) {
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep((start.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
         snapshot.load(&target.api, &sources).await?;
         has_waited = true;
     }
@@ -65,11 +68,19 @@ fn is_behind(snapshot: &Snapshot, service: &Service) -> bool {
     {
         return false;
     }
+    // For this class alone, the pinned traefik goes on using a pod that is being stopped.
+    let uses_leavers = snapshot.all::<Ingress>(service.namespace()).any(|each| {
+        let class = each.spec.as_ref().map_or("", |spec| spec.ingress_class_name.text());
+        [class, each.annotation("kubernetes.io/ingress.class")].contains(&"nginx")
+            && ingress::backends(each).iter().any(|backend| backend.service.name == service.name())
+    });
+    let gets_requests =
+        |it: &EndpointConditions| if uses_leavers { it.serving } else { it.ready } != Some(false);
     let listed: BTreeSet<&str> = snapshot
         .owned_by::<EndpointSlice>(service.uid())
         .into_iter()
         .flat_map(|slice| &slice.endpoints)
-        .filter(|endpoint| endpoint.conditions.as_ref().is_none_or(|it| it.ready != Some(false)))
+        .filter(|endpoint| endpoint.conditions.as_ref().is_none_or(gets_requests))
         .filter_map(|endpoint| Some(endpoint.target_ref.as_ref()?.uid.text()))
         .collect();
     let serving = service::pods(snapshot, service).into_iter().filter(|it| pod::is_serving(it));

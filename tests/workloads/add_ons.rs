@@ -122,6 +122,24 @@ fn ingresses_of_the_default_class_and_of_nginx_are_served_while_the_file_asks() 
     assert_eq!(agent.project.sandbox.cluster_process("traefik"), None);
 }
 
+#[test]
+fn a_pod_that_is_slow_to_stop_does_not_answer_for_its_successor() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let port = free_port();
+    agent.configure(&format!(
+        "cluster: {{ingress: {port}}}\ndeployers: {{app: {{manifests: [app.yaml], namespace: leavers}}}}"
+    ));
+    for page in ["old", "new"] {
+        let web = with_pod(deployment("web", &serve(page)), "terminationGracePeriodSeconds", json!(12));
+        let routes = [ingress("plain.test", None), ingress("nginx.test", Some("nginx"))];
+        agent.project.write("app.yaml", yaml(&[[web, service("web")], routes].concat()));
+        agent.deploy();
+    }
+    for host in ["nginx.test", "nginx.test", "plain.test", "plain.test"] {
+        assert_eq!(agent.ok("request", json!({"target": host}))["body"], "new\n", "{host}");
+    }
+}
+
 /// A Gateway API kind with no schema. The real definitions only add checks and defaults.
 fn definition(kind: &str, plural: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});

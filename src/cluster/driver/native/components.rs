@@ -294,6 +294,10 @@ cni.conf_dir = {cni_config}
     /// The ingress controller, with the token of its service account.
     pub fn traefik(&self, token: &str, serves_gateways: bool) -> Result<Component> {
         let kubeconfig = pki::kubeconfig_of(self.dir, json!({"token": token}), self.config.api_port)?;
+        // Without a certificate, traefik spends some 300 ms on an RSA key before each change of its routes.
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+        let certificate = json!({"certFile": made.cert.pem(), "keyFile": made.signing_key.serialize_pem()});
+        let tls = json!({"tls": {"stores": {"default": {"defaultCertificate": certificate}}}});
         let mut traefik = self
             .component(&programs::TRAEFIK)?
             .args(["--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.nocolor"])
@@ -303,6 +307,8 @@ cni.conf_dir = {cni_config}
             .flag("providers.providersthrottleduration", "10ms")
             // A pod that is gone does not refuse a connection, and the default wait is 30 s.
             .flag("serverstransport.forwardingtimeouts.dialtimeout", "2s")
+            .flag("providers.file.filename", self.write("ingress.yaml", tls)?)
+            .flag("providers.file.watch", "false")
             .flag("providers.kubernetesingress.ingressendpoint.ip", NODE_IP)
             .flag("providers.kubernetesingress.allowemptyservices", "true")
             .flag("providers.kubernetesingress.allowexternalnameservices", "true")
