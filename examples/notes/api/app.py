@@ -65,7 +65,7 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self, status: int, content_type: str, make_body: Callable[[], str]) -> None:
         try:
             body = make_body()
-        except Exception:
+        except Exception:  # noqa: BLE001 - any failure is a 500
             traceback.print_exc()
             status, content_type, body = 500, "text/plain", "something went wrong"
         self.send_response(status)
