@@ -131,7 +131,8 @@ fn strip(value: &mut Value, set: &Value, kept: &Value) {
         };
         match (key.split_at_checked(2), &mut *value) {
             (Some(("f:", name)), Value::Object(fields)) => {
-                if fields.get_mut(name).is_some_and(|child| !strip_one(child)) {
+                let goes = fields.get_mut(name).is_some_and(|child| !strip_one(child));
+                if goes {
                     fields.remove(name);
                 }
             }

@@ -39,7 +39,7 @@ pub struct Sent<'a> {
 pub struct Trail {
     snapshot: Snapshot,
     /// The Service that was asked and its port, or else the fault in the Ingress, if one is seen.
-    entry: Result<(Id, Option<u16>), Option<Cause>>,
+    entry: Result<(Id, Option<u16>), Option<Box<Cause>>>,
     pub witnesses: Vec<Witness>,
     sent_at: Timestamp,
 }
@@ -53,7 +53,7 @@ impl Trail {
             Route::Ingress { host, .. } => ingress::route(&snapshot, host, sent.path).and_then(|backend| {
                 backend.fault(&snapshot).map_or_else(
                     || Ok((backend.service.clone(), backend.port_number(&snapshot))),
-                    |it| Err(Some(it)),
+                    |it| Err(Some(Box::new(it))),
                 )
             }),
         };
@@ -89,7 +89,7 @@ impl Trail {
         };
         let (id, port) = match self.entry.clone() {
             Ok(entry) => entry,
-            Err(cause) => return Ok(cause.map(|cause| finding(&cause.object.clone(), Some(cause)))),
+            Err(cause) => return Ok(cause.map(|cause| finding(&cause.object.clone(), Some(*cause)))),
         };
         let Some(asked) = self.snapshot.get::<Service>(&id.namespace, &id.name).cloned() else {
             let others = match self.snapshot.everywhere::<Service>().find(|each| each.name() == id.name) {

@@ -184,7 +184,7 @@ fn wrong(case: Case<'_>, pod: &Pod, address: &Address, is_named: bool) -> Option
     }
     let Some(found) = address.find(snapshot) else {
         let elsewhere = snapshot.everywhere::<Service>().find(|each| each.name() == name);
-        if !snapshot.knows::<Service>(namespace) && !(is_named && elsewhere.is_some()) {
+        if !(snapshot.knows::<Service>(namespace) || is_named && elsewhere.is_some()) {
             return None;
         }
         let names = || snapshot.all::<Service>(namespace).map(|each| each.name());

@@ -91,7 +91,7 @@ pub fn backends(ingress: &Ingress) -> Vec<Backend> {
 }
 
 /// The backend that serves a request, or else the Ingress that comes closest, if there is one.
-pub fn route(snapshot: &Snapshot, host: &str, path: &str) -> Result<Backend, Option<Cause>> {
+pub fn route(snapshot: &Snapshot, host: &str, path: &str) -> Result<Backend, Option<Box<Cause>>> {
     let (host, path) = (host.to_lowercase(), path.split('?').next().unwrap_or(path));
     let serves_host = |backend: &Backend| match backend.host.strip_prefix("*.") {
         Some(domain) => host.split_once('.').is_some_and(|(_, rest)| rest == domain),
@@ -117,6 +117,6 @@ pub fn route(snapshot: &Snapshot, host: &str, path: &str) -> Result<Backend, Opt
             "no Ingress has a rule for {host}{path}; the closest is {}{}",
             closest.host, closest.path
         );
-        Some(Cause::new(closest.holder.clone(), field, hint))
+        Some(Box::new(Cause::new(closest.holder.clone(), field, hint)))
     })
 }

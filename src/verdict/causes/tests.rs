@@ -190,7 +190,7 @@ fn a_host_leads_to_the_backend_of_its_longest_path() {
         Snapshot::of([object("networking.k8s.io/v1", "Ingress", "front", json!({"spec": {"rules": rules}}))]);
     assert_eq!(ingress::route(&snapshot, "eu.shop.test", "/api/x?y").ok().unwrap().service.name, "api");
     assert_cause(
-        ingress::route(&snapshot, "shop.tset", "/").err().unwrap(),
+        ingress::route(&snapshot, "shop.tset", "/").err().unwrap().map(|it| *it),
         "front /spec/rules/0/host",
         "*.shop.test",
     );
