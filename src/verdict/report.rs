@@ -67,6 +67,12 @@ impl<'a> Reporter<'a> {
         failure.hint = cause.as_ref().map(|cause| self.redactor.clipped(&cause.hint, HINT_BYTES));
         let target = self.target;
         if let Some(written) = self.find(&object).await? {
+            // No one field of the container is at fault, so the fix may lie in its program.
+            if field.rsplit('/').nth(1) == Some("containers")
+                && let (Some(hint), [context]) = (&mut failure.hint, &contexts(target, written)[..])
+            {
+                *hint += &format!("; its source is in the folder {}", context.display());
+            }
             let source = cause
                 .is_none_or(|cause| cause.field.is_empty())
                 .then(|| source_line(target, written, &evidence.logs));
@@ -175,8 +181,8 @@ fn container_pointer(workload: &Id, problem: &Problem) -> Option<String> {
     Some(format!("{}{}", pod_spec_pointer(workload), container.pointer()))
 }
 
-/// The innermost frame of a stack that lies in the source from which the workload's image is built.
-fn source_line(target: &Target, workload: &Object, logs: &[String]) -> Option<(String, u32)> {
+/// The folders from which the workload's images are built.
+fn contexts<'a>(target: &'a Target, workload: &Object) -> Vec<&'a Path> {
     let mut images = BTreeSet::new();
     json::walk(&workload.body, &mut |key, value| images.extend((key == "image").then(|| value.text())));
     let builds = target.project.config.builds.values().filter(|build| {
@@ -186,7 +192,12 @@ fn source_line(target: &Target, workload: &Object, logs: &[String]) -> Option<(S
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '@']))
         })
     });
-    let contexts: Vec<&Path> = builds.map(|build| build.context.as_path()).collect();
+    builds.map(|build| build.context.as_path()).collect()
+}
+
+/// The innermost frame of a stack that lies in the source from which the workload's image is built.
+fn source_line(target: &Target, workload: &Object, logs: &[String]) -> Option<(String, u32)> {
+    let contexts = contexts(target, workload);
     let is_library = |file: &str| {
         ["/lib/", "-packages/", "node_modules/", "/pkg/mod/", "/.cargo/", "/go/src/", ".."]
             .iter()

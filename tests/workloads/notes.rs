@@ -118,9 +118,20 @@ fn an_agent_edits_the_source_and_gets_a_verdict_unasked() {
                 "words/words.py",
                 "text.split()",
                 "text.splitt()",
-                &["Deployment notes/words", "no attribute 'splitt'"],
+                &["Deployment notes/words", "no attribute 'splitt'"][..],
             ),
-            ("migrations/schema.sql", "integer", "integer,,", &["Job notes/migrate", "syntax error"]),
+            (
+                "words/words.py",
+                r#"(("", "#,
+                r#"(("127.0.0.1", "#,
+                &["0.0.0.0", "source is in the folder words"],
+            ),
+            (
+                "migrations/schema.sql",
+                "integer",
+                "integer,,",
+                &["Job notes/migrate", "syntax error", r#""file":"migrations/schema.sql""#],
+            ),
             (
                 "k8s/app/api.yaml",
                 "valueFrom:\n                secretKeyRef: {name: db, key: password}",

@@ -60,7 +60,7 @@ pub fn job(snapshot: &Snapshot, job: &Job, rules: Rules) -> Standing {
         Some(mut problem) => {
             if let Some(tries) = hopeless_tries(snapshot, job, &workload, rules) {
                 problem.message = format!(
-                    "{tries} tries have failed alike (set backoffLimit to wait for more); {}",
+                    "{}; {tries} tries have failed alike, so no more are awaited unless backoffLimit is set",
                     problem.message
                 );
                 problem.certain = true;

@@ -212,7 +212,7 @@ fn wrong(case: Case<'_>, pod: &Pod, address: &Address, is_named: bool) -> Option
     };
     let setting = address.port_setting.as_ref().unwrap_or(setting);
     let hint = format!(
-        "{} means port {port} of Service {name}, which has {}",
+        "{} points at port {port} of Service {name}, which has {}",
         setting.describe(),
         service::spell_ports(found)
     );

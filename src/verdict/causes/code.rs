@@ -113,8 +113,10 @@ pub fn frames(logs: &[String]) -> Vec<(&str, u32)> {
     });
     let words = logs.iter().flat_map(|line| line.split([' ', '\t', '(', ')']));
     let others = words.filter_map(|word| {
-        let mut parts = word.trim_start_matches("file://").split(':');
-        Some((parts.next().filter(|file| file.contains('.'))?, parts.next()?.parse().ok()?))
+        // The file may follow a scheme, or a program's name as in `psql:schema.sql:6:`.
+        let parts = word.split(':');
+        let mut pairs = parts.clone().zip(parts.skip(1)).filter(|(file, _)| file.contains('.'));
+        pairs.find_map(|(file, line)| Some((file.trim_start_matches("//"), line.parse().ok()?)))
     });
     python.chain(others).collect()
 }

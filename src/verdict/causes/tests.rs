@@ -228,4 +228,5 @@ fn the_innermost_frame_comes_first() {
         ["/app/b.py:9", "/app/a.py:3"]
     );
     assert_eq!(frames("    at f (/app/b.js:9:2)\n    at /app/a.js:3:1"), ["/app/b.js:9", "/app/a.js:3"]);
+    assert_eq!(frames("psql:/sql/schema.sql:6: ERROR:  syntax error"), ["/sql/schema.sql:6"]);
 }
