@@ -56,6 +56,20 @@ pub fn run(options: &Options, xianyun: &Path, tilt: &Path) -> Result<()> {
             times.into_iter().filter(|_| round > 0).for_each(|(time, samples)| samples.push_ms(time));
         }
     }
+    let row = |(name, samples): (&str, &Samples)| [name.to_owned(), samples.cell(0, " ms")];
+    let times = [
+        ("an edit, xianyun", &ours),
+        ("an edit, kubectl", &bare),
+        ("an edit, `tilt ci`", &tilted),
+        ("no edit, xianyun", &unchanged),
+    ];
+    report::table(["", "measured"], times.map(row));
+    report::ratios([
+        ("an edit, xianyun / Tilt", ours.median() / tilted.median(), AtMost(0.9)),
+        ("an edit, xianyun / kubectl", ours.median() / bare.median(), AtMost(1.15)),
+        ("no edit / an edit with kubectl", unchanged.median() / bare.median(), AtMost(0.1)),
+    ]);
+
     bench.with_xianyun(FEW)?;
     let requests_of_few = bench.shared_requests(FEW)?;
     // The node takes 110 pods, and a rollout doubles them, so the two cannot stand side by side.
@@ -71,22 +85,11 @@ pub fn run(options: &Options, xianyun: &Path, tilt: &Path) -> Result<()> {
         bare_many.push_ms(bench.with_kubectl(MANY)?);
     }
 
-    let times = [
-        ("an edit, xianyun", &ours),
-        ("an edit, kubectl", &bare),
-        ("an edit, `tilt ci`", &tilted),
-        ("no edit, xianyun", &unchanged),
-        ("50 workloads, xianyun", &ours_many),
-        ("50 workloads, kubectl", &bare_many),
-    ];
+    let times = [("50 workloads, xianyun", &ours_many), ("50 workloads, kubectl", &bare_many)];
     let requests = [(FEW, requests_of_few), (MANY, requests_of_many)]
         .map(|(count, requests)| [format!("other requests for {count} workloads"), requests.to_string()]);
-    let times = times.map(|(name, samples)| [name.to_owned(), samples.cell(0, " ms")]);
-    report::table(["", "measured"], times.into_iter().chain(requests));
+    report::table(["", "measured"], times.map(row).into_iter().chain(requests));
     report::ratios([
-        ("an edit, xianyun / Tilt", ours.median() / tilted.median(), AtMost(0.9)),
-        ("an edit, xianyun / kubectl", ours.median() / bare.median(), AtMost(1.15)),
-        ("no edit / an edit with kubectl", unchanged.median() / bare.median(), AtMost(0.1)),
         ("50 workloads, xianyun / kubectl", ours_many.median() / bare_many.median(), AtMost(1.2)),
         ("other requests, 50 / 5 workloads", requests_of_many as f64 / requests_of_few as f64, AtMost(1.0)),
     ]);
