@@ -4,6 +4,7 @@ use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -166,7 +167,7 @@ impl Bench {
 # In mounts of its own, so that buildah leaves nothing on the machine.
 [ -n "$INSIDE" ] || INSIDE=1 exec unshare --mount sh "$0" "$@"
 mount -t tmpfs tmpfs /var/lib
-export LD_LIBRARY_PATH={libraries:?} CONTAINERS_CONF=containers.conf CONTAINERS_REGISTRIES_CONF=registries.conf
+export LD_LIBRARY_PATH={libraries:?} CONTAINERS_CONF={folder}/containers.conf CONTAINERS_REGISTRIES_CONF={folder}/registries.conf
 buildah="{} --root={folder}/storage --runroot={folder}/run --storage-driver=overlay"
 $buildah build --quiet --layers --isolation=chroot --ulimit=nofile=1024:1024 --ulimit=nproc=1024:1024 --signature-policy=policy.json -t notes/api:dev api
 [ "$1" = build ] && exit
@@ -201,15 +202,17 @@ $buildah push --quiet --signature-policy=policy.json notes/api:dev docker-archiv
             stream.write_all(b"GET /healthz HTTP/1.0\r\nHost: notes.test\r\n\r\n")?;
             std::io::read_to_string(stream)
         };
+        let has_failed = AtomicBool::new(false);
         thread::scope(|scope| {
             let served = scope.spawn(|| {
                 while !answer().is_ok_and(|page| page.ends_with(mark)) {
+                    ensure!(!has_failed.load(Ordering::Relaxed), "`deploy` failed");
                     ensure!(start.elapsed() < Duration::from_secs(300), "the edit was never served");
                     thread::sleep(Duration::from_millis(50));
                 }
                 Ok(start.elapsed())
             });
-            let call = deploy(client)?;
+            let call = deploy(client).inspect_err(|_| has_failed.store(true, Ordering::Relaxed))?;
             Ok((served.join().ok().context("the poller panicked")??, call))
         })
     }

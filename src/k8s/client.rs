@@ -21,6 +21,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::credentials::Credentials;
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long before they expire a plugin's credentials are renewed.
 const RENEW_AHEAD: SignedDuration = SignedDuration::from_secs(10);
 
@@ -59,12 +60,7 @@ async fn connect(text: &str) -> Result<Client> {
         "the context has a `proxy-url`, which only `xianyun kubectl` can use"
     );
     let options = KubeConfigOptions::default();
-    let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await.ok().context(unusable)?;
-    // kube would send even loopback traffic to HTTPS_PROXY.
-    config.proxy_url = None;
-    config.connect_timeout = Some(Duration::from_secs(10));
-    // A check may expect a 503, and a caller has a deadline of its own.
-    config.default_retry = false;
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.ok().context(unusable)?;
     let AuthInfo { exec: Some(_), token: None, token_file: None, .. } = config.auth_info else {
         return build(config);
     };
@@ -107,18 +103,49 @@ impl Renewing {
 }
 
 fn build(config: Config) -> Result<Client> {
-    let client = match Client::try_from(config.clone()) {
+    let client = assemble(config).ok();
+    client.context("the cluster's credentials cannot be used; `xianyun kubectl version` shows why")
+}
+
+/// kube's own stack leaves Nagle's algorithm on, which stalls each new connection for 40 ms. This one
+/// also uses no proxy, and retries nothing: a check may expect a 503, and a caller has its own deadline.
+fn assemble(config: Config) -> Result<Client> {
+    let tls = match config.rustls_client_config() {
         Err(kube::Error::RustlsTls(kube::client::RustlsTlsError::InvalidPrivateKey(
             rustls::Error::InvalidCertificate(_),
-        ))) => with_unparsed_certificate(config).ok(),
-        other => other.ok(),
+        ))) => with_unparsed_certificate(config.clone())?,
+        other => other?,
     };
-    client.context("the cluster's credentials cannot be used; `xianyun kubectl version` shows why")
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    let mut https = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    if let Some(name) = config.tls_server_name.clone() {
+        https = https.with_server_name_resolver(hyper_rustls::FixedServerNameResolver::new(name.try_into()?));
+    }
+    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+        .build(https.enable_http1().wrap_connector(tcp));
+    let service = ServiceBuilder::new()
+        .layer(config.base_uri_layer())
+        .option_layer(config.auth_layer()?)
+        .layer(config.extra_headers_layer()?)
+        .service_fn(move |request: Request<Body>| {
+            let (method, uri) = (request.method().clone(), request.uri().clone());
+            tracing::debug!("requesting {method} {uri}");
+            let response = http.request(request);
+            async move {
+                let response = response.await?;
+                tracing::debug!("{} for {method} {uri}", response.status());
+                Ok::<_, BoxError>(response)
+            }
+        });
+    Ok(Client::new(service, config.default_namespace))
 }
 
 /// Presents the client certificate as it is. rustls cannot parse those of X.509 version 1, which
 /// MicroK8s hands out and API servers accept. The server's certificate is checked as always.
-fn with_unparsed_certificate(mut config: Config) -> Result<Client> {
+fn with_unparsed_certificate(mut config: Config) -> Result<rustls::ClientConfig> {
     let read = |data: Option<&str>, file: Option<String>| match data {
         Some(data) => anyhow::Ok(BASE64_STANDARD.decode(data)?),
         None => Ok(std::fs::read(file.unwrap_or_default())?),
@@ -133,22 +160,7 @@ fn with_unparsed_certificate(mut config: Config) -> Result<Client> {
     );
     let mut tls = config.rustls_client_config()?;
     tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));
-
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let mut https = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
-    if let Some(name) = config.tls_server_name.clone() {
-        https = https.with_server_name_resolver(hyper_rustls::FixedServerNameResolver::new(name.try_into()?));
-    }
-    let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new());
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http.build::<_, Body>(https.enable_http1().wrap_connector(tcp)));
-    Ok(Client::new(service, config.default_namespace))
+    Ok(tls)
 }
 
 /// The version of Kubernetes, which shows that it answers and takes these credentials.

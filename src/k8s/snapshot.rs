@@ -68,7 +68,8 @@ pub struct Listing {
 
 /// Drops what no rule reads.
 pub fn trimmed(resource: &Resource, mut object: Value) -> Value {
-    if !matches!(&*resource.kind, "Job" | "Deployment" | "StatefulSet" | "DaemonSet") {
+    if !matches!(&*resource.kind, "Job" | "Deployment" | "StatefulSet" | "DaemonSet" | "Service" | "Ingress")
+    {
         json::remove(&mut object, "/metadata", |key| key == "managedFields");
     }
     if !Snapshot::has_type_for(resource) {

@@ -106,6 +106,12 @@ pub fn spell_selector(selector: &LabelSelector) -> String {
     Selector::try_from(selector.clone()).map(|selector| selector.to_string()).unwrap_or_default()
 }
 
+/// When the object was made or last edited, apart from its status.
+pub fn last_edit(metadata: &ObjectMeta) -> Option<Timestamp> {
+    let edits = metadata.managed_fields.list().iter().filter(|each| each.subresource.is_none());
+    edits.filter_map(|each| each.time.as_ref()).chain(&metadata.creation_timestamp).map(|time| time.0).max()
+}
+
 /// Zero if `end` is the earlier.
 pub fn between(start: Timestamp, end: Timestamp) -> Duration {
     end.duration_since(start).try_into().unwrap_or_default()

@@ -162,10 +162,9 @@ pub fn trace_to_stderr() {
     use tracing::Level;
     use tracing_subscriber::prelude::*;
 
-    // Below this level, kube logs the bodies of requests, which may hold Secrets.
+    // kube's own lines can quote bodies, which may hold Secrets.
     let targets = tracing_subscriber::filter::Targets::new()
         .with_target("xianyun", Level::DEBUG)
-        .with_target("kube_client::client::builder", Level::DEBUG)
         .with_default(Level::WARN);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))

@@ -2,6 +2,7 @@
 //! answered by a pod of the old version, or be sent to one that is gone.
 
 use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use xianyun_cli_def::config::Driver;
 use super::causes::ingress;
 use crate::deploy::Target;
 use crate::k8s::snapshot::{Snapshot, Source};
-use crate::k8s::typed::{OptionalText, Typed, between};
+use crate::k8s::typed::{OptionalText, Typed, between, last_edit};
 use crate::k8s::{pod, service};
 
 /// Outlasts the default grace period of a pod.
@@ -26,7 +27,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const LAG: Duration = Duration::from_millis(1200);
 const NATIVE_LAG: Duration = Duration::from_millis(200);
 
-/// Returns at once when no pod has just come or gone.
+/// Which pod came or went, or which version of a route was written, and when.
+type Change = (String, Timestamp);
+
+/// The changes that the endpoints were last seen to hold, and when the proxies will hold them too.
+static FOLLOWED: Mutex<Option<(BTreeSet<Change>, Instant)>> = Mutex::new(None);
+
+/// Returns at once when no pod or route has just changed. A later call waits only for what is left of the lag.
 pub async fn catch_up(target: &Target) -> Result<()> {
     let lag = if target.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG };
     let mut sources = Vec::new();
@@ -44,10 +51,27 @@ pub async fn catch_up(target: &Target) -> Result<()> {
     }
     // Kubernetes rounds these times down to a second.
     let is_recent = |time| between(time, Timestamp::now()) < lag + Duration::from_secs(1);
-    if has_waited || snapshot.everywhere::<Pod>().filter_map(|it| last_change(it)).any(is_recent) {
-        tokio::time::sleep(lag).await;
+    let recent: BTreeSet<Change> = changes(&snapshot).filter(|(_, time)| is_recent(*time)).collect();
+    if has_waited || !recent.is_empty() {
+        let due = {
+            let mut followed = FOLLOWED.lock().unwrap_or_else(PoisonError::into_inner);
+            followed.take_if(|(known, _)| has_waited || !recent.is_subset(known));
+            followed.get_or_insert((recent, Instant::now() + lag)).1
+        };
+        tokio::time::sleep_until(due.into()).await;
     }
     Ok(())
+}
+
+fn changes(snapshot: &Snapshot) -> impl Iterator<Item = Change> {
+    let pods = snapshot.everywhere::<Pod>().filter_map(|it| Some((it.uid().to_owned(), last_change(it)?)));
+    let services = snapshot.everywhere::<Service>().map(|it| &it.metadata);
+    let routes = services.chain(snapshot.everywhere::<Ingress>().map(|it| &it.metadata));
+    pods.chain(
+        routes.filter_map(|it| {
+            Some((format!("{}/{}", it.uid.text(), it.resource_version.text()), last_edit(it)?))
+        }),
+    )
 }
 
 /// When it began to leave, or else when it became ready.
@@ -120,6 +144,20 @@ mod tests {
         assert!(is_behind(&[("old", true), ("new", true)]));
         assert!(is_behind(&[]));
         assert!(!is_behind(&[("old", false), ("new", true)]));
+    }
+
+    #[test]
+    fn an_edit_of_a_route_is_a_change_and_one_of_its_status_is_not() {
+        let fields = json!([
+            {"time": "2026-01-01T00:00:05Z"},
+            {"time": "2026-01-01T00:00:09Z", "subresource": "status"},
+        ]);
+        for (version, kind) in [("v1", "Service"), ("networking.k8s.io/v1", "Ingress")] {
+            let metadata = json!({"namespace": "app", "name": "web", "managedFields": fields});
+            let snapshot = Snapshot::of([json!({"apiVersion": version, "kind": kind, "metadata": metadata})]);
+            let times = Vec::from_iter(changes(&snapshot).map(|(_, time)| time.to_string()));
+            assert_eq!(times, ["2026-01-01T00:00:05Z"], "{kind}");
+        }
     }
 
     #[test]

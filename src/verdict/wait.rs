@@ -11,7 +11,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::causes::{Case, Cause, addresses};
 use super::report::{Finding, Reporter};
-use super::{is_ignored, progress, survey};
+use super::{is_ignored, progress, proxies, survey};
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::{Target, plan};
 use crate::k8s::object::{Id, Object};
@@ -87,7 +87,21 @@ pub async fn for_deployer(
     subjects.retain(|subject| !rollout::is_cron_job(&subject.id));
     let mut waiter = Waiter::open(target, subjects, [(name.to_owned(), limit)].into()).await?;
     waiter.rollout.retry_stuck_pods();
-    waiter.until(Goal::Available, peers).await
+    let outcome = waiter.until(Goal::Ready, peers).await?;
+    if !matches!(outcome, Outcome::Complete) || waiter.standings.iter().all(Standing::is_final) {
+        return Ok(outcome);
+    }
+    // While the pods settle, the wait before the first check can begin. A check meets any error itself.
+    let head_start = async {
+        if !target.project.config.checks.is_empty() {
+            let _ = proxies::catch_up(target).await;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        outcome = waiter.until(Goal::Available, peers) => outcome,
+        never = head_start => never,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

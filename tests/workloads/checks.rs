@@ -116,6 +116,26 @@ checks:
 }
 
 #[test]
+fn an_edit_of_the_ingress_alone_is_not_judged_by_its_old_route() {
+    let Some(mut agent) = Agent::shared() else { return };
+    agent.configure(&format!(
+        "cluster: {{ingress: {}}}
+deployers: {{all: {{manifests: [all.yaml], namespace: rerouted}}}}
+checks: {{echo: {{http: {{host: rerouted.test, path: /cgi-bin/echo}}, timeout: 5s}}}}",
+        free_port()
+    ));
+    for (path, code) in [("/", 0), ("/elsewhere", 1)] {
+        let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+        let paths = json!([{"path": path, "pathType": "Prefix", "backend": backend}]);
+        let spec = json!({"rules": [{"host": "rerouted.test", "http": {"paths": paths}}]});
+        let ingress = object("networking.k8s.io/v1", "Ingress", "front", json!({"spec": spec}));
+        agent.project.write("all.yaml", yaml(&[deployment("web", &echo(200)), service("web"), ingress]));
+        let verdict = report(&agent.client.call("deploy", json!({"verify": true})), code)["verify"].clone();
+        assert_eq!(verdict["passed"], code == 0, "{verdict:#}");
+    }
+}
+
+#[test]
 fn cluster_ingress_cannot_aim_a_check_at_another_program() {
     let Some(mut agent) = Agent::shared() else { return };
     let other = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -15,7 +15,7 @@ use super::pods::{self, GRACE};
 use super::{Problem, Rules, Standing};
 use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::snapshot::Snapshot;
-use crate::k8s::typed::{OptionalLabels, OptionalList, OptionalText, Typed, seconds};
+use crate::k8s::typed::{OptionalLabels, OptionalList, OptionalText, Typed, last_edit, seconds};
 use crate::k8s::{events, pod};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
@@ -244,13 +244,7 @@ impl<'a> Workload<'a> {
             return None;
         }
         // An event outlives its cause, so it counts only if seen since the last change.
-        let metadata = self.metadata?;
-        let changes = metadata.managed_fields.list().iter().filter(|each| each.subresource.is_none());
-        let changed = changes
-            .filter_map(|each| each.time.as_ref())
-            .chain(&metadata.creation_timestamp)
-            .map(|time| time.0)
-            .max();
+        let changed = last_edit(self.metadata?);
         let last_made = self.pods.first().and_then(|pod| pod.created());
         let refused = snapshot
             .events_about(self.maker)
