@@ -169,7 +169,7 @@ impl Bench {
 mount -t tmpfs tmpfs /var/lib
 export LD_LIBRARY_PATH={libraries:?} CONTAINERS_CONF={folder}/containers.conf CONTAINERS_REGISTRIES_CONF={folder}/registries.conf
 buildah="{} --root={folder}/storage --runroot={folder}/run --storage-driver=overlay"
-$buildah build --quiet --layers --isolation=chroot --ulimit=nofile=1024:1024 --ulimit=nproc=1024:1024 --signature-policy=policy.json -t notes/api:dev api
+$buildah build --quiet --layers --network=host --cgroup-manager=cgroupfs --ulimit=nofile=1024:1024 --ulimit=nproc=1024:1024 --signature-policy=policy.json -t notes/api:dev api
 [ "$1" = build ] && exit
 rm -f api.tar
 $buildah push --quiet --signature-policy=policy.json notes/api:dev docker-archive:api.tar:docker.io/notes/api:dev
@@ -265,7 +265,7 @@ $buildah push --quiet --signature-policy=policy.json notes/api:dev docker-archiv
             let deployers = json!({name: {"manifests": ["job.yaml"], "timeout": "10m"}});
             let config = json!({"version": 1, "name": "notes", "cluster": {"network": true}, "builds": builds, "deployers": deployers});
             self.project.write("xianyun.yaml", config)?;
-            let mut deploy = self.xianyun().arg("deploy").stdout(Stdio::null()).spawn()?;
+            let mut deploy = self.xianyun().args(["deploy", "--yes"]).stdout(Stdio::null()).spawn()?;
             let mut peak = 0.0;
             while deploy.try_wait()?.is_none() {
                 peak = peak_mib(&deploy.id().to_string()).unwrap_or(peak);
