@@ -22,6 +22,8 @@ use crate::k8s::{pod, service};
 const PATIENCE: Duration = Duration::from_secs(45);
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// From a ready pod to its EndpointSlice, as a rule.
+const ENDPOINTS_LAG: Duration = Duration::from_millis(60);
 /// From an EndpointSlice to the proxies, which tell nobody when they are done. kube-proxy's default
 /// is one update a second, and the native node sets a shorter period.
 const LAG: Duration = Duration::from_millis(1200);
@@ -33,34 +35,55 @@ type Change = (String, Timestamp);
 /// The changes that the endpoints were last seen to hold, and when the proxies will hold them too.
 static FOLLOWED: Mutex<Option<(BTreeSet<Change>, Instant)>> = Mutex::new(None);
 
-/// Returns at once when no pod or route has just changed. A later call waits only for what is left of the lag.
+/// Returns at once when no pod or route has just changed.
 pub async fn catch_up(target: &Target) -> Result<()> {
-    let lag = if target.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG };
-    let mut sources = Vec::new();
-    for each in &target.namespaces()? {
-        let kinds =
-            [Source::of::<Pod>, Source::of::<Service>, Source::of::<EndpointSlice>, Source::of::<Ingress>];
-        sources.extend(kinds.map(|of| of(each)));
-    }
-    let (start, mut snapshot, mut has_waited) = (Instant::now(), Snapshot::default(), false);
-    snapshot.load(&target.api, &sources).await?;
-    while start.elapsed() < PATIENCE && snapshot.everywhere::<Service>().any(|it| is_behind(&snapshot, it)) {
+    let (start, mut snapshot, mut has_waited) = (Instant::now(), look(target).await?, false);
+    while start.elapsed() < PATIENCE && is_any_behind(&snapshot) {
         tokio::time::sleep((start.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
-        snapshot.load(&target.api, &sources).await?;
-        has_waited = true;
+        (snapshot, has_waited) = (look(target).await?, true);
     }
-    // Kubernetes rounds these times down to a second.
-    let is_recent = |time| between(time, Timestamp::now()) < lag + Duration::from_secs(1);
-    let recent: BTreeSet<Change> = changes(&snapshot).filter(|(_, time)| is_recent(*time)).collect();
-    if has_waited || !recent.is_empty() {
-        let due = {
-            let mut followed = FOLLOWED.lock().unwrap_or_else(PoisonError::into_inner);
-            followed.take_if(|(known, _)| has_waited || !recent.is_subset(known));
-            followed.get_or_insert((recent, Instant::now() + lag)).1
-        };
-        tokio::time::sleep_until(due.into()).await;
+    tokio::time::sleep_until(followed_at(&snapshot, lag(target)?, has_waited).into()).await;
+    Ok(())
+}
+
+/// Starts the lag of pods that have just become ready, so that [`catch_up`] waits only for what is left of it.
+pub async fn start_lag(target: &Target) -> Result<()> {
+    tokio::time::sleep(ENDPOINTS_LAG).await;
+    let snapshot = look(target).await?;
+    if !is_any_behind(&snapshot) {
+        followed_at(&snapshot, lag(target)?, false);
     }
     Ok(())
+}
+
+fn lag(target: &Target) -> Result<Duration> {
+    Ok(if target.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG })
+}
+
+async fn look(target: &Target) -> Result<Snapshot> {
+    let kinds =
+        [Source::of::<Pod>, Source::of::<Service>, Source::of::<EndpointSlice>, Source::of::<Ingress>];
+    let sources = Vec::from_iter(target.namespaces()?.iter().flat_map(|each| kinds.map(|of| of(each))));
+    let mut snapshot = Snapshot::default();
+    snapshot.load(&target.api, &sources).await?;
+    Ok(snapshot)
+}
+
+/// When the proxies will have followed these objects, whose endpoints may have `just_moved`.
+fn followed_at(snapshot: &Snapshot, lag: Duration, just_moved: bool) -> Instant {
+    // Kubernetes rounds these times down to a second.
+    let is_recent = |(_, time): &Change| between(*time, Timestamp::now()) < lag + Duration::from_secs(1);
+    let recent: BTreeSet<Change> = changes(snapshot).filter(is_recent).collect();
+    if recent.is_empty() && !just_moved {
+        return Instant::now();
+    }
+    let mut followed = FOLLOWED.lock().unwrap_or_else(PoisonError::into_inner);
+    followed.take_if(|(known, _)| just_moved || !recent.is_subset(known));
+    followed.get_or_insert((recent, Instant::now() + lag)).1
+}
+
+fn is_any_behind(snapshot: &Snapshot) -> bool {
+    snapshot.everywhere::<Service>().any(|service| is_behind(snapshot, service))
 }
 
 fn changes(snapshot: &Snapshot) -> impl Iterator<Item = Change> {

@@ -94,7 +94,7 @@ pub async fn for_deployer(
     // While the pods settle, the wait before the first check can begin. A check meets any error itself.
     let head_start = async {
         if !target.project.config.checks.is_empty() {
-            let _ = proxies::catch_up(target).await;
+            let _ = proxies::start_lag(target).await;
         }
         std::future::pending().await
     };
