@@ -21,6 +21,8 @@ use tower::{BoxError, ServiceBuilder};
 
 use super::credentials::Credentials;
 
+const UNUSABLE: &str =
+    "the cluster's kubeconfig or credentials cannot be used; `xianyun kubectl version` shows why";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long before they expire a plugin's credentials are renewed.
 const RENEW_AHEAD: SignedDuration = SignedDuration::from_secs(10);
@@ -49,8 +51,7 @@ pub async fn from_text(text: String) -> Result<Client> {
 // The causes of errors are left out from here on, since they can quote keys and tokens.
 async fn connect(text: &str) -> Result<Client> {
     crate::sys::tls::install_provider();
-    let unusable = "the cluster's kubeconfig cannot be used; `xianyun kubectl version` shows why";
-    let kubeconfig = Kubeconfig::from_yaml(text).ok().context(unusable)?;
+    let kubeconfig = Kubeconfig::from_yaml(text).ok().context(UNUSABLE)?;
     ensure!(
         kubeconfig
             .clusters
@@ -60,7 +61,7 @@ async fn connect(text: &str) -> Result<Client> {
         "the context has a `proxy-url`, which only `xianyun kubectl` can use"
     );
     let options = KubeConfigOptions::default();
-    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.ok().context(unusable)?;
+    let config = Config::from_custom_kubeconfig(kubeconfig, &options).await.ok().context(UNUSABLE)?;
     let AuthInfo { exec: Some(_), token: None, token_file: None, .. } = config.auth_info else {
         return build(config);
     };
@@ -93,7 +94,18 @@ impl Renewing {
         Ok(current.insert((build(config)?, expiry)).0.clone())
     }
 
+    /// Tries again after a refusal, since the plugin may have better credentials by now.
     async fn send(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
+        let response = self.send_once(Request::from_parts(head.clone(), body.clone().into())).await?;
+        match response.status() {
+            StatusCode::UNAUTHORIZED => self.send_once(Request::from_parts(head, body.into())).await,
+            _ => Ok(response),
+        }
+    }
+
+    async fn send_once(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
         let response = self.client().await?.send(request).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             *self.current.lock().await = None;
@@ -103,8 +115,7 @@ impl Renewing {
 }
 
 fn build(config: Config) -> Result<Client> {
-    let client = assemble(config).ok();
-    client.context("the cluster's credentials cannot be used; `xianyun kubectl version` shows why")
+    assemble(config).ok().context(UNUSABLE)
 }
 
 /// kube's own stack leaves Nagle's algorithm on, which stalls each new connection for 40 ms. This one

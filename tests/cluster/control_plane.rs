@@ -188,7 +188,7 @@ fn no_tool_returns_the_key(project: &TestProject) {
     ] {
         fs::write(&path, broken).unwrap();
         let reply = client.call("status", json!({}));
-        assert_has(reply.text(), &["kubeconfig cannot be used"]);
+        assert_has(reply.text(), &["credentials cannot be used"]);
         assert!(!reply.text().contains("canary"));
     }
     project.ok(&["up"]);
