@@ -440,12 +440,12 @@ fn with_env(workload: Value, variables: &[(&str, Value)]) -> Value {
 }
 
 /// A stand-in for a database that checks a password, and a client that exits unless it gets in.
-fn database(password: Value, port: Value) -> Vec<Value> {
+fn database(password: Value) -> Vec<Value> {
     let server = cgi("db", "[ \"$QUERY_STRING\" = \"$PASSWORD\" ] || answer 401");
     let log_in = "for n in 1 2 3 4 5 6 7 8; do said=$(wget -q -O- \"http://$DB_HOST:$DB_PORT/cgi-bin/run?$PASSWORD\" 2>&1) \
                   && exec sleep 1000; case $said in *401*) echo password authentication failed; exit 1; esac; \
                   echo cannot connect to $DB_HOST; sleep 1; done; exit 1";
-    let client = with_env(deployment("web", log_in), &[("DB_HOST", "db".into()), ("DB_PORT", port)]);
+    let client = with_env(deployment("web", log_in), &[("DB_HOST", "db".into()), ("DB_PORT", "80".into())]);
     vec![
         secret("db", "R1ght-canary"),
         from_secret(server, "db"),
@@ -477,18 +477,19 @@ fn runtime() {
             "{",
             &["both listen on port 8080", "give sidecar another"],
         ),
-        plant("password", either("R1ght-canary", "Wr0ng-canary"), |it| database(it, "80".into())).gives(
+        plant("password", either("R1ght-canary", "Wr0ng-canary"), database).gives(
             "crash_loop",
             "Secret web",
             "PASSWORD",
             &["differs from PASSWORD (Secret db", "Deployment db"],
         ),
-        plant("db-port", either("80", "5433"), |it| database("R1ght-canary".into(), it)).gives(
-            "crash_loop",
-            "Deployment web",
-            "5433",
-            &["DB_PORT", "port 5433 of Service db, which has 80"],
-        ),
+        // The client never exits, and so stays ready.
+        plant("db-port", either("80", "5433"), |it| {
+            let retry = "until wget -q -T 1 -O- http://$DB_HOST:$DB_PORT/cgi-bin/run; do echo cannot connect to $DB_HOST; sleep 1; done; exec sleep 1000";
+            let client = with_env(deployment("web", retry), &[("DB_HOST", "db".into()), ("DB_PORT", it)]);
+            vec![cgi("db", "true"), service("db"), client]
+        })
+        .gives("miswired", "Deployment web", "5433", &["DB_PORT", "port 5433 of Service db, which has 80"]),
     ]);
 }
 

@@ -53,6 +53,36 @@ impl Address {
         snapshot.get(&self.namespace, &self.service)
     }
 
+    /// Callers of a headless Service or an ExternalName can use any port.
+    pub fn missing_port(&self, service: &Service) -> Option<Cause> {
+        let (port, spec) = (self.port?, service.spec.as_ref()?);
+        let takes_any = spec.type_.text() == "ExternalName" || spec.cluster_ip.text() == "None";
+        let has_it = service::ports(service).iter().any(|each| each.port == i32::from(port));
+        (!takes_any && !has_it && !self.is_local()).then(|| self.blame_port(service, port))
+    }
+
+    fn blame_port(&self, service: &Service, port: u16) -> Cause {
+        let setting = self.port_setting.as_ref().unwrap_or(&self.setting);
+        let (place, name, ports) = (setting.describe(), service.name(), service::spell_ports(service));
+        setting
+            .blame(format!("{place} points at port {port} of Service {name}, which has {ports}"))
+            .certain_if(true)
+    }
+
+    /// Whether a line of a log names this host, and says that something could not be reached.
+    pub fn is_unreached_in(&self, line: &str) -> bool {
+        let line = line.to_lowercase();
+        let mut words = line.split(|c: char| !c.is_alphanumeric() && !"-._".contains(c));
+        // "Connecting to db" and "timeout=5" are no complaints.
+        let complains =
+            |sign: &&str| !["connect", "resolv", "timeout"].contains(sign) && line.contains(*sign);
+        let has_failed =
+            ["cannot", "can't", "could not", "unable", "fail", "error"].iter().any(|it| line.contains(it));
+        words.any(|word| word.trim_end_matches('.') == self.host)
+            && (UNREACHED.iter().any(complains)
+                || has_failed && UNREACHED.iter().any(|sign| line.contains(sign)))
+    }
+
     fn is_local(&self) -> bool {
         matches!(&*self.host, "localhost" | "127.0.0.1")
     }
@@ -198,25 +228,14 @@ fn wrong(case: Case<'_>, pod: &Pod, address: &Address, is_named: bool) -> Option
             setting.blame(hint).certain_if(is_near || is_named && case.problem.reason == Reason::CheckFailed),
         );
     };
-    let (port, spec) = (address.port?, found.spec.as_ref()?);
     // Callers of a headless Service reach the pods' own ports.
-    let is_open = match (spec.type_.text(), spec.cluster_ip.text()) {
-        ("ExternalName", _) => true,
-        (_, "None") => {
-            let mut pods = snapshot
-                .all::<Pod>(namespace)
-                .filter(|pod| service::selects(found, pod) && pod::is_serving(pod));
-            !pods.any(|pod| routing::refuses(snapshot, pod, port))
-        }
-        _ => service::ports(found).iter().any(|each| each.port == i32::from(port)),
-    };
-    let setting = address.port_setting.as_ref().unwrap_or(setting);
-    let hint = format!(
-        "{} points at port {port} of Service {name}, which has {}",
-        setting.describe(),
-        service::spell_ports(found)
-    );
-    (!is_open).then(|| setting.blame(hint).certain_if(true))
+    let (port, is_headless) = (address.port?, found.spec.as_ref()?.cluster_ip.text() == "None");
+    let mut pods =
+        snapshot.all::<Pod>(namespace).filter(|pod| service::selects(found, pod) && pod::is_serving(pod));
+    match is_headless && pods.any(|pod| routing::refuses(snapshot, pod, port)) {
+        true => Some(address.blame_port(found, port)),
+        false => address.missing_port(found),
+    }
 }
 
 /// The address is right, and the Service leads nowhere.

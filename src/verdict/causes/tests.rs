@@ -115,6 +115,18 @@ fn addresses_are_found_in_each_usual_spelling() {
 }
 
 #[test]
+fn only_a_complaint_about_its_host_shows_that_an_address_was_tried() {
+    let web = with_env("web", json!({"DB_URL": "postgres://db:5433/app"}));
+    let address = addresses::of(&Snapshot::of([web.clone()]), &typed(web)).remove(0);
+    for line in ["Cannot connect to db", "dial db:5433: connection refused"] {
+        assert!(address.is_unreached_in(line), "{line}");
+    }
+    for line in ["connecting to db, timeout=5", "cannot connect to mongodb", "db error: no such table"] {
+        assert!(!address.is_unreached_in(line), "{line}");
+    }
+}
+
+#[test]
 fn an_optional_address_is_not_blamed_for_another_error() {
     let objects = [with_env("web", json!({"OTEL_ENDPOINT": "http://collector:4317"}))];
     assert_eq!(cause(&objects, Reason::CrashLoop, "", "KeyError: 'price'"), None);

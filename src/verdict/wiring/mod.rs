@@ -1,5 +1,6 @@
 //! Whether the objects lead to each other, with or without checks.
 
+mod callers;
 mod references;
 mod services;
 
@@ -92,7 +93,8 @@ pub async fn check(target: &Target, deployed: &[Deployed<'_>]) -> Result<Wiring>
 
         let mut look = Look::default();
         let backends = references::check(target, &snapshot, &judged, &mut look).await?;
-        let has_faults = services::check(target, &snapshot, &judged, &backends, start.elapsed(), &mut look)?;
+        let has_faults = services::check(target, &snapshot, &judged, &backends, start.elapsed(), &mut look)?
+            | callers::check(api, &snapshot, &judged, &mut look).await;
         if has_faults && !std::mem::replace(&mut is_thorough, true) {
             continue;
         }
