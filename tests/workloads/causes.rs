@@ -483,13 +483,6 @@ fn runtime() {
             "PASSWORD",
             &["differs from PASSWORD (Secret db", "Deployment db"],
         ),
-        // The client never exits, and so stays ready.
-        plant("db-port", either("80", "5433"), |it| {
-            let retry = "until wget -q -T 1 -O- http://$DB_HOST:$DB_PORT/cgi-bin/run; do echo cannot connect to $DB_HOST; sleep 1; done; exec sleep 1000";
-            let client = with_env(deployment("web", retry), &[("DB_HOST", "db".into()), ("DB_PORT", it)]);
-            vec![cgi("db", "true"), service("db"), client]
-        })
-        .gives("miswired", "Deployment web", "5433", &["DB_PORT", "port 5433 of Service db, which has 80"]),
     ]);
 }
 
@@ -566,6 +559,13 @@ fn routing() {
             ]
         })
         .gives(miswired, "Ingress front", "wbe", &["did you mean web?"]),
+        // The client never exits, and so stays ready.
+        plant("db-port", either("80", "5433"), |it| {
+            let retry = "until wget -q -T 1 -O- http://$DB_HOST:$DB_PORT/cgi-bin/run; do echo cannot connect to $DB_HOST; sleep 1; done; exec sleep 1000";
+            let client = with_env(deployment("web", retry), &[("DB_HOST", "db".into()), ("DB_PORT", it)]);
+            vec![cgi("db", "true"), service("db"), client]
+        })
+        .gives("miswired", "Deployment web", "5433", &["DB_PORT", "port 5433 of Service db, which has 80"]),
     ]);
 }
 
