@@ -73,14 +73,12 @@ impl Address {
     pub fn is_unreached_in(&self, line: &str) -> bool {
         let line = line.to_lowercase();
         let mut words = line.split(|c: char| !c.is_alphanumeric() && !"-._".contains(c));
-        // "Connecting to db" and "timeout=5" are no complaints.
-        let complains =
-            |sign: &&str| !["connect", "resolv", "timeout"].contains(sign) && line.contains(*sign);
         let has_failed =
             ["cannot", "can't", "could not", "unable", "fail", "error"].iter().any(|it| line.contains(it));
+        // On their own, "connecting to db" and "timeout=5" are no complaints.
+        let counts = |sign: &str| has_failed || !["connect", "resolv", "timeout"].contains(&sign);
         words.any(|word| word.trim_end_matches('.') == self.host)
-            && (UNREACHED.iter().any(complains)
-                || has_failed && UNREACHED.iter().any(|sign| line.contains(sign)))
+            && UNREACHED.iter().any(|sign| line.contains(sign) && counts(sign))
     }
 
     fn is_local(&self) -> bool {
