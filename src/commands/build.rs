@@ -4,30 +4,30 @@ use anyhow::{Result, ensure};
 use xianyun_cli_def::workloads::{BuildArgs, BuildReport};
 
 use super::failures::with_findings;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::project::check_known;
 use crate::session::output::{self, Report};
 
-pub async fn command(target: &Target, args: &BuildArgs) -> Result<u8> {
-    let all = &target.project.config.builds;
+pub async fn command(env: &Environment, args: &BuildArgs) -> Result<u8> {
+    let all = &env.project.config.builds;
     for name in &args.builds {
         check_known("build", name, all.keys())?;
     }
-    ensure!(!all.is_empty(), "{} has no builds; add one", target.project.file.display());
+    ensure!(!all.is_empty(), "{} has no builds; add one", env.project.file.display());
     let names =
         all.keys().filter(|name| args.builds.is_empty() || args.builds.contains(name)).cloned().collect();
 
-    let operation = target.cluster.lock(&target.session, "build").await?;
+    let operation = env.cluster.lock(&env.session, "build").await?;
     // The cluster may have been destroyed while this waited for the lock.
-    if let Err(error) = target.cluster.kubeconfig() {
+    if let Err(error) = env.cluster.kubeconfig() {
         return operation.finish(Err(error));
     }
-    let report = target.builds().build(&names).await;
+    let report = env.builds().build(&names).await;
     match report.failures.first() {
         Some(failure) => operation.fail(output::headline(failure)),
         None => operation.finish(Ok(()))?,
     }
-    target.session.report(&report)?;
+    env.session.report(&report)?;
     Ok(u8::from(!report.failures.is_empty()))
 }
 

@@ -18,7 +18,7 @@ use crate::deploy::images::{self, Prepared};
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::plan::{DeployerSnapshot, Plan};
 use crate::deploy::risks::{self, Risks};
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, stamps, time_limit};
+use crate::deploy::{Environment, ROLLOUT_TIMEOUT, stamps, time_limit};
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
 use crate::verdict::wait::{self, Outcome, Peers};
@@ -33,64 +33,64 @@ struct Survey {
 }
 
 impl Survey {
-    async fn of(target: &Target, args: &DeployArgs) -> Result<Self> {
-        let plan = Plan::survey(target, &args.deployers, args.prune).await?;
-        let checks = if args.verify { Some(Checks::survey(target, &[]).await?) } else { None };
+    async fn of(env: &Environment, args: &DeployArgs) -> Result<Self> {
+        let plan = Plan::survey(env, &args.deployers, args.prune).await?;
+        let checks = if args.verify { Some(Checks::survey(env, &[]).await?) } else { None };
         Ok(Self { plan, checks })
     }
 
-    fn impact(&self, target: &Target) -> Result<Impact> {
-        let impact = self.plan.impact(target)?;
+    fn impact(&self, env: &Environment) -> Result<Impact> {
+        let impact = self.plan.impact(env)?;
         Ok(match &self.checks {
-            Some(checks) => impact.and(checks.impact(target)?),
+            Some(checks) => impact.and(checks.impact(env)?),
             None => impact,
         })
     }
 }
 
-pub async fn review(target: &Target, args: &DeployArgs) -> Result<Impact> {
-    Survey::of(target, args).await?.impact(target)
+pub async fn review(env: &Environment, args: &DeployArgs) -> Result<Impact> {
+    Survey::of(env, args).await?.impact(env)
 }
 
-pub async fn command(target: &Target, args: &DeployArgs) -> Result<u8> {
-    let survey = Survey::of(target, args).await?;
-    let impact = survey.impact(target)?;
+pub async fn command(env: &Environment, args: &DeployArgs) -> Result<u8> {
+    let survey = Survey::of(env, args).await?;
+    let impact = survey.impact(env)?;
     let Survey { mut plan, mut checks } = survey;
     plan.risks.extend(checks.iter().flat_map(|checks| checks.risks.clone()));
-    plan.confirm(target, &impact, args.yes.yes)?;
+    plan.confirm(env, &impact, args.yes.yes)?;
 
-    let mut report = match hooks::run_for_deploy(target, HookKey::PreDeploy).await? {
+    let mut report = match hooks::run_for_deploy(env, HookKey::PreDeploy).await? {
         Some(failure) => not_begun(&plan.deployers, failure),
         None => {
-            if !target.project.config.hooks.pre_deploy.is_empty() {
+            if !env.project.config.hooks.pre_deploy.is_empty() {
                 // A hook may write the files. The approved risks still bound what they may hold.
-                let now = Survey::of(target, args).await?;
+                let now = Survey::of(env, args).await?;
                 (plan, checks) = (Plan { risks: plan.risks, ..now.plan }, now.checks);
             }
-            deploy(target, &plan, args.timeout).await?
+            deploy(env, &plan, args.timeout).await?
         }
     };
     if let Some(checks) = checks.filter(|_| report.failures.is_empty()) {
         report.verify =
-            Some(verify(target, &checks, &plan.risks, args.deployers.is_empty(), args.timeout).await?);
+            Some(verify(env, &checks, &plan.risks, args.deployers.is_empty(), args.timeout).await?);
     }
-    target.session.report(&report)?;
+    env.session.report(&report)?;
     Ok(u8::from(!report.failures.is_empty() || report.verify.is_some_and(|verdict| !verdict.passed)))
 }
 
 /// The verdict after a deploy, unless the checks have come to need more than was `approved`.
 pub async fn verify(
-    target: &Target,
+    env: &Environment,
     checks: &Checks,
     approved: &Risks,
     everything: bool,
     timeout: Option<Wait>,
 ) -> Result<VerifyReport> {
-    if let Some(error) = risks::unapproved(&checks.risks_now(target).await?, approved) {
+    if let Some(error) = risks::unapproved(&checks.risks_now(env).await?, approved) {
         let failure = Failure::new("verify", Reason::NotApproved, error.to_string());
         return Ok(VerifyReport { failures: vec![failure], ..VerifyReport::default() });
     }
-    verdict::verify(target, checks, everything, timeout).await
+    verdict::verify(env, checks, everything, timeout).await
 }
 
 pub fn not_begun(deployers: &[DeployerSnapshot], failure: Failure) -> DeployReport {
@@ -105,10 +105,10 @@ pub fn not_begun(deployers: &[DeployerSnapshot], failure: Failure) -> DeployRepo
 
 /// Everything after the `pre_deploy` hooks. No hook runs under the lock, so a hook may itself
 /// call xianyun.
-pub async fn deploy(target: &Target, plan: &Plan, timeout: Option<Wait>) -> Result<DeployReport> {
-    let operation = target.cluster.lock(&target.session, "deploy").await?;
+pub async fn deploy(env: &Environment, plan: &Plan, timeout: Option<Wait>) -> Result<DeployReport> {
+    let operation = env.cluster.lock(&env.session, "deploy").await?;
     let run = Run {
-        target,
+        env,
         operation: &operation,
         plan,
         applied: watch::Sender::default(),
@@ -123,13 +123,13 @@ pub async fn deploy(target: &Target, plan: &Plan, timeout: Option<Wait>) -> Resu
         }
         other => operation.finish(other)?,
     };
-    report.failures.extend(hooks::run_for_deploy(target, HookKey::PostDeploy).await?);
-    if report.failures.is_empty() && !target.project.config.hooks.post_deploy.is_empty() {
-        let _lock = target.cluster.hold(&target.session).await?;
+    report.failures.extend(hooks::run_for_deploy(env, HookKey::PostDeploy).await?);
+    if report.failures.is_empty() && !env.project.config.hooks.post_deploy.is_empty() {
+        let _lock = env.cluster.hold(&env.session).await?;
         for DeployerSnapshot { name, .. } in &plan.deployers {
-            if let Some(mut entry) = Entry::load(&target.cluster, name)? {
-                apply::accept_edits(target, &mut entry, |_| true).await?;
-                entry.store(&target.cluster, name)?;
+            if let Some(mut entry) = Entry::load(&env.cluster, name)? {
+                apply::accept_edits(env, &mut entry, |_| true).await?;
+                entry.store(&env.cluster, name)?;
             }
         }
     }
@@ -137,7 +137,7 @@ pub async fn deploy(target: &Target, plan: &Plan, timeout: Option<Wait>) -> Resu
 }
 
 struct Run<'a> {
-    target: &'a Target,
+    env: &'a Environment,
     operation: &'a Operation,
     plan: &'a Plan,
     /// The deployers whose objects have been sent.
@@ -157,9 +157,9 @@ struct Ending<'a> {
 impl Run<'_> {
     async fn all(&self, deployers: &[DeployerSnapshot]) -> Result<DeployReport> {
         // The cluster may have been stopped while this waited for the lock.
-        self.target.cluster.kubeconfig()?;
-        let Prepared { built, mut failures } = images::prepare(self.target, deployers).await?;
-        report::explain(self.target, &mut failures).await?;
+        self.env.cluster.kubeconfig()?;
+        let Prepared { built, mut failures } = images::prepare(self.env, deployers).await?;
+        report::explain(self.env, &mut failures).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },
@@ -206,14 +206,14 @@ impl Run<'_> {
     /// Deletes what is left of the deployers that have left xianyun.yaml, if the call prunes.
     async fn prune_retired(&self) -> Result<DeployReport> {
         let mut report = DeployReport::default();
-        for retired in self.plan.retired_to_prune(self.target).await? {
+        for retired in self.plan.retired_to_prune(self.env).await? {
             let name = &retired.name;
             if let Some(error) = risks::unapproved(&risks::of_pruning(&retired.leftovers), &self.plan.risks) {
                 report.failures.push(Failure::new(name, Reason::NotApproved, error.to_string()));
                 continue;
             }
             self.operation.step(format_args!("pruning {name}"));
-            retired.prune(self.target).await?;
+            retired.prune(self.env).await?;
             let ids: Vec<_> = retired.leftovers.iter().map(|leftover| &leftover.id).collect();
             report
                 .notes
@@ -223,11 +223,11 @@ impl Run<'_> {
     }
 
     async fn one<'a>(&self, deployer: &'a DeployerSnapshot) -> Result<Ending<'a>> {
-        let (target, name) = (self.target, deployer.name.as_str());
+        let (env, name) = (self.env, deployer.name.as_str());
         let timeout = time_limit(self.timeout, deployer.config.timeout, ROLLOUT_TIMEOUT);
         self.operation.step(format_args!("deploying {name}"));
         let Applied { mut entry, failures, orphans, pruned, started_job } =
-            apply::apply(target, deployer, self.plan, timeout).await?;
+            apply::apply(env, deployer, self.plan, timeout).await?;
         let mut ending = Ending { deployer, state: DeployState::Failed, failures, notes: Vec::new() };
         let kept = match &self.plan.declared.unreadable {
             Some(other) => format!("not in its files any more, but kept while {other} cannot be rendered"),
@@ -240,7 +240,7 @@ impl Run<'_> {
         }
         if !ending.failures.is_empty() {
             self.peers.fail();
-            report::explain(target, &mut ending.failures).await?;
+            report::explain(env, &mut ending.failures).await?;
             return Ok(ending);
         }
         self.peers.applied(name);
@@ -248,20 +248,20 @@ impl Run<'_> {
 
         ending.state = DeployState::Applied;
         let workloads = entry.workloads();
-        if let Some(why) = target.cluster.why_no_pods()?.filter(|_| !workloads.is_empty()) {
+        if let Some(why) = env.cluster.why_no_pods()?.filter(|_| !workloads.is_empty()) {
             ending.notes.push(format!("no rollout was waited for, since pods cannot run here: {why}"));
             return Ok(ending);
         }
-        match wait::for_deployer(target, name, &entry, timeout, &self.peers).await? {
+        match wait::for_deployer(env, name, &entry, timeout, &self.peers).await? {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;
                 if started_job {
                     // As when a Job fills in a Secret that the files leave empty.
-                    apply::accept_edits(target, &mut entry, |id| !id.is_workload()).await?;
+                    apply::accept_edits(env, &mut entry, |id| !id.is_workload()).await?;
                 }
-                stamps::note_awaited(target, &mut entry).await?;
+                stamps::note_awaited(env, &mut entry).await?;
                 entry.progress = Progress::RolledOut;
-                entry.store(&target.cluster, name)?;
+                entry.store(&env.cluster, name)?;
             }
             Outcome::Failed(failures) => (ending.state, ending.failures) = (DeployState::Failed, failures),
             Outcome::Abandoned => {}

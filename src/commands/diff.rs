@@ -6,12 +6,12 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{DiffArgs, DiffReport};
 
 use super::failures::with_more;
-use crate::deploy::{Target, diff};
+use crate::deploy::{Environment, diff};
 use crate::session::output::{Report, word};
 
-pub async fn command(target: &Target, args: &DiffArgs) -> Result<u8> {
-    let report = diff::report(target, args).await?;
-    target.session.report(&report)?;
+pub async fn command(env: &Environment, args: &DiffArgs) -> Result<u8> {
+    let report = diff::report(env, args).await?;
+    env.session.report(&report)?;
     Ok(u8::from(!report.errors.is_empty()))
 }
 

@@ -11,7 +11,7 @@ use xianyun_cli_def::workloads::{Event, EventsArgs, EventsReport};
 
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::api::Resource;
 use crate::k8s::events::last_seen;
 use crate::k8s::object::Id;
@@ -21,14 +21,14 @@ use crate::session::output::{Report, table};
 
 const MESSAGE_BYTES: usize = 500;
 
-pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &EventsArgs) -> Result<u8> {
     let (skip, limit) = (usize::from(args.skip), usize::from(args.limit));
     let wanted = args.object.as_deref().map(|object| object.rsplit('/').next().unwrap_or(object));
     let filter = [("fieldSelector", if args.warnings { "type=Warning" } else { "" })];
     // The cluster lists events by name, so all are read, and only the newest are kept.
     let mut newest = BTreeMap::new();
     let mut total = 0;
-    for namespace in scope::covered(target, &args.scope)? {
+    for namespace in scope::covered(env, &args.scope)? {
         let keep = |event: Value| {
             let Ok(event) = serde_json::from_value::<Noted>(event) else { return };
             let rest = |wanted| event.involved_object.name.text().strip_prefix(wanted);
@@ -48,11 +48,11 @@ pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
                 newest.pop_last();
             }
         };
-        target.api.scan(&Resource::of::<Noted>().path(&namespace)?, &filter, keep).await?;
+        env.api.scan(&Resource::of::<Noted>().path(&namespace)?, &filter, keep).await?;
     }
 
     let (namespaces, events): (_, Vec<Event>) = newest.into_values().skip(skip).unzip();
-    let redactor = Redactor::for_namespaces(&target.api, namespaces).await?;
+    let redactor = Redactor::for_namespaces(&env.api, namespaces).await?;
     let mut report = EventsReport::default();
     let mut bytes = 0;
     for mut event in events {
@@ -67,7 +67,7 @@ pub async fn command(target: &Target, args: &EventsArgs) -> Result<u8> {
     report.more = (total > shown).then(|| {
         format!("{} older events; repeat with skip {shown}, or narrow with object or warnings", total - shown)
     });
-    target.session.report(&report)?;
+    env.session.report(&report)?;
     Ok(0)
 }
 

@@ -8,7 +8,7 @@ use xianyun_cli_def::workloads::{GetArgs, GetReport, KindTable};
 
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
-use crate::deploy::{Target, stamps};
+use crate::deploy::{Environment, stamps};
 use crate::k8s::api::{self, Resource, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::redact::{self, Redactor};
@@ -18,33 +18,31 @@ use crate::session::output::{self, Report, table};
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const CELL_BYTES: usize = 200;
 
-pub async fn command(target: &Target, args: &GetArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &GetArgs) -> Result<u8> {
     let (kind, name) = match (args.kind.split_once('/'), &args.name) {
         (Some((kind, name)), None) => (kind, Some(name)),
         _ => (args.kind.as_str(), args.name.as_deref()),
     };
-    let report = match (&discovery::find_all(&target.api, kind).await?[..], name) {
-        ([resource], Some(name)) => {
-            one(target, resource, &namespaces(target, resource, args)?, name, args).await?
-        }
-        ([resource], None) => page(target, resource, args, RESULT_BYTES).await?,
+    let report = match (&discovery::find_all(&env.api, kind).await?[..], name) {
+        ([resource], Some(name)) => one(env, resource, &namespaces(env, resource, args)?, name, args).await?,
+        ([resource], None) => page(env, resource, args, RESULT_BYTES).await?,
         (_, Some(_)) => bail!("with a name, give one kind"),
-        (resources, None) => tables(target, resources, args).await?,
+        (resources, None) => tables(env, resources, args).await?,
     };
-    target.session.report(&report)?;
+    env.session.report(&report)?;
     Ok(0)
 }
 
-fn namespaces(target: &Target, resource: &Resource, args: &GetArgs) -> Result<Vec<String>> {
-    if resource.namespaced { scope::covered(target, &args.scope) } else { Ok(vec![String::new()]) }
+fn namespaces(env: &Environment, resource: &Resource, args: &GetArgs) -> Result<Vec<String>> {
+    if resource.namespaced { scope::covered(env, &args.scope) } else { Ok(vec![String::new()]) }
 }
 
 /// The first page of each kind that has any objects.
-async fn tables(target: &Target, resources: &[Resource], args: &GetArgs) -> Result<GetReport> {
+async fn tables(env: &Environment, resources: &[Resource], args: &GetArgs) -> Result<GetReport> {
     ensure!(args.cursor.is_none(), "a cursor goes with one kind");
     let share = RESULT_BYTES / resources.len();
     let pages =
-        api::each(resources.iter().map(|resource| page(target, resource, args, share)).collect()).await?;
+        api::each(resources.iter().map(|resource| page(env, resource, args, share)).collect()).await?;
     let (mut report, mut cut_short) = (GetReport::default(), Vec::new());
     for (resource, page) in resources.iter().zip(pages) {
         cut_short.extend(page.cursor.map(|_| &resource.plural));
@@ -58,7 +56,7 @@ async fn tables(target: &Target, resources: &[Resource], args: &GetArgs) -> Resu
 }
 
 async fn one(
-    target: &Target,
+    env: &Environment,
     resource: &Resource,
     namespaces: &[String],
     name: &str,
@@ -71,7 +69,7 @@ async fn one(
     ensure!(!(args.scope.all_namespaces && resource.namespaced), "with a name, give one namespace or none");
     let mut found = Vec::new();
     for namespace in namespaces {
-        found.extend(target.api.read(&resource.path_of(namespace, name)?).await?);
+        found.extend(env.api.read(&resource.path_of(namespace, name)?).await?);
     }
     let kind = &resource.kind;
     let mut object = match found.len() {
@@ -89,7 +87,7 @@ async fn one(
     redact::hide_values(&mut object, None);
     json::remove(&mut object, "/spec/template/metadata/annotations", |key| key == stamps::INPUTS);
     let namespace = object.namespace().to_owned();
-    Redactor::for_namespaces(&target.api, [namespace].into()).await?.object(&mut object);
+    Redactor::for_namespaces(&env.api, [namespace].into()).await?.object(&mut object);
 
     let field = args.field.as_deref().unwrap_or_default();
     let part = object
@@ -109,8 +107,13 @@ async fn one(
 }
 
 /// A cursor is a namespace and the cluster's own token for the place in it.
-async fn page(target: &Target, resource: &Resource, args: &GetArgs, most_bytes: usize) -> Result<GetReport> {
-    let namespaces = namespaces(target, resource, args)?;
+async fn page(
+    env: &Environment,
+    resource: &Resource,
+    args: &GetArgs,
+    most_bytes: usize,
+) -> Result<GetReport> {
+    let namespaces = namespaces(env, resource, args)?;
     ensure!(args.field.is_none(), "a field goes with a name");
     let (mut index, mut token) = match &args.cursor {
         None => (0, String::new()),
@@ -126,14 +129,14 @@ async fn page(target: &Target, resource: &Resource, args: &GetArgs, most_bytes: 
         let limit = room.to_string();
         let selector = args.selector.as_deref().unwrap_or_default();
         let query = [("labelSelector", selector), ("limit", &limit), ("continue", &token)];
-        let table =
-            match target.api.read_as(&api::url(&resource.path(&namespaces[index])?, &query), TABLE).await {
-                Err(error) if status_of(&error) == Some(410) => {
-                    bail!("the cursor has expired; start again without it")
-                }
-                other => other?.unwrap_or_default(),
-            };
-        let (heading, found) = rows_of(target, &table, shows_namespace).await?;
+        let table = match env.api.read_as(&api::url(&resource.path(&namespaces[index])?, &query), TABLE).await
+        {
+            Err(error) if status_of(&error) == Some(410) => {
+                bail!("the cursor has expired; start again without it")
+            }
+            other => other?.unwrap_or_default(),
+        };
+        let (heading, found) = rows_of(env, &table, shows_namespace).await?;
         let size: usize = found.iter().flatten().map(|cell| cell.len() + 3).sum();
         if bytes + size > most_bytes && !rows.is_empty() {
             break;
@@ -160,17 +163,17 @@ async fn page(target: &Target, resource: &Resource, args: &GetArgs, most_bytes: 
 
 /// The columns that kubectl shows, and their rows.
 async fn rows_of(
-    target: &Target,
+    env: &Environment,
     table: &Value,
     shows_namespace: bool,
 ) -> Result<(Vec<String>, Vec<Vec<String>>)> {
     let mut shown: Vec<(usize, &Value)> = table["columnDefinitions"].list().iter().enumerate().collect();
-    shown.retain(|(_, column)| column["priority"].count() == 0 || target.session.is_wide());
+    shown.retain(|(_, column)| column["priority"].count() == 0 || env.session.is_wide());
     let mut columns = Vec::from_iter(shows_namespace.then(|| "Namespace".to_owned()));
     columns.extend(shown.iter().map(|(_, column)| column["name"].text().to_owned()));
 
     let namespaces = table["rows"].list().iter().map(|row| row["object"].namespace().to_owned()).collect();
-    let redactor = Redactor::for_namespaces(&target.api, namespaces).await?;
+    let redactor = Redactor::for_namespaces(&env.api, namespaces).await?;
     let mut rows = Vec::new();
     for row in table["rows"].list() {
         let mut cells = Vec::from_iter(shows_namespace.then(|| row["object"].namespace().to_owned()));

@@ -9,7 +9,7 @@ use xianyun_cli_def::workloads::{LogsArgs, LogsReport};
 
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::api::Resource;
 use crate::k8s::logs::{Window, default_container, fetch, follow};
 use crate::k8s::object::Id;
@@ -30,11 +30,11 @@ const WORKLOADS: [(&str, &str); 6] = [
     ("v1", "Pod"),
 ];
 
-pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
-    if let Some(why) = target.cluster.why_no_pods()? {
+pub async fn command(env: &Environment, args: &LogsArgs) -> Result<u8> {
+    if let Some(why) = env.cluster.why_no_pods()? {
         bail!("there are no logs, since pods cannot run here: {why}");
     }
-    let (id, snapshot) = find(target, args).await?;
+    let (id, snapshot) = find(env, args).await?;
     let workload = Workload::find(&snapshot, &id).unwrap_or_default();
     let pods = [workload.pods, workload.old_pods].concat();
     let Some((pod, other_pods)) = pods.split_first() else { bail!("{id} has no pod; `events` may say why") };
@@ -49,16 +49,16 @@ pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
     );
     others.retain(|other| *other != container);
 
-    let redactor = Redactor::for_namespaces(&target.api, [id.namespace].into()).await?;
+    let redactor = Redactor::for_namespaces(&env.api, [id.namespace].into()).await?;
     if args.follow {
         let print = |line: &[u8], _| {
             let line = redactor.clipped(String::from_utf8_lossy(line).trim_end_matches('\r'), LINE_BYTES);
             writeln!(std::io::stdout(), "{}", output::printable(&line)).is_ok()
         };
-        return follow(&target.api, pod, container, args.tail, print).await.map(|()| 0);
+        return follow(&env.api, pod, container, args.tail, print).await.map(|()| 0);
     }
     let window = Window { tail: args.tail, skip: args.skip, previous: args.previous, since: None };
-    let (lines, has_earlier) = fetch(&target.api, pod, container, window).await?;
+    let (lines, has_earlier) = fetch(&env.api, pod, container, window).await?;
     let mut bytes = 0;
     let clean = lines.iter().rev().map(|line| redactor.clipped(line, LINE_BYTES) + "\n");
     let shown: Vec<String> = clean
@@ -79,7 +79,7 @@ pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
         let names: Vec<&str> = other_pods.iter().map(|pod| pod.name()).collect();
         more.push(format!("other pods: {}", output::some_of(&names)));
     }
-    target.session.report(&LogsReport {
+    env.session.report(&LogsReport {
         pod: pod.name().to_owned(),
         container: container.to_owned(),
         text: shown.into_iter().rev().collect(),
@@ -88,21 +88,21 @@ pub async fn command(target: &Target, args: &LogsArgs) -> Result<u8> {
     Ok(0)
 }
 
-async fn find(target: &Target, args: &LogsArgs) -> Result<(Id, Snapshot)> {
+async fn find(env: &Environment, args: &LogsArgs) -> Result<(Id, Snapshot)> {
     let mut wanted = WORKLOADS.to_vec();
     let mut name = args.workload.as_str();
     if let Some((kind, rest)) = name.split_once('/') {
-        let kind = discovery::find(&target.api, kind).await?.kind;
+        let kind = discovery::find(&env.api, kind).await?.kind;
         wanted.retain(|(_, each)| *each == kind);
         ensure!(!wanted.is_empty(), "a {kind} has no logs of its own; name a Deployment, Job or pod");
         name = rest;
     }
-    let namespaces = scope::namespaces(target, args.namespace.as_deref())?;
+    let namespaces = scope::namespaces(env, args.namespace.as_deref())?;
     let mut ids = Vec::new();
     for namespace in &namespaces {
         ids.extend(wanted.iter().map(|(api_version, kind)| Id::new(api_version, kind, namespace, name)));
     }
-    let live = target.api.get_all(&ids).await?;
+    let live = env.api.get_all(&ids).await?;
     let mut found: Vec<_> = ids.into_iter().zip(live).filter_map(|(id, live)| Some((id, live?))).collect();
     match found.len() {
         1 => {
@@ -115,7 +115,7 @@ async fn find(target: &Target, args: &LogsArgs) -> Result<(Id, Snapshot)> {
             sources
                 .extend((id.kind == "Deployment").then(|| selected(Source::of::<ReplicaSet>(&id.namespace))));
             let mut snapshot = Snapshot::default();
-            snapshot.load(&target.api, &sources).await?;
+            snapshot.load(&env.api, &sources).await?;
             snapshot.insert(&Resource::builtin(&id.api_version, &id.kind), live)?;
             Ok((id, snapshot))
         }

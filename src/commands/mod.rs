@@ -34,7 +34,7 @@ use xianyun_cli_def::workloads::WorkloadCommand as Workload;
 use xianyun_cli_def::{Command, ConfigCommand};
 
 use crate::cluster::Cluster;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::programs;
 use crate::session::{Impact, Session};
 use crate::sys::spawn;
@@ -42,22 +42,22 @@ use crate::sys::spawn;
 /// Runs a command, and gives its exit code.
 pub async fn run(session: &Session, command: Command) -> Result<u8> {
     spawn::tie_children();
-    let target = || Target::open(session);
+    let env = || Environment::open(session);
     match command {
         Command::Init { name } => init::command(session, name).await?,
         Command::Up(flag) => up::command(session, flag.yes).await?,
         Command::Status => status::command(session).await?,
-        Command::Workload(Workload::Build(args)) => return build::command(&target().await?, &args).await,
-        Command::Workload(Workload::Deploy(args)) => return deploy::command(&target().await?, &args).await,
-        Command::Workload(Workload::Verify(args)) => return verify::command(&target().await?, &args).await,
-        Command::Workload(Workload::Diff(args)) => return diff::command(&target().await?, &args).await,
-        Command::Workload(Workload::Get(args)) => return get::command(&target().await?, &args).await,
-        Command::Workload(Workload::Events(args)) => return events::command(&target().await?, &args).await,
-        Command::Workload(Workload::Logs(args)) => return logs::command(&target().await?, &args).await,
-        Command::Workload(Workload::Request(args)) => return request::command(&target().await?, &args).await,
-        Command::Workload(Workload::Restart(args)) => return restart::command(&target().await?, &args).await,
+        Command::Workload(Workload::Build(args)) => return build::command(&env().await?, &args).await,
+        Command::Workload(Workload::Deploy(args)) => return deploy::command(&env().await?, &args).await,
+        Command::Workload(Workload::Verify(args)) => return verify::command(&env().await?, &args).await,
+        Command::Workload(Workload::Diff(args)) => return diff::command(&env().await?, &args).await,
+        Command::Workload(Workload::Get(args)) => return get::command(&env().await?, &args).await,
+        Command::Workload(Workload::Events(args)) => return events::command(&env().await?, &args).await,
+        Command::Workload(Workload::Logs(args)) => return logs::command(&env().await?, &args).await,
+        Command::Workload(Workload::Request(args)) => return request::command(&env().await?, &args).await,
+        Command::Workload(Workload::Restart(args)) => return restart::command(&env().await?, &args).await,
         Command::Workload(Workload::Undeploy(args)) => {
-            return undeploy::command(&target().await?, &args).await;
+            return undeploy::command(&env().await?, &args).await;
         }
         Command::Workload(Workload::Update) => return update::command(session).await,
         Command::Workload(Workload::Run(args)) => return run::command(session, &args).await,
@@ -91,14 +91,14 @@ pub async fn run(session: &Session, command: Command) -> Result<u8> {
 /// What a command marked `review` would touch. The command works the same out again when it runs.
 pub async fn review(session: &Session, command: &Command) -> Result<Impact> {
     let project = session.project()?;
-    let target = || Target::of(session, &project);
+    let env = || Environment::of(session, &project);
     match command {
         Command::Up(_) => up::review(&project),
-        Command::Workload(Workload::Deploy(args)) => deploy::review(&target().await?, args).await,
-        Command::Workload(Workload::Verify(args)) => verify::review(&target().await?, args).await,
-        Command::Workload(Workload::Request(args)) => request::review(&target().await?, args).await,
-        Command::Workload(Workload::Restart(args)) => restart::review(&target().await?, args).await,
-        Command::Workload(Workload::Undeploy(args)) => undeploy::review(&target().await?, args).await,
+        Command::Workload(Workload::Deploy(args)) => deploy::review(&env().await?, args).await,
+        Command::Workload(Workload::Verify(args)) => verify::review(&env().await?, args).await,
+        Command::Workload(Workload::Request(args)) => request::review(&env().await?, args).await,
+        Command::Workload(Workload::Restart(args)) => restart::review(&env().await?, args).await,
+        Command::Workload(Workload::Undeploy(args)) => undeploy::review(&env().await?, args).await,
         Command::Workload(Workload::Update) => Ok(update::review(&project)),
         Command::Down(_) => down::review(&project, &Cluster::ignoring_conflicts(&project)?),
         Command::Destroy(_) => {

@@ -13,7 +13,7 @@ use xianyun_cli_def::workloads::{RequestArgs, RequestReport};
 
 use super::scope;
 use crate::deploy::risks::Risks;
-use crate::deploy::{Target, plan};
+use crate::deploy::{Environment, plan};
 use crate::k8s::reach::{Request, Response};
 use crate::k8s::redact::Redactor;
 use crate::k8s::snapshot::{Snapshot, Source};
@@ -35,39 +35,39 @@ const LINE_BYTES: usize = 300;
 const LINES_OF_A_POD: usize = 25;
 const LINES_SHOWN: usize = 60;
 
-pub async fn review(target: &Target, args: &RequestArgs) -> Result<Impact> {
-    let route = route(target, args).await?;
-    impact(target, args, &route, &request(args, &route)?)
+pub async fn review(env: &Environment, args: &RequestArgs) -> Result<Impact> {
+    let route = route(env, args).await?;
+    impact(env, args, &route, &request(args, &route)?)
 }
 
-fn impact(target: &Target, args: &RequestArgs, route: &Route, request: &Request) -> Result<Impact> {
+fn impact(env: &Environment, args: &RequestArgs, route: &Route, request: &Request) -> Result<Impact> {
     let place = match route {
         Route::Service { id, port } => format!("{id}, port {port}"),
         Route::Ingress { host, port } => format!("{host}, at 127.0.0.1:{port}"),
     };
-    let impact = target.cluster.describe(Impact::new(&target.project))?;
+    let impact = env.cluster.describe(Impact::new(&env.project))?;
     let impact = impact.detail("Sends", format!("{} {} to {place}", request.method, request.path));
-    let impact = target.ask_if_external(impact.pin(files::digest(args.header.iter().chain(&args.body))))?;
+    let impact = env.ask_if_external(impact.pin(files::digest(args.header.iter().chain(&args.body))))?;
     let impact =
-        if matches!(route, Route::Ingress { .. }) { Route::ask_for_ingress(target, impact)? } else { impact };
+        if matches!(route, Route::Ingress { .. }) { Route::ask_for_ingress(env, impact)? } else { impact };
     Ok(if request.method.is_safe() { impact.unchanging() } else { impact })
 }
 
-pub async fn command(target: &Target, args: &RequestArgs) -> Result<u8> {
-    let route = route(target, args).await?;
+pub async fn command(env: &Environment, args: &RequestArgs) -> Result<u8> {
+    let route = route(env, args).await?;
     let request = request(args, &route)?;
-    plan::gate(target, &impact(target, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
+    plan::gate(env, &impact(env, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
 
-    proxies::catch_up(target).await?;
-    let (api, at) = (&target.api, Timestamp::now());
+    proxies::catch_up(env).await?;
+    let (api, at) = (&env.api, Timestamp::now());
     let hop = route.hops(api).await?.map(|mut hops| hops.remove(0));
     let answer = match &hop {
         Ok(hop) => hop.send(api, &request, TIMEOUT).await.map_err(|error| error.to_string()),
         Err(why) => Err(why.clone()),
     };
     let pod = hop.as_ref().ok().and_then(|hop| hop.pod());
-    let trail = Trail::follow(target, Sent { route: &route, path: &args.path, at, pod }).await?;
-    let redactor = Redactor::for_namespaces(api, target.namespaces()?).await?;
+    let trail = Trail::follow(env, Sent { route: &route, path: &args.path, at, pod }).await?;
+    let redactor = Redactor::for_namespaces(api, env.namespaces()?).await?;
     let logs = logs(&trail, &redactor);
     let trouble = match &answer {
         Ok(response) if response.status < 500 => None,
@@ -75,7 +75,7 @@ pub async fn command(target: &Target, args: &RequestArgs) -> Result<u8> {
         Err(why) => Some(why.clone()),
     };
     let finding = match &trouble {
-        Some(trouble) => trail.explain(target, "request", trouble).await?,
+        Some(trouble) => trail.explain(env, "request", trouble).await?,
         None => None,
     };
     let hint =
@@ -101,7 +101,7 @@ pub async fn command(target: &Target, args: &RequestArgs) -> Result<u8> {
         );
     }
     let body = body(&response, &redactor);
-    target.session.report(&RequestReport { status: response.status, headers, body, logs, hint })?;
+    env.session.report(&RequestReport { status: response.status, headers, body, logs, hint })?;
     Ok(0)
 }
 
@@ -136,9 +136,9 @@ fn request(args: &RequestArgs, route: &Route) -> Result<Request> {
 }
 
 /// Only what lies in the project's namespaces can be named, so the target is never any other address.
-async fn route(target: &Target, args: &RequestArgs) -> Result<Route> {
-    let namespaces = scope::namespaces(target, args.namespace.as_deref())?;
-    let own = target.namespaces()?;
+async fn route(env: &Environment, args: &RequestArgs) -> Result<Route> {
+    let namespaces = scope::namespaces(env, args.namespace.as_deref())?;
+    let own = env.namespaces()?;
     ensure!(
         namespaces.iter().all(|each| own.contains(each)),
         "the project has nothing in the namespace {}",
@@ -147,7 +147,7 @@ async fn route(target: &Target, args: &RequestArgs) -> Result<Route> {
     let sources =
         namespaces.iter().flat_map(|each| [Source::of::<Service>(each), Source::of::<Ingress>(each)]);
     let mut snapshot = Snapshot::default();
-    snapshot.load(&target.api, &sources.collect::<Vec<_>>()).await?;
+    snapshot.load(&env.api, &sources.collect::<Vec<_>>()).await?;
 
     let lower = args.target.to_lowercase();
     let name = ["svc/", "service/"].iter().find_map(|kind| lower.strip_prefix(kind)).unwrap_or(&lower);
@@ -162,7 +162,7 @@ async fn route(target: &Target, args: &RequestArgs) -> Result<Route> {
         [] => {}
         _ => bail!("there is a Service {name} in several namespaces; give the namespace"),
     }
-    let config = &target.project.config;
+    let config = &env.project.config;
     let rules = snapshot.everywhere::<Ingress>().flat_map(|each| ingress::backends(each));
     let hosts: Vec<String> =
         rules.map(|rule| rule.host).chain(config.hostnames.iter().map(|it| it.to_lowercase())).collect();
@@ -176,7 +176,7 @@ async fn route(target: &Target, args: &RequestArgs) -> Result<Route> {
         );
     }
     ensure!(args.port.is_none(), "a port goes with a Service; a host is reached at `cluster.ingress`");
-    Route::ingress(target, name)
+    Route::ingress(env, name)
 }
 
 impl Report for RequestReport {

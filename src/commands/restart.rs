@@ -7,7 +7,7 @@ use xianyun_cli_def::workloads::{RestartArgs, RestartReport};
 use super::failures::{coloured, with_findings};
 use crate::deploy::ledger::Entry;
 use crate::deploy::risks::Risks;
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, plan, time_limit};
+use crate::deploy::{Environment, ROLLOUT_TIMEOUT, plan, time_limit};
 use crate::k8s::object::Id;
 use crate::k8s::rollout::{GONE, Rules, Subject, Workload};
 use crate::k8s::typed::Typed;
@@ -17,28 +17,27 @@ use crate::session::output::{Report, some_of};
 use crate::verdict::causes::alternatives;
 use crate::verdict::wait::{Goal, Peers, Waiter};
 
-pub async fn review(target: &Target, args: &RestartArgs) -> Result<Impact> {
-    impact(target, &find(target, args).await?.1)
+pub async fn review(env: &Environment, args: &RestartArgs) -> Result<Impact> {
+    impact(env, &find(env, args).await?.1)
 }
 
-fn impact(target: &Target, id: &Id) -> Result<Impact> {
-    let impact = target.cluster.describe(Impact::new(&target.project))?;
-    target.ask_if_external(impact.detail("Restarts the pods of", id.to_string()))
+fn impact(env: &Environment, id: &Id) -> Result<Impact> {
+    let impact = env.cluster.describe(Impact::new(&env.project))?;
+    env.ask_if_external(impact.detail("Restarts the pods of", id.to_string()))
 }
 
-pub async fn command(target: &Target, args: &RestartArgs) -> Result<u8> {
-    let (name, id) = find(target, args).await?;
-    plan::gate(target, &impact(target, &id)?, &Risks::new(), true, args.yes.yes)?;
-    if let Some(why) = target.cluster.why_no_pods()? {
+pub async fn command(env: &Environment, args: &RestartArgs) -> Result<u8> {
+    let (name, id) = find(env, args).await?;
+    plan::gate(env, &impact(env, &id)?, &Risks::new(), true, args.yes.yes)?;
+    if let Some(why) = env.cluster.why_no_pods()? {
         bail!("there is nothing to restart, since pods cannot run here: {why}");
     }
-    let _lock = target.cluster.hold(&target.session).await?;
-    let deployer = &target.project.config.deployers[&name];
+    let _lock = env.cluster.hold(&env.session).await?;
+    let deployer = &env.project.config.deployers[&name];
     let rules =
-        Rules { stable_for: deployer.stable_for.map(|time| time.0).unwrap_or_default(), ..target.rules()? };
+        Rules { stable_for: deployer.stable_for.map(|time| time.0).unwrap_or_default(), ..env.rules()? };
     let limits = [(name.clone(), time_limit(args.timeout, deployer.timeout, ROLLOUT_TIMEOUT))];
-    let mut waiter =
-        Waiter::open(target, vec![Subject { name, id: id.clone(), rules }], limits.into()).await?;
+    let mut waiter = Waiter::open(env, vec![Subject { name, id: id.clone(), rules }], limits.into()).await?;
     let Some(workload) = Workload::find(waiter.rollout.snapshot(), &id) else { bail!("{id}: {GONE}") };
     ensure!(workload.wanted > 0, "{id} has no pods to restart");
 
@@ -56,7 +55,7 @@ pub async fn command(target: &Target, args: &RestartArgs) -> Result<u8> {
         batches.iter().enumerate().filter(|(index, batch)| !batch.is_empty() || *index == last)
     {
         for pod in batch {
-            target.api.delete(&pod.id(), pod.uid()).await?;
+            env.api.delete(&pod.id(), pod.uid()).await?;
             report.restarted += 1;
         }
         waiter.resume().await?;
@@ -66,19 +65,19 @@ pub async fn command(target: &Target, args: &RestartArgs) -> Result<u8> {
             break;
         }
     }
-    target.session.report(&report)?;
+    env.session.report(&report)?;
     Ok(u8::from(!report.failures.is_empty()))
 }
 
 /// The workload and its deployer. Only what the project has deployed can be named.
-async fn find(target: &Target, args: &RestartArgs) -> Result<(String, Id)> {
+async fn find(env: &Environment, args: &RestartArgs) -> Result<(String, Id)> {
     let (kind, name) = match args.workload.split_once('/') {
-        Some((kind, name)) => (Some(discovery::find(&target.api, kind).await?.kind), name),
+        Some((kind, name)) => (Some(discovery::find(&env.api, kind).await?.kind), name),
         None => (None, &*args.workload),
     };
     let mut all = Vec::new();
-    for deployer in target.project.config.deployers.keys() {
-        let entry = Entry::load(&target.cluster, deployer)?.unwrap_or_default();
+    for deployer in env.project.config.deployers.keys() {
+        let entry = Entry::load(&env.cluster, deployer)?.unwrap_or_default();
         let makes_pods = |id: &Id| id.is_workload() || id.kind == "ReplicationController";
         all.extend(entry.objects.into_iter().filter(makes_pods).map(|id| (deployer.clone(), id)));
     }

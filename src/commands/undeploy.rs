@@ -5,31 +5,31 @@ use xianyun_cli_def::consequence;
 use xianyun_cli_def::workloads::{UndeployArgs, UndeployReport};
 
 use super::failures::with_findings;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::deploy::removal::Removal;
 use crate::session::Impact;
 use crate::session::output::Report;
 
-pub async fn review(target: &Target, args: &UndeployArgs) -> Result<Impact> {
-    impact(target, args, &Removal::of(target, &args.deployers).await?)
+pub async fn review(env: &Environment, args: &UndeployArgs) -> Result<Impact> {
+    impact(env, args, &Removal::of(env, &args.deployers).await?)
 }
 
-fn impact(target: &Target, args: &UndeployArgs, removal: &Removal) -> Result<Impact> {
-    let impact = target.cluster.describe(Impact::new(&target.project))?;
+fn impact(env: &Environment, args: &UndeployArgs, removal: &Removal) -> Result<Impact> {
+    let impact = env.cluster.describe(Impact::new(&env.project))?;
     Ok(removal.describe(impact.detail("Deployers", args.deployers.join(", "))))
 }
 
-pub async fn command(target: &Target, args: &UndeployArgs) -> Result<u8> {
-    let asked = review(target, args).await?;
-    target.session.confirm(consequence::UNDEPLOY, &asked, args.yes.yes)?;
-    let operation = target.cluster.lock(&target.session, "undeploy").await?;
+pub async fn command(env: &Environment, args: &UndeployArgs) -> Result<u8> {
+    let asked = review(env, args).await?;
+    env.session.confirm(consequence::UNDEPLOY, &asked, args.yes.yes)?;
+    let operation = env.cluster.lock(&env.session, "undeploy").await?;
     let result = async {
-        let removal = Removal::of(target, &args.deployers).await?;
-        asked.ensure_same(&impact(target, args, &removal)?)?;
-        removal.carry_out(target, &operation).await
+        let removal = Removal::of(env, &args.deployers).await?;
+        asked.ensure_same(&impact(env, args, &removal)?)?;
+        removal.carry_out(env, &operation).await
     }
     .await;
-    target.session.report(&operation.finish(result)?)?;
+    env.session.report(&operation.finish(result)?)?;
     Ok(0)
 }
 

@@ -4,21 +4,21 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{VerifyArgs, VerifyReport};
 
 use super::failures::{coloured, with_findings};
-use crate::deploy::{Target, plan};
+use crate::deploy::{Environment, plan};
 use crate::session::Impact;
 use crate::session::output::{Report, table};
 use crate::verdict::checks::Checks;
 use crate::verdict::verify;
 
-pub async fn review(target: &Target, args: &VerifyArgs) -> Result<Impact> {
-    Checks::survey(target, &args.checks).await?.impact(target)
+pub async fn review(env: &Environment, args: &VerifyArgs) -> Result<Impact> {
+    Checks::survey(env, &args.checks).await?.impact(env)
 }
 
-pub async fn command(target: &Target, args: &VerifyArgs) -> Result<u8> {
-    let checks = Checks::survey(target, &args.checks).await?;
-    plan::gate(target, &checks.impact(target)?, &checks.risks, checks.changes_anything(), args.yes.yes)?;
-    let report = verify(target, &checks, args.checks.is_empty(), args.timeout).await?;
-    target.session.report(&report)?;
+pub async fn command(env: &Environment, args: &VerifyArgs) -> Result<u8> {
+    let checks = Checks::survey(env, &args.checks).await?;
+    plan::gate(env, &checks.impact(env)?, &checks.risks, checks.changes_anything(), args.yes.yes)?;
+    let report = verify(env, &checks, args.checks.is_empty(), args.timeout).await?;
+    env.session.report(&report)?;
     Ok(u8::from(!report.passed))
 }
 

@@ -13,7 +13,7 @@ use super::live::Live;
 use super::plan::{DeployerSnapshot, Plan};
 use super::source::Lookups;
 use super::source::helm::{self, Release};
-use super::{Target, leftovers, pod_security, risks, stamps};
+use super::{Environment, leftovers, pod_security, risks, stamps};
 use crate::k8s::api::{self, Api, status_of};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
@@ -42,22 +42,22 @@ pub struct Applied {
 /// Renders a deployer now that its needs are met, and applies what differs, unless that has a risk
 /// which the plan was not approved for.
 pub async fn apply(
-    target: &Target,
+    env: &Environment,
     deployer: &DeployerSnapshot,
     plan: &Plan,
     timeout: Duration,
 ) -> Result<Applied> {
-    let entry = Entry::load(&target.cluster, &deployer.name)?.unwrap_or_default();
+    let entry = Entry::load(&env.cluster, &deployer.name)?.unwrap_or_default();
     let mut applied = Applied { entry, ..Applied::default() };
     applied.entry.inputs = deployer.digest();
     applied.entry.prune = deployer.config.prune;
     if !deployer.config.needs.is_empty() {
-        target.api.forget_kinds().await;
+        env.api.forget_kinds().await;
     }
 
     // Enough of the objects to know the secrets that an error may quote.
     let mut secrets = Vec::new();
-    let faults = match deployer.render(target, Lookups::Install).await {
+    let faults = match deployer.render(env, Lookups::Install).await {
         Err(error) if error.is::<helm::FetchFailed>() => vec![Fault::new(None, error)],
         Err(error) => vec![Fault { reason: Reason::InvalidManifest, object: None, error }],
         Ok(objects) => {
@@ -65,12 +65,12 @@ pub async fn apply(
             let telling =
                 objects.iter().filter(|it| namespaces.insert(&it.id.namespace) || it.id.is_secret());
             secrets.extend(telling.cloned());
-            let result = install(target, deployer, objects, plan, timeout, &mut applied).await;
+            let result = install(env, deployer, objects, plan, timeout, &mut applied).await;
             result.unwrap_or_else(|error| vec![Fault::new(None, error)])
         }
     };
     if !faults.is_empty() {
-        let redactor = deployer.redactor(target, &secrets).await?;
+        let redactor = deployer.redactor(env, &secrets).await?;
         for Fault { reason, object, error } in faults.into_iter().take(FAILURES_SHOWN) {
             let object = object.as_ref().map(Id::to_string);
             let mut failure = Failure { object, ..deployer.failure(&redactor, reason, &error) };
@@ -90,7 +90,7 @@ pub async fn apply(
         None if matches!(entry.progress, Progress::RolledOut) => {}
         None => entry.progress = Progress::Applied,
     }
-    entry.store(&target.cluster, &deployer.name)?;
+    entry.store(&env.cluster, &deployer.name)?;
     Ok(applied)
 }
 
@@ -127,20 +127,20 @@ fn is_about_immutable_field(error: &anyhow::Error) -> bool {
 }
 
 async fn install(
-    target: &Target,
+    env: &Environment,
     deployer: &DeployerSnapshot,
     objects: Vec<Object>,
     plan: &Plan,
     timeout: Duration,
     applied: &mut Applied,
 ) -> Result<Vec<Fault>> {
-    if let Some(release) = deployer.release(target) {
+    if let Some(release) = deployer.release(env) {
         release.prepare().await?;
     }
-    let mut changes = Changes::find(target, deployer, objects, &plan.declared).await?;
+    let mut changes = Changes::find(env, deployer, objects, &plan.declared).await?;
     // What the ledger has never seen is sent anyway.
     changes.settle(|changes, index| changes.entry.baseline(&changes.objects[index].id).is_some()).await?;
-    let risks = risks::of_changes(target, &mut changes, &plan.risks).await?;
+    let risks = risks::of_changes(env, &mut changes, &plan.risks).await?;
     if let Some(error) = risks::unapproved(&risks, &plan.risks) {
         return Ok(vec![Fault { reason: Reason::NotApproved, object: None, error }]);
     }
@@ -150,20 +150,20 @@ async fn install(
     let due: Vec<usize> = (0..changes.objects.len()).filter(is_due).collect();
     let runs = |&index: &usize| upgrades || !changes.is_hook(index);
     let running = (0..changes.objects.len()).filter(runs).map(|index| &changes.objects[index]);
-    let opened = pod_security::needed_by(target, running, &changes.objects).await?;
+    let opened = pod_security::needed_by(env, running, &changes.objects).await?;
 
     // Noted first, so that `undeploy` finds whatever an interrupted deploy leaves.
     let entry = &mut applied.entry;
-    let dropped = note(entry, target, changes, &due);
+    let dropped = note(entry, env, changes, &due);
     entry.opened.extend(opened.iter().cloned());
     if upgrades || !due.is_empty() {
         entry.progress = Progress::Applying;
-        entry.store(&target.cluster, &deployer.name)?;
+        entry.store(&env.cluster, &deployer.name)?;
     }
 
     for index in changes.in_state(State::Replaced).filter(|&index| !changes.is_hook(index)) {
         let live = changes.live(index).unwrap_or_default();
-        target.api.delete_and_wait(&changes.objects[index].id, live.uid(), DELETION_TIMEOUT).await?;
+        env.api.delete_and_wait(&changes.objects[index].id, live.uid(), DELETION_TIMEOUT).await?;
     }
     applied.started_job = due.iter().any(|&index| {
         changes.objects[index].id.runs_once()
@@ -171,21 +171,21 @@ async fn install(
     });
     let mut faults = Vec::new();
     match &changes.release {
-        None => faults = send_in_stages(target, changes, &due, &opened, entry).await?,
+        None => faults = send_in_stages(env, changes, &due, &opened, entry).await?,
         Some(release) => {
             if upgrades {
-                applied.failures = upgrade(target, changes, release, &due, &opened, entry, timeout).await?;
+                applied.failures = upgrade(env, changes, release, &due, &opened, entry, timeout).await?;
             }
             // The chart may have brought the namespace.
-            pod_security::open(target, &opened).await?;
-            let served = discovery::digest(&target.api).await?;
+            pod_security::open(env, &opened).await?;
+            let served = discovery::digest(&env.api).await?;
             entry.helm = Some(HelmState { hooks: changes.hooks_digest(), served });
         }
     }
 
     let is_whole = faults.is_empty() && applied.failures.is_empty();
     if is_whole && changes.prunes {
-        leftovers::prune(target, &changes.leftovers).await?;
+        leftovers::prune(env, &changes.leftovers).await?;
         applied.pruned = changes.leftovers.iter().map(|leftover| leftover.id.clone()).collect();
     } else {
         let dropped: HashSet<_> = dropped.iter().map(Id::key).collect();
@@ -198,15 +198,15 @@ async fn install(
     if !entry.opened.is_empty() {
         let lasting = (0..changes.objects.len()).filter(|&index| !changes.is_hook(index));
         let lasting = lasting.map(|index| &changes.objects[index]);
-        let needed = &pod_security::needed_by(target, lasting, &changes.objects).await? & &entry.opened;
-        pod_security::close(target, &deployer.name, &(&entry.opened - &needed)).await?;
+        let needed = &pod_security::needed_by(env, lasting, &changes.objects).await? & &entry.opened;
+        pod_security::close(env, &deployer.name, &(&entry.opened - &needed)).await?;
         entry.opened = needed;
     }
     Ok(faults)
 }
 
 /// Writes what is about to be applied into the entry, and gives the objects that have left it.
-fn note(entry: &mut Entry, target: &Target, changes: &Changes<'_>, due: &[usize]) -> Vec<Id> {
+fn note(entry: &mut Entry, env: &Environment, changes: &Changes<'_>, due: &[usize]) -> Vec<Id> {
     let listed = (0..changes.objects.len()).filter(|&index| !changes.is_made_once(index));
     let (hooks, lasting): (Vec<_>, Vec<_>) = listed.partition(|&index| changes.is_hook(index));
     let ids = |indexes: &[usize]| indexes.iter().map(|&index| changes.objects[index].id.clone()).collect();
@@ -222,8 +222,8 @@ fn note(entry: &mut Entry, target: &Target, changes: &Changes<'_>, due: &[usize]
     }
     entry.releases.extend(changes.release.as_ref().map(|_| changes.deployer.namespace().to_owned()));
     entry.helm = changes.release.as_ref().map(|_| HelmState::default());
-    entry.images = stamps::images_used(&target.project, &changes.objects);
-    entry.images.extend(super::images::built_images(target, &changes.objects));
+    entry.images = stamps::images_used(&env.project, &changes.objects);
+    entry.images.extend(super::images::built_images(env, &changes.objects));
     entry.borrowed.clone_from(&changes.borrowed);
     dropped
 }
@@ -245,13 +245,13 @@ fn forget_deleted(entry: &mut Entry, changes: &Changes<'_>, pruned: &[Id]) {
 }
 
 async fn send_in_stages(
-    target: &Target,
+    env: &Environment,
     changes: &Changes<'_>,
     due: &[usize],
     opened: &BTreeSet<String>,
     entry: &mut Entry,
 ) -> Result<Vec<Fault>> {
-    let (api, namespace) = (&target.api, changes.deployer.namespace());
+    let (api, namespace) = (&env.api, changes.deployer.namespace());
     for stage in 0..=Id::LAST_STAGE {
         let due: Vec<usize> =
             due.iter().copied().filter(|&index| changes.objects[index].id.stage() == stage).collect();
@@ -280,14 +280,14 @@ async fn send_in_stages(
             {
                 ensure_namespace(api, namespace).await?;
             }
-            pod_security::open(target, opened).await?;
+            pod_security::open(env, opened).await?;
         }
     }
     Ok(Vec::new())
 }
 
 async fn upgrade(
-    target: &Target,
+    env: &Environment,
     changes: &Changes<'_>,
     release: &Release<'_>,
     due: &[usize],
@@ -298,24 +298,24 @@ async fn upgrade(
     let Changes { deployer, objects, .. } = changes;
     let is_applied = |&index: &usize| !changes.is_hook(index) && !changes.is_made_once(index);
     let applied: Vec<usize> = due.iter().copied().filter(is_applied).collect();
-    ensure_namespace(&target.api, deployer.namespace()).await?;
-    pod_security::open(target, opened).await?;
+    ensure_namespace(&env.api, deployer.namespace()).await?;
+    pod_security::open(env, opened).await?;
     let take_over = |&index: &usize| async move {
         Box::pin(changes.write(index, &objects[index].body).take_over()).await
     };
     api::each(applied.iter().map(take_over).collect()).await?;
     let hooks: Vec<_> =
         (0..objects.len()).map(|index| changes.live(index).filter(|_| changes.is_hook(index))).collect();
-    let failures = helm::upgrade(target, deployer, release, objects, &hooks, timeout).await?;
+    let failures = helm::upgrade(env, deployer, release, objects, &hooks, timeout).await?;
     if !failures.is_empty() {
         return Ok(failures);
     }
     if objects.iter().any(|object| object.id.is_definition()) {
-        target.api.forget_kinds().await;
+        env.api.forget_kinds().await;
     }
     let ids: Vec<Id> = applied.iter().map(|&index| objects[index].id.clone()).collect();
     let ran_hook = objects.iter().any(|object| object.is_helm_hook() && object.id.runs_once());
-    for ((&index, id), stored) in applied.iter().zip(&ids).zip(Live::read_all(&target.api, &ids).await?) {
+    for ((&index, id), stored) in applied.iter().zip(&ids).zip(Live::read_all(&env.api, &ids).await?) {
         let Some(stored) = stored.as_ref().map(Live::value) else { continue };
         let mut baseline = changes.baseline(index, &stored);
         if ran_hook {
@@ -328,10 +328,10 @@ async fn upgrade(
 
 /// Takes what kubectl has done to some of a deployer's objects for right. Call it when the project's
 /// own hooks or Jobs have just run, or each deploy would undo their work.
-pub async fn accept_edits(target: &Target, entry: &mut Entry, wanted: fn(&Id) -> bool) -> Result<()> {
+pub async fn accept_edits(env: &Environment, entry: &mut Entry, wanted: fn(&Id) -> bool) -> Result<()> {
     let ids: Vec<Id> = entry.objects.iter().filter(|id| wanted(id)).cloned().collect();
     let manager = entry.manager();
-    for (id, live) in ids.iter().zip(Live::read_all(&target.api, &ids).await?) {
+    for (id, live) in ids.iter().zip(Live::read_all(&env.api, &ids).await?) {
         if let Some((baseline, live)) = entry.baselines.get_mut(&id.text_key()).zip(live) {
             baseline.accept(&live.value(), manager);
         }

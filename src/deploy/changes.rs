@@ -19,7 +19,7 @@ use super::plan::DeployerSnapshot;
 use super::source::helm::{self, Release};
 use super::stamps::{self, Borrowed, MADE_BY};
 use super::write::{self, Write};
-use super::{Target, risks};
+use super::{Environment, risks};
 use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
@@ -54,7 +54,7 @@ pub struct Comparison {
 }
 
 pub struct Changes<'a> {
-    pub target: &'a Target,
+    pub env: &'a Environment,
     pub deployer: &'a DeployerSnapshot,
     pub release: Option<Release<'a>>,
     /// The ledger as it was before.
@@ -76,22 +76,22 @@ pub struct Changes<'a> {
 impl<'a> Changes<'a> {
     /// Compares rendered objects with the cluster. It only reads.
     pub async fn find(
-        target: &'a Target,
+        env: &'a Environment,
         deployer: &'a DeployerSnapshot,
         mut objects: Vec<Object>,
         declared: &Declared,
     ) -> Result<Self> {
-        let entry = Entry::load(&target.cluster, &deployer.name)?.unwrap_or_default();
-        let release = deployer.release(target);
+        let entry = Entry::load(&env.cluster, &deployer.name)?.unwrap_or_default();
+        let release = deployer.release(env);
         let ids: Vec<Id> = objects.iter().map(|object| object.id.clone()).collect();
         let (live, mut leftovers) = tokio::try_join!(
-            Live::read_all(&target.api, &ids),
-            leftovers::find(target, &deployer.name, &entry, &ids, declared)
+            Live::read_all(&env.api, &ids),
+            leftovers::find(env, &deployer.name, &entry, &ids, declared)
         )?;
         let mut pruned_by_helm = Vec::new();
         if let Some(release) = &release {
-            let pruned = risks::pruned(target, &objects, release, |_| true).await?.into_iter();
-            let has_moved = |live: &Value| stamps::is_ours(&target.project, live) && !release.made(live);
+            let pruned = risks::pruned(env, &objects, release, |_| true).await?.into_iter();
+            let has_moved = |live: &Value| stamps::is_ours(&env.project, live) && !release.made(live);
             pruned_by_helm.extend(pruned.filter(|(_, live)| !has_moved(live)).map(|(id, _)| id));
             let keys: HashSet<_> = pruned_by_helm.iter().map(Id::key).collect();
             leftovers.retain(|leftover| !keys.contains(&leftover.id.key()));
@@ -108,12 +108,12 @@ impl<'a> Changes<'a> {
                 stamps::note_restoration(object, live, was_edited);
             }
         }
-        let borrowed = stamps::stamp(target, &mut objects, &entry, declared, &doomed).await?;
+        let borrowed = stamps::stamp(env, &mut objects, &entry, declared, &doomed).await?;
         let is_expected = |index: usize, count| {
             count == objects[index].body["spec"]["replicas"].as_i64().unwrap_or(1)
                 && entry.baseline(&ids[index]).is_none_or(|baseline| baseline.replicas == Some(count))
         };
-        let autoscaled = live::autoscaled(&target.api, &ids, &live, is_expected).await?;
+        let autoscaled = live::autoscaled(&env.api, &ids, &live, is_expected).await?;
         let (objects, live, entry, digests) = files::blocking(move || {
             let digest = |((object, live), is_autoscaled): ((&Object, &Option<Live>), bool)| {
                 let stands =
@@ -127,7 +127,7 @@ impl<'a> Changes<'a> {
         })
         .await;
         let mut changes = Self {
-            target,
+            env,
             deployer,
             release,
             entry,
@@ -144,7 +144,7 @@ impl<'a> Changes<'a> {
             let state = changes.compare(index, live.as_ref(), &sent, stands);
             let is_ours =
                 changes.is_hook(index) || live.as_ref().is_none_or(|live| changes.is_ours(index, live));
-            let maker = stamps::maker(&target.project, &deployer.name);
+            let maker = stamps::maker(&env.project, &deployer.name);
             let is_unclaimed = changes.entry.baseline(&changes.objects[index].id).is_none()
                 || (is_ours && live.is_some_and(|live| live.annotation(MADE_BY) != maker));
             changes.comparisons.push(Comparison { state, sent, is_autoscaled, is_unclaimed });
@@ -163,7 +163,7 @@ impl<'a> Changes<'a> {
     /// Whether the project made a live object, even if `kubectl replace` has dropped the mark of that.
     fn is_ours(&self, index: usize, live: &Value) -> bool {
         let baseline = self.entry.baselines.get(&self.objects[index].id.text_key());
-        stamps::is_ours(&self.target.project, live) || baseline.is_some_and(|it| it.made == live.uid())
+        stamps::is_ours(&self.env.project, live) || baseline.is_some_and(|it| it.made == live.uid())
     }
 
     /// `stands` says that the live object matches its baseline.
@@ -174,7 +174,7 @@ impl<'a> Changes<'a> {
             return if is_anothers { State::Replaced } else { State::Hook };
         }
         let Some(live) = live else { return State::Missing };
-        if stamps::must_replace(&self.target.project, object, live) {
+        if stamps::must_replace(&self.env.project, object, live) {
             return State::Replaced;
         } else if live.is_terminating() {
             return State::Missing;
@@ -207,7 +207,7 @@ impl<'a> Changes<'a> {
         if let Some(baseline) = self.entry.baselines.get(&self.objects[index].id.text_key()) {
             return baseline.accepted_until.clone();
         }
-        let Some(live) = self.live(index).filter(|live| !stamps::is_ours(&self.target.project, live)) else {
+        let Some(live) = self.live(index).filter(|live| !stamps::is_ours(&self.env.project, live)) else {
             return String::new();
         };
         let applied = ownership::last_written_by(&live, self.manager());
@@ -217,7 +217,7 @@ impl<'a> Changes<'a> {
     pub fn write<'w>(&'w self, index: usize, body: &'w Value) -> Write<'w> {
         let Comparison { state, is_autoscaled, .. } = self.comparisons[index];
         Write {
-            api: &self.target.api,
+            api: &self.env.api,
             body,
             live: self.live(index).filter(|_| state != State::Replaced),
             manager: self.manager(),

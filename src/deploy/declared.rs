@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::ledger::Entry;
-use super::{Target, stamps};
+use super::{Environment, stamps};
 use crate::k8s::object::{Id, Object};
 use crate::project::namespace_or_default;
 
@@ -21,8 +21,8 @@ pub struct Declared {
 }
 
 impl Declared {
-    pub fn new(target: &Target, prunes_all: bool) -> Self {
-        let config = &target.project.config;
+    pub fn new(env: &Environment, prunes_all: bool) -> Self {
+        let config = &env.project.config;
         let named = config.deployers.values().map(|deployer| &deployer.namespace);
         let named = named.chain(config.checks.values().map(|check| &check.namespace));
         let namespaces = named.map(|namespace| namespace_or_default(namespace).to_owned()).collect();
@@ -30,8 +30,8 @@ impl Declared {
     }
 
     /// What the deployers held when they were last deployed.
-    pub fn of_entries<'a>(target: &Target, entries: impl IntoIterator<Item = &'a Entry>) -> Self {
-        let mut declared = Self::new(target, false);
+    pub fn of_entries<'a>(env: &Environment, entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+        let mut declared = Self::new(env, false);
         declared.add(entries.into_iter().flat_map(|entry| &entry.objects));
         declared
     }

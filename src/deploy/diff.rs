@@ -9,7 +9,7 @@ use super::changes::{self, Changes, State};
 use super::leftovers::Retired;
 use super::plan::{self, Rendered};
 use super::source::Lookups;
-use super::{Target, stamps};
+use super::{Environment, stamps};
 use crate::k8s::api::{self, status_of};
 use crate::k8s::object::{DIGEST, Id, Object};
 use crate::k8s::redact::{self, Redactor};
@@ -21,19 +21,19 @@ const OBJECT_BYTES: usize = 8 * 1024;
 const TEMPLATE_ANNOTATIONS: &str = "/spec/template/metadata/annotations";
 
 /// One page of the changes.
-pub async fn report(target: &Target, args: &DiffArgs) -> Result<DiffReport> {
+pub async fn report(env: &Environment, args: &DiffArgs) -> Result<DiffReport> {
     let mut page = Page { skip: args.skip as usize, ..Page::default() };
-    let deployers = plan::snapshots(&target.project, &args.deployers).await?;
-    let Rendered { objects, declared } = plan::render(target, &deployers, Lookups::Empty, false).await?;
+    let deployers = plan::snapshots(&env.project, &args.deployers).await?;
+    let Rendered { objects, declared } = plan::render(env, &deployers, Lookups::Empty, false).await?;
     // The specs of the definitions that the same deploy applies first.
     let mut new_kinds = Vec::new();
     for (deployer, rendered) in deployers.iter().zip(objects) {
-        let redactor = deployer.redactor(target, rendered.as_deref().unwrap_or_default()).await?;
+        let redactor = deployer.redactor(env, rendered.as_deref().unwrap_or_default()).await?;
         let errors = async {
             let objects = rendered?;
             let definitions = objects.iter().filter(|object| object.id.is_definition());
             new_kinds.extend(definitions.map(|definition| definition.body["spec"].clone()));
-            let changes = Changes::find(target, deployer, objects, &declared).await?;
+            let changes = Changes::find(env, deployer, objects, &declared).await?;
             show(&changes, &new_kinds, &redactor, &mut page).await
         };
         for error in errors.await.unwrap_or_else(|error| vec![error]).iter().take(FAILURES_SHOWN) {
@@ -45,7 +45,7 @@ pub async fn report(target: &Target, args: &DiffArgs) -> Result<DiffReport> {
         }
     }
     if args.deployers.is_empty() {
-        for Retired { name, entry, leftovers } in Retired::all(target, &declared).await? {
+        for Retired { name, entry, leftovers } in Retired::all(env, &declared).await? {
             let action = if declared.may_prune(entry.prune) { Action::Delete } else { Action::Orphan };
             leftovers.iter().try_for_each(|leftover| page.add(&name, &leftover.id, action, None))?;
         }
@@ -91,8 +91,8 @@ async fn show(
     page: &mut Page,
 ) -> Result<Vec<anyhow::Error>> {
     let name = &changes.deployer.name;
-    for build in super::images::to_build(changes.target, &changes.objects).await? {
-        let image = &changes.target.project.config.builds[&build].image;
+    for build in super::images::to_build(changes.env, &changes.objects).await? {
+        let image = &changes.env.project.config.builds[&build].image;
         page.add(name, &Id::new("", "Image", "", image), Action::Build, None)?;
     }
     // These come before the other objects, since they matter most.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub use xianyun_cli_def::config::HookKey;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use super::Target;
+use super::Environment;
 use crate::cluster::Cluster;
 use crate::project::Project;
 use crate::session::{Impact, Session};
@@ -72,15 +72,15 @@ fn failure_path(cluster: &Cluster, key: HookKey) -> PathBuf {
 
 /// Runs the `pre_deploy` or `post_deploy` hooks, and gives their failure. `verify` repeats that,
 /// since a build that failed leaves the pods running the old source.
-pub async fn run_for_deploy(target: &Target, key: HookKey) -> Result<Option<Failure>> {
-    let (name, path) = (key.to_string(), failure_path(&target.cluster, key));
-    if key == HookKey::PreDeploy && !target.project.config.hooks.pre_deploy.is_empty() {
+pub async fn run_for_deploy(env: &Environment, key: HookKey) -> Result<Option<Failure>> {
+    let (name, path) = (key.to_string(), failure_path(&env.cluster, key));
+    if key == HookKey::PreDeploy && !env.project.config.hooks.pre_deploy.is_empty() {
         let message = "the hooks of the last `deploy` did not finish; run it again";
         files::store(&path, &Failure::new(&name, Reason::HookFailed, message))?;
     } else {
         files::remove(&path)?;
     }
-    let Err(error) = run_as_part_of("deploy", &target.session, &target.project, key).await else {
+    let Err(error) = run_as_part_of("deploy", &env.session, &env.project, key).await else {
         return files::remove(&path).map(|()| None);
     };
     let failure = Failure::new(&name, Reason::HookFailed, format!("{error:#}"));

@@ -9,7 +9,7 @@ use serde_json::Value;
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::{BuildState, Failure, Reason};
 
-use super::Target;
+use super::Environment;
 use super::ledger::Entry;
 use super::plan::DeployerSnapshot;
 use super::source::Lookups;
@@ -35,15 +35,15 @@ pub struct Prepared {
     pub failures: Vec<Failure>,
 }
 
-impl Target {
+impl Environment {
     pub fn builds(&self) -> Builds<'_> {
         Builds::new(&self.session, &self.project, &self.cluster)
     }
 }
 
 /// Gives the node all that these deployers will run. Call it with the lock held.
-pub async fn prepare(target: &Target, deployers: &[DeployerSnapshot]) -> Result<Prepared> {
-    let Target { cluster, project, session, .. } = target;
+pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Result<Prepared> {
+    let Environment { cluster, project, session, .. } = env;
     cluster.follow_config(session).await?;
     mirror::ensure_running(cluster).await?;
     load::changed_archives(cluster, project, session).await?;
@@ -52,7 +52,7 @@ pub async fn prepare(target: &Target, deployers: &[DeployerSnapshot]) -> Result<
         return Ok(Prepared::default());
     }
 
-    let renders = deployers.iter().map(|deployer| deployer.render(target, Lookups::Live));
+    let renders = deployers.iter().map(|deployer| deployer.render(env, Lookups::Live));
     let (mut used, mut wanted) = (BTreeSet::new(), BTreeMap::new());
     for (deployer, rendered) in deployers.iter().zip(futures_util::future::join_all(renders).await) {
         match rendered {
@@ -91,20 +91,20 @@ pub async fn prepare(target: &Target, deployers: &[DeployerSnapshot]) -> Result<
         Some(Failure { object: Some(object), ..Failure::new(deployer, Reason::MissingImage, message) })
     }));
     let pulls = stream::iter(pulls).buffered(PULLS_AT_ONCE).collect::<Vec<_>>();
-    let (mut prepared, pulled) = tokio::join!(build_and_deliver(target, &used), pulls);
+    let (mut prepared, pulled) = tokio::join!(build_and_deliver(env, &used), pulls);
     prepared.failures.extend(pulled.into_iter().flatten());
     Ok(prepared)
 }
 
 /// The same for the objects of a check, which then name the built images.
-pub async fn prepare_check(target: &Target, objects: &mut [Object]) -> Vec<Failure> {
-    let prepared = build_and_deliver(target, &build::used_by(&target.project, objects)).await;
-    build::substitute(&target.project, &target.cluster, objects);
+pub async fn prepare_check(env: &Environment, objects: &mut [Object]) -> Vec<Failure> {
+    let prepared = build_and_deliver(env, &build::used_by(&env.project, objects)).await;
+    build::substitute(&env.project, &env.cluster, objects);
     prepared.failures
 }
 
-async fn build_and_deliver(target: &Target, names: &BTreeSet<String>) -> Prepared {
-    let builds = target.builds();
+async fn build_and_deliver(env: &Environment, names: &BTreeSet<String>) -> Prepared {
+    let builds = env.builds();
     let report = builds.build(names).await;
     let built =
         report.builds.into_iter().filter(|build| build.state == BuildState::Built).map(|build| build.name);
@@ -130,24 +130,24 @@ fn images_to_pull(object: &Object) -> Vec<(&str, bool)> {
 }
 
 /// For the ledger: the built images that these objects run.
-pub fn built_images(target: &Target, objects: &[Object]) -> BTreeMap<String, String> {
-    let used = build::used_by(&target.project, objects).into_iter();
-    used.filter_map(|name| Some((format!("{BUILD_KEY}{name}"), target.builds().image(&name)?))).collect()
+pub fn built_images(env: &Environment, objects: &[Object]) -> BTreeMap<String, String> {
+    let used = build::used_by(&env.project, objects).into_iter();
+    used.filter_map(|name| Some((format!("{BUILD_KEY}{name}"), env.builds().image(&name)?))).collect()
 }
 
 /// What a deploy would now note in the `images` of these entries. A build whose source has changed is
 /// left out, since its image is not known yet.
 pub async fn current<'a>(
-    target: &Target,
+    env: &Environment,
     entries: impl IntoIterator<Item = &'a Entry>,
 ) -> BTreeMap<String, String> {
     let keys = entries.into_iter().flat_map(|entry| entry.images.keys());
     let names = keys
         .filter_map(|key| key.strip_prefix(BUILD_KEY))
-        .filter(|name| target.project.config.builds.contains_key(*name));
-    let (builds, names) = (target.builds(), names.map(str::to_owned).collect());
+        .filter(|name| env.project.config.builds.contains_key(*name));
+    let (builds, names) = (env.builds(), names.map(str::to_owned).collect());
     let changed = builds.changed(&names).await;
-    let project = target.project.clone();
+    let project = env.project.clone();
     let mut images = files::blocking(move || archived_images(&project)).await;
     for name in names.difference(&changed) {
         images.extend(builds.image(name).map(|image| (format!("{BUILD_KEY}{name}"), image)));
@@ -156,18 +156,18 @@ pub async fn current<'a>(
 }
 
 /// The builds that a deploy of these objects would run.
-pub async fn to_build(target: &Target, objects: &[Object]) -> Result<BTreeSet<String>> {
-    if target.cluster.why_no_pods()?.is_some() {
+pub async fn to_build(env: &Environment, objects: &[Object]) -> Result<BTreeSet<String>> {
+    if env.cluster.why_no_pods()?.is_some() {
         return Ok(BTreeSet::new());
     }
-    Ok(target.builds().changed(&build::used_by(&target.project, objects)).await)
+    Ok(env.builds().changed(&build::used_by(&env.project, objects)).await)
 }
 
 /// For a review, which comes before the builds: makes the objects that they will change differ now.
-pub async fn mark_rebuilt(target: &Target, objects: &mut [Object]) -> Result<()> {
-    let rebuilt = to_build(target, objects).await?;
+pub async fn mark_rebuilt(env: &Environment, objects: &mut [Object]) -> Result<()> {
+    let rebuilt = to_build(env, objects).await?;
     for object in objects.iter_mut().filter(|_| !rebuilt.is_empty()) {
-        if !build::used_by(&target.project, std::slice::from_ref(object)).is_disjoint(&rebuilt) {
+        if !build::used_by(&env.project, std::slice::from_ref(object)).is_disjoint(&rebuilt) {
             object.annotate("xianyun/rebuilt", "true");
         }
     }

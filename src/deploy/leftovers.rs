@@ -10,7 +10,7 @@ use super::declared::Declared;
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::ownership::{self, KEEP_MANAGER};
 use super::source::helm::{self, Release};
-use super::{Target, pod_security, stamps};
+use super::{Environment, pod_security, stamps};
 use crate::k8s::api;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Id;
@@ -25,7 +25,7 @@ pub struct Leftover {
 
 /// What a deployer made, is still there, and is neither among its `current` objects nor another's.
 pub async fn find(
-    target: &Target,
+    env: &Environment,
     name: &str,
     entry: &Entry,
     current: &[Id],
@@ -35,9 +35,9 @@ pub async fn find(
     let ids = entry.objects.iter().chain(&entry.others);
     let ids: Vec<Id> =
         ids.filter(|id| !current.contains(&id.key()) && !declared.holds(id)).cloned().collect();
-    let maker = stamps::maker(&target.project, name);
+    let maker = stamps::maker(&env.project, name);
     let mut leftovers = Vec::new();
-    for (live, id) in target.api.get_all(&ids).await?.into_iter().zip(ids) {
+    for (live, id) in env.api.get_all(&ids).await?.into_iter().zip(ids) {
         let Some(live) = live else { continue };
         if live.annotation(stamps::MADE_BY) == maker && !live.is_terminating() && !is_kept(&live) {
             let has_ended = matches!(live["status"]["phase"].text(), "Succeeded" | "Failed")
@@ -54,15 +54,15 @@ pub async fn find(
 }
 
 /// Deletes leftovers, and waits until they can no longer prop anything up.
-pub async fn prune(target: &Target, leftovers: &[Leftover]) -> Result<()> {
+pub async fn prune(env: &Environment, leftovers: &[Leftover]) -> Result<()> {
     for stage in (0..=Id::LAST_STAGE).rev() {
         let mut deletions = Vec::new();
         for Leftover { id, uid, .. } in leftovers.iter().filter(|leftover| leftover.id.stage() == stage) {
             deletions.push(async move {
                 match id.group_kind() {
                     // These stay for as long as the old pods do, and no new pod can use them.
-                    ("", "PersistentVolumeClaim" | "PersistentVolume") => target.api.delete(id, uid).await,
-                    _ => target.api.delete_and_wait(id, uid, DELETION_TIMEOUT).await,
+                    ("", "PersistentVolumeClaim" | "PersistentVolume") => env.api.delete(id, uid).await,
+                    _ => env.api.delete_and_wait(id, uid, DELETION_TIMEOUT).await,
                 }
             });
         }
@@ -84,12 +84,12 @@ pub struct Retired {
 }
 
 impl Retired {
-    pub async fn all(target: &Target, declared: &Declared) -> Result<Vec<Self>> {
+    pub async fn all(env: &Environment, declared: &Declared) -> Result<Vec<Self>> {
         let mut retired = Vec::new();
-        for name in ledger::names(&target.cluster)? {
-            if !name.starts_with(CHECK_PREFIX) && !target.project.config.deployers.contains_key(&name) {
-                let entry = Entry::load(&target.cluster, &name)?.unwrap_or_default();
-                let leftovers = find(target, &name, &entry, &[], declared).await?;
+        for name in ledger::names(&env.cluster)? {
+            if !name.starts_with(CHECK_PREFIX) && !env.project.config.deployers.contains_key(&name) {
+                let entry = Entry::load(&env.cluster, &name)?.unwrap_or_default();
+                let leftovers = find(env, &name, &entry, &[], declared).await?;
                 retired.push(Self { name, entry, leftovers });
             }
         }
@@ -98,13 +98,13 @@ impl Retired {
 
     /// helm is not asked to uninstall, since it would also delete what has moved to another
     /// deployer, and run hooks that nobody has reviewed.
-    pub async fn prune(&self, target: &Target) -> Result<()> {
-        prune(target, &self.leftovers).await?;
+    pub async fn prune(&self, env: &Environment) -> Result<()> {
+        prune(env, &self.leftovers).await?;
         for namespace in &self.entry.releases {
-            Release::new(target, &self.name, namespace).forget().await?;
+            Release::new(env, &self.name, namespace).forget().await?;
         }
-        pod_security::close(target, &self.name, &self.entry.opened).await?;
-        Entry::remove(&target.cluster, &self.name)
+        pod_security::close(env, &self.name, &self.entry.opened).await?;
+        Entry::remove(&env.cluster, &self.name)
     }
 }
 

@@ -8,6 +8,7 @@ pub mod apply;
 pub mod changes;
 pub mod declared;
 pub mod diff;
+mod environment;
 pub mod hooks;
 pub mod images;
 pub mod ledger;
@@ -20,7 +21,6 @@ pub mod removal;
 pub mod risks;
 pub mod source;
 pub mod stamps;
-mod target;
 pub mod write;
 
 use std::time::Duration;
@@ -28,7 +28,7 @@ use std::time::Duration;
 use xianyun_cli_def::config::Timeout;
 use xianyun_cli_def::workloads::Wait;
 
-pub use self::target::Target;
+pub use self::environment::Environment;
 
 pub const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(120);
 const EXTERNAL_CONSEQUENCE: &str = "This changes an external cluster.";

@@ -13,7 +13,7 @@ use super::leftovers::Retired;
 use super::risks::{self, Risks};
 use super::source::helm::Release;
 use super::source::{self, Lookups, Sources};
-use super::{Target, hooks, stamps};
+use super::{Environment, hooks, stamps};
 use crate::cluster::network;
 use crate::k8s::api;
 use crate::k8s::object::Object;
@@ -64,16 +64,16 @@ impl DeployerSnapshot {
         self.digest.clone()
     }
 
-    pub fn release<'a>(&'a self, target: &'a Target) -> Option<Release<'a>> {
-        self.config.helm.as_ref().map(|_| Release::new(target, &self.name, self.namespace()))
+    pub fn release<'a>(&'a self, env: &'a Environment) -> Option<Release<'a>> {
+        self.config.helm.as_ref().map(|_| Release::new(env, &self.name, self.namespace()))
     }
 
-    pub async fn render(&self, target: &Target, lookups: Lookups) -> Result<Vec<Object>> {
-        source::render(target, &self.name, self.sources()?, lookups).await
+    pub async fn render(&self, env: &Environment, lookups: Lookups) -> Result<Vec<Object>> {
+        source::render(env, &self.name, self.sources()?, lookups).await
     }
 
     /// Covers the Secrets in its files, its objects and their namespaces.
-    pub async fn redactor(&self, target: &Target, objects: &[Object]) -> Result<Redactor> {
+    pub async fn redactor(&self, env: &Environment, objects: &[Object]) -> Result<Redactor> {
         let mut secrets = Secrets::default();
         if let Ok(sources) = &self.sources {
             secrets.extend(&sources.secrets);
@@ -82,7 +82,7 @@ impl DeployerSnapshot {
             secrets.add_secret(&object.body);
         }
         let namespaces = objects.iter().map(|object| object.id.namespace.clone());
-        secrets.add_live(&target.api, namespaces.chain([self.namespace().to_owned()]).collect()).await?;
+        secrets.add_live(&env.api, namespaces.chain([self.namespace().to_owned()]).collect()).await?;
         secrets.redactor()
     }
 
@@ -94,20 +94,20 @@ impl DeployerSnapshot {
     /// Whatever cannot be rendered or compared now is approved for nothing, and `deploy` says why.
     async fn risks(
         &self,
-        target: &Target,
+        env: &Environment,
         mut objects: Vec<Object>,
         declared: &Declared,
         others: &Risks,
     ) -> Result<Risks> {
-        let entry = Entry::load(&target.cluster, &self.name)?.unwrap_or_default();
+        let entry = Entry::load(&env.cluster, &self.name)?.unwrap_or_default();
         if !risks::can_arise(&objects, &entry, self.config.helm.is_some()) {
             return Ok(Risks::new());
         }
-        super::images::mark_rebuilt(target, &mut objects).await?;
-        let Ok(mut changes) = Changes::find(target, self, objects, declared).await else {
+        super::images::mark_rebuilt(env, &mut objects).await?;
+        let Ok(mut changes) = Changes::find(env, self, objects, declared).await else {
             return Ok(Risks::new());
         };
-        Ok(risks::of_changes(target, &mut changes, others).await.unwrap_or_default())
+        Ok(risks::of_changes(env, &mut changes, others).await.unwrap_or_default())
     }
 }
 
@@ -118,31 +118,31 @@ pub struct Rendered {
 }
 
 pub async fn render(
-    target: &Target,
+    env: &Environment,
     deployers: &[DeployerSnapshot],
     lookups: Lookups,
     prune: bool,
 ) -> Result<Rendered> {
-    let renders = deployers.iter().map(|deployer| async move { Ok(deployer.render(target, lookups).await) });
+    let renders = deployers.iter().map(|deployer| async move { Ok(deployer.render(env, lookups).await) });
     let objects = api::each(renders.collect()).await?;
-    let mut declared = Declared::new(target, prune);
+    let mut declared = Declared::new(env, prune);
     let prunes = prune || deployers.iter().any(|deployer| deployer.config.prune);
-    for name in target.project.config.deployers.keys() {
+    for name in env.project.config.deployers.keys() {
         let rendered =
             deployers.iter().position(|deployer| deployer.name == *name).map(|index| &objects[index]);
         if let Some(Ok(objects)) = rendered {
             declared.plan(name, objects);
             continue;
         }
-        let entry = Entry::load(&target.cluster, name)?.unwrap_or_default();
+        let entry = Entry::load(&env.cluster, name)?.unwrap_or_default();
         declared.add(&entry.objects);
         if rendered.is_some() {
             declared.unreadable = Some(name.clone());
         } else if prunes {
             // What is about to be pruned may have moved to a deployer that this call leaves out.
-            let other = DeployerSnapshot::load(&target.project, name).await;
+            let other = DeployerSnapshot::load(&env.project, name).await;
             if other.digest != entry.inputs || matches!(entry.progress, Progress::Rejected(_)) {
-                match other.render(target, lookups).await {
+                match other.render(env, lookups).await {
                     Ok(objects) => declared.add(objects.iter().map(|object| &object.id)),
                     Err(_) => declared.unreadable = Some(name.clone()),
                 }
@@ -164,20 +164,19 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub async fn survey(target: &Target, names: &[String], prune: bool) -> Result<Self> {
+    pub async fn survey(env: &Environment, names: &[String], prune: bool) -> Result<Self> {
         // With no deployer left, there is still something to prune.
-        let deployers = match prune && names.is_empty() && target.project.config.deployers.is_empty() {
+        let deployers = match prune && names.is_empty() && env.project.config.deployers.is_empty() {
             true => Vec::new(),
-            false => snapshots(&target.project, names).await?,
+            false => snapshots(&env.project, names).await?,
         };
         let mut risks = Risks::new();
         let (declared, lenders) = loop {
-            let Rendered { objects, declared } = render(target, &deployers, Lookups::Live, prune).await?;
+            let Rendered { objects, declared } = render(env, &deployers, Lookups::Live, prune).await?;
             let lenders = lenders(&deployers, &objects, &declared);
             let rendered =
                 deployers.iter().zip(objects).filter_map(|(deployer, it)| Some((deployer, it.ok()?)));
-            let surveys =
-                rendered.map(|(deployer, objects)| deployer.risks(target, objects, &declared, &risks));
+            let surveys = rendered.map(|(deployer, objects)| deployer.risks(env, objects, &declared, &risks));
             let found: Risks = api::each(surveys.collect()).await?.into_iter().flatten().collect();
             // A namespace that one deployer opens makes more of the others' pods a risk.
             let is_final = deployers.len() == 1 || !risks.is_empty() || !risks::open_a_namespace(&found);
@@ -187,7 +186,7 @@ impl Plan {
             }
         };
         let mut plan = Self { deployers, risks, declared, lenders, is_whole: names.is_empty() };
-        for retired in plan.retired_to_prune(target).await? {
+        for retired in plan.retired_to_prune(env).await? {
             plan.risks.extend(risks::of_pruning(&retired.leftovers));
         }
         Ok(plan)
@@ -195,41 +194,38 @@ impl Plan {
 
     /// How the files reach into the node, changed or not. Edit mode asks about that at its start,
     /// since it cannot ask when an edit changes one of those objects.
-    pub async fn standing_risks(&self, target: &Target) -> Result<Risks> {
-        let rendered = render(target, &self.deployers, Lookups::Live, false).await?.objects;
+    pub async fn standing_risks(&self, env: &Environment) -> Result<Risks> {
+        let rendered = render(env, &self.deployers, Lookups::Live, false).await?.objects;
         let mut found = Risks::new();
         for mut objects in rendered.into_iter().flatten() {
             objects.retain(|object| !object.id.namespace.is_empty());
-            found.extend(risks::of_check(target, &objects).await?);
+            found.extend(risks::of_check(env, &objects).await?);
         }
         Ok(found)
     }
 
     /// The deployers that have left xianyun.yaml, and that this deploy prunes.
-    pub async fn retired_to_prune(&self, target: &Target) -> Result<Vec<Retired>> {
-        let mut retired =
-            if self.is_whole { Retired::all(target, &self.declared).await? } else { Vec::new() };
+    pub async fn retired_to_prune(&self, env: &Environment) -> Result<Vec<Retired>> {
+        let mut retired = if self.is_whole { Retired::all(env, &self.declared).await? } else { Vec::new() };
         retired.retain(|retired| self.declared.may_prune(retired.entry.prune));
         Ok(retired)
     }
 
-    pub fn impact(&self, target: &Target) -> Result<Impact> {
+    pub fn impact(&self, env: &Environment) -> Result<Impact> {
         let names: Vec<&str> = self.deployers.iter().map(|deployer| deployer.name.as_str()).collect();
-        let impact =
-            target.cluster.describe(Impact::new(&target.project))?.detail("Deployers", names.join(", "));
+        let impact = env.cluster.describe(Impact::new(&env.project))?.detail("Deployers", names.join(", "));
         let impact = self.deployers.iter().fold(impact, |impact, deployer| impact.pin(deployer.digest()));
-        let impact = hooks::describe(target.ask_if_external(impact)?, &target.project);
-        Ok(risks::describe(target.cluster.ask_for_network(impact), &self.risks))
+        let impact = hooks::describe(env.ask_if_external(impact)?, &env.project);
+        Ok(risks::describe(env.cluster.ask_for_network(impact), &self.risks))
     }
 
     /// [`gate`] for a deploy, which also asks for the network and remembers the answer.
-    pub fn confirm(&self, target: &Target, impact: &Impact, yes: bool) -> Result<()> {
+    pub fn confirm(&self, env: &Environment, impact: &Impact, yes: bool) -> Result<()> {
         let mut consequences = risks::consequences(&self.risks);
-        consequences
-            .extend(target.cluster.deploys_need_confirmation()?.then_some(super::EXTERNAL_CONSEQUENCE));
-        consequences.extend(target.cluster.network_needs_consent().then_some(network::CONSEQUENCE));
-        target.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())?;
-        target.cluster.allow_network()
+        consequences.extend(env.cluster.deploys_need_confirmation()?.then_some(super::EXTERNAL_CONSEQUENCE));
+        consequences.extend(env.cluster.network_needs_consent().then_some(network::CONSEQUENCE));
+        env.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())?;
+        env.cluster.allow_network()
     }
 }
 
@@ -286,9 +282,15 @@ pub fn in_needs_order(config: &Config, names: &[String]) -> Vec<String> {
 
 /// Refuses a call that differs from its review. At a terminal, asks about `risks` and external
 /// clusters, but not about hooks: whoever types the command means them to run.
-pub fn gate(target: &Target, impact: &Impact, risks: &Risks, changes_cluster: bool, yes: bool) -> Result<()> {
-    let is_external = changes_cluster && target.cluster.deploys_need_confirmation()?;
+pub fn gate(
+    env: &Environment,
+    impact: &Impact,
+    risks: &Risks,
+    changes_cluster: bool,
+    yes: bool,
+) -> Result<()> {
+    let is_external = changes_cluster && env.cluster.deploys_need_confirmation()?;
     let mut consequences = risks::consequences(risks);
     consequences.extend(is_external.then_some(super::EXTERNAL_CONSEQUENCE));
-    target.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())
+    env.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use xianyun_cli_def::config::Driver;
 
 use super::ledger::{self, Entry};
-use super::{Target, apply, ownership, risks};
+use super::{Environment, apply, ownership, risks};
 use crate::k8s::api::Resource;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
@@ -66,13 +66,13 @@ pub fn is_opened(namespace: &Value) -> bool {
 }
 
 /// What holds in a namespace once these objects are applied.
-pub async fn admission(target: &Target, namespace: &str, objects: &[Object]) -> Result<Admission> {
+pub async fn admission(env: &Environment, namespace: &str, objects: &[Object]) -> Result<Admission> {
     let id = namespace_id(namespace);
     let sets_level = |object: &Object| object.id == id && !object.body.label(LEVEL).is_empty();
-    if target.cluster.driver()? != Driver::Native || objects.iter().any(sets_level) {
+    if env.cluster.driver()? != Driver::Native || objects.iter().any(sets_level) {
         return Ok(Admission::NotOurs);
     }
-    Ok(match target.api.get(&id).await? {
+    Ok(match env.api.get(&id).await? {
         Some(live) if is_opened(&live) => Admission::Opened,
         Some(live) if !live.label(LEVEL).is_empty() => Admission::NotOurs,
         _ => Admission::Default,
@@ -81,7 +81,7 @@ pub async fn admission(target: &Target, namespace: &str, objects: &[Object]) -> 
 
 /// The namespaces that must be open for the pods of some of `all` the objects of a deployer.
 pub async fn needed_by<'a>(
-    target: &Target,
+    env: &Environment,
     objects: impl Iterator<Item = &'a Object>,
     all: &[Object],
 ) -> Result<BTreeSet<String>> {
@@ -95,7 +95,7 @@ pub async fn needed_by<'a>(
     }
     let mut needed = BTreeSet::new();
     for (namespace, is_risky) in candidates {
-        match admission(target, namespace, all).await? {
+        match admission(env, namespace, all).await? {
             Admission::Opened => drop(needed.insert(namespace.to_owned())),
             Admission::Default if is_risky => drop(needed.insert(namespace.to_owned())),
             Admission::Default | Admission::NotOurs => {}
@@ -106,33 +106,33 @@ pub async fn needed_by<'a>(
 
 /// Does the `work` of the check whose ledger entry is `holder`, with what its objects need opened.
 pub async fn while_open<T>(
-    target: &Target,
+    env: &Environment,
     holder: &str,
     objects: &[Object],
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let mut entry = Entry::load(&target.cluster, holder)?.unwrap_or_default();
-    let needed = needed_by(target, objects.iter(), objects).await?;
+    let mut entry = Entry::load(&env.cluster, holder)?.unwrap_or_default();
+    let needed = needed_by(env, objects.iter(), objects).await?;
     // An interrupted run may have left some.
     entry.opened.extend(needed.iter().cloned());
     if entry.opened.is_empty() {
         return work.await;
     }
-    entry.store(&target.cluster, holder)?;
+    entry.store(&env.cluster, holder)?;
     for namespace in &needed {
-        apply::ensure_namespace(&target.api, namespace).await?;
+        apply::ensure_namespace(&env.api, namespace).await?;
     }
-    open(target, &needed).await?;
+    open(env, &needed).await?;
     let result = work.await;
-    let mut entry = Entry::load(&target.cluster, holder)?.unwrap_or_default();
+    let mut entry = Entry::load(&env.cluster, holder)?.unwrap_or_default();
     let opened = std::mem::take(&mut entry.opened);
-    entry.store(&target.cluster, holder)?;
-    close(target, holder, &opened).await?;
+    entry.store(&env.cluster, holder)?;
+    close(env, holder, &opened).await?;
     result
 }
 
 /// The workloads that a namespace has now, apart from those that others own.
-pub async fn workloads_in(target: &Target, namespace: &str) -> Result<Vec<(Id, Value)>> {
+pub async fn workloads_in(env: &Environment, namespace: &str) -> Result<Vec<(Id, Value)>> {
     let mut workloads = Vec::new();
     for (api_version, kind) in POD_MAKERS {
         let keep = |live: Value| {
@@ -140,42 +140,42 @@ pub async fn workloads_in(target: &Target, namespace: &str) -> Result<Vec<(Id, V
                 workloads.push((Id::new(api_version, kind, namespace, live.name()), live));
             }
         };
-        target.api.scan(&Resource::builtin(api_version, kind).path(namespace)?, &[], keep).await?;
+        env.api.scan(&Resource::builtin(api_version, kind).path(namespace)?, &[], keep).await?;
     }
     Ok(workloads)
 }
 
 /// Lifts the default in those of the namespaces that exist and have no level.
-pub async fn open(target: &Target, namespaces: &BTreeSet<String>) -> Result<()> {
+pub async fn open(env: &Environment, namespaces: &BTreeSet<String>) -> Result<()> {
     for name in namespaces {
-        if target.api.get(&namespace_id(name)).await?.is_some_and(|live| live.label(LEVEL).is_empty()) {
-            label(target, name, json!({LEVEL: "privileged"})).await?;
+        if env.api.get(&namespace_id(name)).await?.is_some_and(|live| live.label(LEVEL).is_empty()) {
+            label(env, name, json!({LEVEL: "privileged"})).await?;
         }
     }
     Ok(())
 }
 
 /// Restores the default in those of the namespaces that nobody but `holder` has had opened.
-pub async fn close(target: &Target, holder: &str, namespaces: &BTreeSet<String>) -> Result<()> {
+pub async fn close(env: &Environment, holder: &str, namespaces: &BTreeSet<String>) -> Result<()> {
     if namespaces.is_empty() {
         return Ok(());
     }
     let mut unneeded = namespaces.clone();
-    for name in ledger::names(&target.cluster)?.iter().filter(|name| *name != holder) {
-        unneeded = &unneeded - &Entry::load(&target.cluster, name)?.unwrap_or_default().opened;
+    for name in ledger::names(&env.cluster)?.iter().filter(|name| *name != holder) {
+        unneeded = &unneeded - &Entry::load(&env.cluster, name)?.unwrap_or_default().opened;
     }
     for name in &unneeded {
-        if target.api.get(&namespace_id(name)).await?.is_some_and(|live| is_opened(&live)) {
-            label(target, name, json!({})).await?;
+        if env.api.get(&namespace_id(name)).await?.is_some_and(|live| is_opened(&live)) {
+            label(env, name, json!({})).await?;
         }
     }
     Ok(())
 }
 
 /// Under a manager of its own, so that applying no labels takes the earlier ones away.
-async fn label(target: &Target, name: &str, labels: Value) -> Result<()> {
+async fn label(env: &Environment, name: &str, labels: Value) -> Result<()> {
     let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
-    let labelled = target.api.apply(&body, MANAGER, false).await;
+    let labelled = env.api.apply(&body, MANAGER, false).await;
     labelled.map(drop).with_context(|| format!("cannot set Pod Security in the namespace {name}"))
 }
 

@@ -9,7 +9,7 @@ use xianyun_cli_def::workloads::UndeployReport;
 use super::apply::DELETION_TIMEOUT;
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::source::helm::Release;
-use super::{Target, leftovers, plan, pod_security, stamps};
+use super::{Environment, leftovers, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;
@@ -39,7 +39,7 @@ pub struct Remains(Reach);
 
 enum Reach {
     NothingLeft,
-    Found(Box<Target>, Removal),
+    Found(Box<Environment>, Removal),
     /// A cluster that is gone for good must not keep a project from letting go of it.
     Unreachable,
 }
@@ -53,9 +53,9 @@ impl Remains {
         if cluster.kubernetes_version().await.is_err() {
             return Ok(Self(Reach::Unreachable));
         }
-        let target = Target::on(session, project, cluster.clone()).await?;
-        let removal = Removal::survey(&target, names).await?;
-        Ok(Self(Reach::Found(Box::new(target), removal)))
+        let env = Environment::on(session, project, cluster.clone()).await?;
+        let removal = Removal::survey(&env, names).await?;
+        Ok(Self(Reach::Found(Box::new(env), removal)))
     }
 
     pub fn describe(&self, impact: Impact) -> Impact {
@@ -69,7 +69,7 @@ impl Remains {
     pub async fn remove(&self, operation: &Operation) -> Result<()> {
         let notes = match &self.0 {
             Reach::NothingLeft => Vec::new(),
-            Reach::Found(target, removal) => removal.carry_out(target, operation).await?.notes,
+            Reach::Found(env, removal) => removal.carry_out(env, operation).await?.notes,
             Reach::Unreachable => vec![UNREACHABLE.to_owned()],
         };
         notes.iter().for_each(|note| operation.session().progress(note));
@@ -79,24 +79,24 @@ impl Remains {
 
 impl Removal {
     /// A deployer that has been taken out of the file can still be named.
-    pub async fn of(target: &Target, names: &[String]) -> Result<Self> {
-        let mut known = ledger::names(&target.cluster)?;
+    pub async fn of(env: &Environment, names: &[String]) -> Result<Self> {
+        let mut known = ledger::names(&env.cluster)?;
         known.retain(|name| !name.starts_with(CHECK_PREFIX));
-        known.extend(target.project.config.deployers.keys().cloned());
+        known.extend(env.project.config.deployers.keys().cloned());
         for name in names {
             check_known("deployer", name, known.iter())?;
         }
-        Self::survey(target, names.iter().cloned().collect()).await
+        Self::survey(env, names.iter().cloned().collect()).await
     }
 
-    async fn survey(target: &Target, names: BTreeSet<String>) -> Result<Self> {
-        let order = plan::in_needs_order(&target.project.config, &[]);
+    async fn survey(env: &Environment, names: BTreeSet<String>) -> Result<Self> {
+        let order = plan::in_needs_order(&env.project.config, &[]);
         let mut names = Vec::from_iter(names);
         // Each goes before what it needs.
         names.sort_by_key(|name| order.iter().rev().position(|other| other == name));
         let mut removals = Vec::new();
         for name in names {
-            removals.push(DeployerRemoval::survey(target, name).await?);
+            removals.push(DeployerRemoval::survey(env, name).await?);
         }
         Ok(Self(removals))
     }
@@ -126,23 +126,23 @@ impl Removal {
     }
 
     /// Call it with the lock held. It can be run again after an interruption.
-    pub async fn carry_out(&self, target: &Target, operation: &Operation) -> Result<UndeployReport> {
+    pub async fn carry_out(&self, env: &Environment, operation: &Operation) -> Result<UndeployReport> {
         let mut report = UndeployReport::default();
         for DeployerRemoval { name, releases, doomed, kept } in &self.0 {
             operation.step(format_args!("undeploying {name}"));
             for (namespace, _) in releases {
-                Release::new(target, name, namespace).uninstall().await?;
+                Release::new(env, name, namespace).uninstall().await?;
             }
             for stage in (0..=Id::LAST_STAGE).rev() {
                 let mut deletions = Vec::new();
                 for (id, uid) in doomed.iter().filter(|(id, _)| id.stage() == stage) {
-                    deletions.push(target.api.delete_and_wait(id, uid, DELETION_TIMEOUT));
+                    deletions.push(env.api.delete_and_wait(id, uid, DELETION_TIMEOUT));
                 }
                 report.deleted += api::each(deletions).await?.len() as u32;
             }
-            let opened = Entry::load(&target.cluster, name)?.unwrap_or_default().opened;
-            pod_security::close(target, name, &opened).await?;
-            Entry::remove(&target.cluster, name)?;
+            let opened = Entry::load(&env.cluster, name)?.unwrap_or_default().opened;
+            pod_security::close(env, name, &opened).await?;
+            Entry::remove(&env.cluster, name)?;
             if !kept.is_empty() {
                 let kept = output::some_of(kept);
                 report.notes.push(format!("{name}: kept, as not made by it or marked to be kept: {kept}"));
@@ -153,12 +153,12 @@ impl Removal {
 }
 
 impl DeployerRemoval {
-    async fn survey(target: &Target, name: String) -> Result<Self> {
-        let entry = Entry::load(&target.cluster, &name)?.unwrap_or_default();
+    async fn survey(env: &Environment, name: String) -> Result<Self> {
+        let entry = Entry::load(&env.cluster, &name)?.unwrap_or_default();
         let mut releases = Vec::new();
         let mut in_release = Vec::new();
         for namespace in entry.releases {
-            let release = Release::new(target, &name, &namespace);
+            let release = Release::new(env, &name, &namespace);
             if let Some(installed) = release.installed_name().await? {
                 in_release.extend(release.uninstalled().await?);
                 releases.push((namespace, installed));
@@ -170,9 +170,9 @@ impl DeployerRemoval {
         let all = entry.objects.iter().chain(&entry.others).chain(&in_release);
         let ids: Vec<Id> = all.filter(|id| seen.insert(id.key())).cloned().collect();
 
-        let maker = stamps::maker(&target.project, &name);
+        let maker = stamps::maker(&env.project, &name);
         let (mut doomed, mut kept) = (Vec::new(), Vec::new());
-        let live = target.api.get_all(&ids).await?;
+        let live = env.api.get_all(&ids).await?;
         for (id, live) in ids.into_iter().zip(live) {
             let Some(live) = live else { continue };
             let is_ours = live.annotation(stamps::MADE_BY) == maker && !leftovers::is_kept(&live);

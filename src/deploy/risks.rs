@@ -10,7 +10,7 @@ use super::ledger::Entry;
 use super::leftovers::Leftover;
 use super::pod_security::{self, Admission, LEVEL};
 use super::source::helm;
-use super::{Target, stamps};
+use super::{Environment, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::session::Impact;
@@ -113,7 +113,7 @@ struct Subject<'a> {
 
 /// The risks of a deploy. An object that stands unchanged has none. `approved` tells which
 /// namespaces the call's other deployers open.
-pub async fn of_changes(target: &Target, changes: &mut Changes<'_>, approved: &Risks) -> Result<Risks> {
+pub async fn of_changes(env: &Environment, changes: &mut Changes<'_>, approved: &Risks) -> Result<Risks> {
     changes.settle(|changes, index| can_be_risky(&changes.objects[index])).await?;
     let upgrades = changes.upgrades_release();
     let (mut risks, mut subjects) = (Risks::new(), Vec::new());
@@ -132,7 +132,7 @@ pub async fn of_changes(target: &Target, changes: &mut Changes<'_>, approved: &R
         }
         subjects.push(Subject { object, live, is_changed: state != State::Same });
     }
-    risks.extend(of_subjects(target, &subjects, &changes.objects, approved).await?);
+    risks.extend(of_subjects(env, &subjects, &changes.objects, approved).await?);
     for id in changes.pruned_by_helm.iter().filter(|id| id.holds_data()) {
         risks.insert((Danger::DeletesData, format!("{id}: the chart no longer holds it")));
     }
@@ -148,10 +148,10 @@ pub fn of_pruning(leftovers: &[Leftover]) -> Risks {
 }
 
 /// The risks of a check's objects, which are made at each run.
-pub async fn of_check(target: &Target, objects: &[Object]) -> Result<Risks> {
+pub async fn of_check(env: &Environment, objects: &[Object]) -> Result<Risks> {
     let subjects: Vec<_> =
         objects.iter().map(|object| Subject { object, live: None, is_changed: true }).collect();
-    of_subjects(target, &subjects, objects, &Risks::new()).await
+    of_subjects(env, &subjects, objects, &Risks::new()).await
 }
 
 fn opening(namespace: &str) -> (Danger, String) {
@@ -164,7 +164,7 @@ pub fn open_a_namespace(risks: &Risks) -> bool {
 }
 
 async fn of_subjects(
-    target: &Target,
+    env: &Environment,
     subjects: &[Subject<'_>],
     all: &[Object],
     approved: &Risks,
@@ -178,17 +178,17 @@ async fn of_subjects(
         let reaches = subjects.iter().any(|subject| !reach(&subject.object.body).is_empty());
         let violates = subjects.iter().any(|it| !pod_security::other_violations(&it.object.body).is_empty());
         let admission = match !namespace.is_empty() && (reaches || violates) {
-            true => pod_security::admission(target, namespace, all).await?,
+            true => pod_security::admission(env, namespace, all).await?,
             false => Admission::NotOurs,
         };
         let opens = admission == Admission::Default && (reaches || approved.contains(&opening(namespace)));
         // Opening a namespace also lets in the pods that it has been refusing.
         for subject in subjects.iter().filter(|subject| subject.is_changed || opens) {
-            risks.extend(of_object(target, subject, opens || admission == Admission::Opened));
+            risks.extend(of_object(env, subject, opens || admission == Admission::Opened));
         }
         if opens {
             risks.insert(opening(namespace));
-            for (id, live) in pod_security::workloads_in(target, namespace).await? {
+            for (id, live) in pod_security::workloads_in(env, namespace).await? {
                 let found = reach(&live).into_iter().chain(beyond_baseline(&live));
                 risks.extend(found.map(|(danger, what)| (danger, format!("{id}: {what}"))));
             }
@@ -202,7 +202,7 @@ fn beyond_baseline(body: &Value) -> impl Iterator<Item = (Danger, String)> {
 }
 
 /// `is_open` says that Pod Security would not stop its pods.
-fn of_object(target: &Target, subject: &Subject<'_>, is_open: bool) -> Risks {
+fn of_object(env: &Environment, subject: &Subject<'_>, is_open: bool) -> Risks {
     let (Object { id, body, .. }, live) = (subject.object, subject.live.as_ref());
     // A volume that exists is not made again.
     let standing = live.filter(|_| id.namespace.is_empty()).map(reach).unwrap_or_default();
@@ -218,7 +218,7 @@ fn of_object(target: &Target, subject: &Subject<'_>, is_open: bool) -> Risks {
         risks.insert((Danger::DeletesData, "ownerReferences delete it along with its owner".to_owned()));
     }
     if let Some(live) = live.filter(|_| id.is_definition()) {
-        let why = match stamps::is_ours(&target.project, live) {
+        let why = match stamps::is_ours(&env.project, live) {
             true => {
                 dropped_from_schema(body, live).map(|what| format!("it no longer has {}", clip(&what, 200)))
             }
@@ -258,7 +258,7 @@ fn dropped_from_schema(wanted: &Value, live: &Value) -> Option<String> {
 
 /// The live objects, of those that `matters` picks, that helm deletes on upgrading to `objects`.
 pub async fn pruned(
-    target: &Target,
+    env: &Environment,
     objects: &[Object],
     release: &helm::Release<'_>,
     matters: fn(&Id) -> bool,
@@ -270,7 +270,7 @@ pub async fn pruned(
         .collect();
     let mut leaving = release.installed().await?;
     leaving.retain(|id| matters(id) && !staying.contains(&id.key()));
-    let live = target.api.get_all(&leaving).await?;
+    let live = env.api.get_all(&leaving).await?;
     let pairs = leaving.into_iter().zip(live);
     Ok(pairs.filter_map(|(id, live)| Some((id, live.filter(|live| !helm::is_kept(live))?))).collect())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::Target;
+use super::Environment;
 use super::declared::Declared;
 use super::ledger::Entry;
 use super::ownership::Owners;
@@ -38,14 +38,14 @@ pub fn maker(project: &Project, name: &str) -> String {
 /// Names the built images, and adds the digests that tell when pods must be made anew.
 /// `doomed` objects are about to be deleted.
 pub async fn stamp(
-    target: &Target,
+    env: &Environment,
     objects: &mut [Object],
     entry: &Entry,
     declared: &Declared,
     doomed: &[&Id],
 ) -> Result<Vec<Borrowed>> {
-    build::substitute(&target.project, &target.cluster, objects);
-    let (inputs, borrowed) = input_digests(target, objects, entry, declared, doomed).await?;
+    build::substitute(&env.project, &env.cluster, objects);
+    let (inputs, borrowed) = input_digests(env, objects, entry, declared, doomed).await?;
     for (object, inputs) in objects.iter_mut().zip(inputs) {
         match inputs {
             Some(inputs) if object.id.kind == "Pod" => object.annotate(INPUTS, &inputs),
@@ -118,12 +118,12 @@ pub fn borrowed_content(id: &Id, live: Option<&Value>, entry: &Entry) -> String 
 }
 
 /// After a rollout, notes the borrowed objects that a hook, Job or operator has made meanwhile.
-pub async fn note_awaited(target: &Target, entry: &mut Entry) -> Result<()> {
+pub async fn note_awaited(env: &Environment, entry: &mut Entry) -> Result<()> {
     let missing = entry.borrowed.iter().filter(|(_, content)| content.is_empty());
     let missing: Vec<Id> = missing.map(|(id, _)| id.clone()).collect();
     let mut awaited = BTreeMap::new();
-    for (id, live) in missing.iter().zip(target.api.get_all(&missing).await?) {
-        if let Some(live) = live.filter(|live| !is_ours(&target.project, live)) {
+    for (id, live) in missing.iter().zip(env.api.get_all(&missing).await?) {
+        if let Some(live) = live.filter(|live| !is_ours(&env.project, live)) {
             let key = id.text_key();
             let first_seen = entry.awaited.remove(&key).unwrap_or_else(|| content(&live));
             awaited.insert(key, first_seen);
@@ -141,7 +141,7 @@ pub fn configuration_used(Object { id, body, .. }: &Object) -> Vec<Id> {
 }
 
 async fn input_digests(
-    target: &Target,
+    env: &Environment,
     objects: &[Object],
     entry: &Entry,
     declared: &Declared,
@@ -159,7 +159,7 @@ async fn input_digests(
     let mut reads = Vec::new();
     for (_, id) in used.iter().filter(|(key, _)| !known.contains_key(*key)) {
         reads.push(async move {
-            let live = match target.api.get(id).await {
+            let live = match env.api.get(id).await {
                 Err(error) if status_of(&error) == Some(403) => return Ok(None),
                 other => other.with_context(|| id.to_string())?,
             };
@@ -174,7 +174,7 @@ async fn input_digests(
     let borrowed: Vec<Borrowed> = api::each(reads).await?.into_iter().flatten().collect();
     known.extend(borrowed.iter().map(|(id, content)| (id.text_key(), content.clone())));
 
-    let project = target.project.clone();
+    let project = env.project.clone();
     let images = files::blocking(move || archived_images(&project)).await;
     let mut digests = Vec::new();
     for Object { id, body, .. } in objects {

@@ -6,14 +6,14 @@ use xianyun_cli_def::config::Driver;
 use super::checks::Checks;
 use super::is_ignored;
 use super::wait::Waiter;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::object::Id;
 use crate::k8s::rollout::Standing;
 use crate::session::output::some_of;
 
 /// One line for each reason, with the objects that it holds for.
 pub fn not_checked(
-    target: &Target,
+    env: &Environment,
     checks: &Checks,
     objects: &[&Id],
     waiter: &Waiter<'_>,
@@ -23,17 +23,17 @@ pub fn not_checked(
         Some((_, ids)) => ids.push(id),
         None => gaps.push((why, vec![id])),
     };
-    let is_native = target.cluster.driver()? == Driver::Native;
+    let is_native = env.cluster.driver()? == Driver::Native;
     for &id in objects {
         match id.group_kind() {
-            _ if is_ignored(target, id) => add("it is in `ignore`", id),
+            _ if is_ignored(env, id) => add("it is in `ignore`", id),
             ("networking.k8s.io", "NetworkPolicy") if is_native => {
                 add("this cluster does not enforce it", id)
             }
             ("networking.k8s.io", "NetworkPolicy") => {
                 add("it does not apply to the requests of `http` checks", id)
             }
-            ("networking.k8s.io", "Ingress") if target.project.config.cluster.ingress.is_none() => {
+            ("networking.k8s.io", "Ingress") if env.project.config.cluster.ingress.is_none() => {
                 add("no request went through it, since `cluster.ingress` is not set", id);
             }
             _ => {}
@@ -44,8 +44,8 @@ pub fn not_checked(
             add(why, &subject.id);
         }
     }
-    let limits = target.cluster.why_no_limits().map(str::to_owned);
-    let declared = target.project.config.checks.keys();
+    let limits = env.cluster.why_no_limits().map(str::to_owned);
+    let declared = env.project.config.checks.keys();
     let left_out: Vec<&String> =
         declared.clone().filter(|name| !checks.names().any(|run| run == *name)).collect();
     let none = (declared.len() == 0)

@@ -6,19 +6,19 @@ use xianyun_cli_def::workloads::{DeployerHealth, Health, Reason};
 use super::{progress, wait};
 use crate::cluster::Cluster;
 use crate::deploy::ledger::{Entry, Progress};
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, time_limit};
+use crate::deploy::{Environment, ROLLOUT_TIMEOUT, time_limit};
 use crate::k8s::pod;
 use crate::k8s::rollout::{Rollout, Standing, Subject, Workload};
 use crate::project::Project;
 use crate::session::{Session, output};
 
 pub async fn health(session: &Session, project: &Project, is_running: bool) -> Vec<DeployerHealth> {
-    let target = if is_running { Target::of(session, project).await.ok() } else { None };
+    let env = if is_running { Environment::of(session, project).await.ok() } else { None };
     let mut looks = Vec::new();
     for name in project.config.deployers.keys() {
-        let target = target.as_ref();
+        let env = env.as_ref();
         looks.push(async move {
-            let found = look(project, target, name).await;
+            let found = look(project, env, name).await;
             let (health, detail) =
                 found.unwrap_or_else(|error| (Health::Unknown, Some(format!("{error:#}"))));
             DeployerHealth { name: name.clone(), health, detail }
@@ -27,10 +27,10 @@ pub async fn health(session: &Session, project: &Project, is_running: bool) -> V
     futures_util::future::join_all(looks).await
 }
 
-async fn look(project: &Project, target: Option<&Target>, name: &str) -> Result<(Health, Option<String>)> {
+async fn look(project: &Project, env: Option<&Environment>, name: &str) -> Result<(Health, Option<String>)> {
     let cluster = Cluster::ignoring_conflicts(project)?;
     let Some(entry) = Entry::load(&cluster, name)? else { return Ok((Health::NotDeployed, None)) };
-    let Some(target) = target else { return Ok((Health::Unknown, None)) };
+    let Some(env) = env else { return Ok((Health::Unknown, None)) };
     match &entry.progress {
         Progress::Applying => {
             let detail = "it is being applied, or that was interrupted and `deploy` carries on";
@@ -42,10 +42,10 @@ async fn look(project: &Project, target: Option<&Target>, name: &str) -> Result<
         }
         _ => {}
     }
-    let mut subjects = wait::subjects(target, name, &entry)?;
+    let mut subjects = wait::subjects(env, name, &entry)?;
     // `status` only reads, so it goes by the kubelet's own probes.
     subjects.iter_mut().for_each(|subject| subject.rules.tries_probes = false);
-    let mut rollout = Rollout::open(&target.api, subjects).await?;
+    let mut rollout = Rollout::open(&env.api, subjects).await?;
     let standings = rollout.look().await?;
     let (snapshot, all) = (rollout.snapshot(), || rollout.subjects.iter().zip(&standings));
     let patience = time_limit(None, project.config.deployers[name].timeout, ROLLOUT_TIMEOUT);

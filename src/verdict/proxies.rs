@@ -13,7 +13,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use xianyun_cli_def::config::Driver;
 
 use super::causes::ingress;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::{OptionalText, Typed, between, last_edit};
 use crate::k8s::{pod, service};
@@ -36,36 +36,36 @@ type Change = (String, Timestamp);
 static FOLLOWED: Mutex<Option<(BTreeSet<Change>, Instant)>> = Mutex::new(None);
 
 /// Returns at once when no pod or route has just changed.
-pub async fn catch_up(target: &Target) -> Result<()> {
-    let (start, mut snapshot, mut has_waited) = (Instant::now(), look(target).await?, false);
+pub async fn catch_up(env: &Environment) -> Result<()> {
+    let (start, mut snapshot, mut has_waited) = (Instant::now(), look(env).await?, false);
     while start.elapsed() < PATIENCE && is_any_behind(&snapshot) {
         tokio::time::sleep((start.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
-        (snapshot, has_waited) = (look(target).await?, true);
+        (snapshot, has_waited) = (look(env).await?, true);
     }
-    tokio::time::sleep_until(followed_at(&snapshot, lag(target)?, has_waited).into()).await;
+    tokio::time::sleep_until(followed_at(&snapshot, lag(env)?, has_waited).into()).await;
     Ok(())
 }
 
 /// Starts the lag of pods that have just become ready, so that [`catch_up`] waits only for what is left of it.
-pub async fn start_lag(target: &Target) -> Result<()> {
+pub async fn start_lag(env: &Environment) -> Result<()> {
     tokio::time::sleep(ENDPOINTS_LAG).await;
-    let snapshot = look(target).await?;
+    let snapshot = look(env).await?;
     if !is_any_behind(&snapshot) {
-        followed_at(&snapshot, lag(target)?, false);
+        followed_at(&snapshot, lag(env)?, false);
     }
     Ok(())
 }
 
-fn lag(target: &Target) -> Result<Duration> {
-    Ok(if target.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG })
+fn lag(env: &Environment) -> Result<Duration> {
+    Ok(if env.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG })
 }
 
-async fn look(target: &Target) -> Result<Snapshot> {
+async fn look(env: &Environment) -> Result<Snapshot> {
     let kinds =
         [Source::of::<Pod>, Source::of::<Service>, Source::of::<EndpointSlice>, Source::of::<Ingress>];
-    let sources = Vec::from_iter(target.namespaces()?.iter().flat_map(|each| kinds.map(|of| of(each))));
+    let sources = Vec::from_iter(env.namespaces()?.iter().flat_map(|each| kinds.map(|of| of(each))));
     let mut snapshot = Snapshot::default();
-    snapshot.load(&target.api, &sources).await?;
+    snapshot.load(&env.api, &sources).await?;
     Ok(snapshot)
 }
 

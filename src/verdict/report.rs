@@ -7,7 +7,7 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::causes::{Cause, admission, code, pod_spec_pointer};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::deploy::ledger::Entry;
 use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::source::Lookups;
@@ -32,7 +32,7 @@ pub struct Finding {
 }
 
 pub struct Reporter<'a> {
-    target: &'a Target,
+    env: &'a Environment,
     redactor: Redactor,
     /// Objects that belong to no deployer.
     own: &'a [Object],
@@ -41,9 +41,9 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub async fn new(target: &'a Target, own: &'a [Object]) -> Result<Self> {
-        let redactor = Redactor::for_namespaces(&target.api, target.namespaces()?).await?;
-        Ok(Self { target, redactor, own, rendered: BTreeMap::new() })
+    pub async fn new(env: &'a Environment, own: &'a [Object]) -> Result<Self> {
+        let redactor = Redactor::for_namespaces(&env.api, env.namespaces()?).await?;
+        Ok(Self { env, redactor, own, rendered: BTreeMap::new() })
     }
 
     pub fn redactor(&self) -> &Redactor {
@@ -65,17 +65,17 @@ impl<'a> Reporter<'a> {
         }
         let mut failure = evidence.failure(&name, object.to_string(), &problem, &self.redactor);
         failure.hint = cause.as_ref().map(|cause| self.redactor.clipped(&cause.hint, HINT_BYTES));
-        let target = self.target;
+        let env = self.env;
         if let Some(written) = self.find(&object).await? {
             // No one field of the container is at fault, so the fix may lie in its program.
             if field.rsplit('/').nth(1) == Some("containers")
-                && let (Some(hint), [context]) = (&mut failure.hint, &contexts(target, written)[..])
+                && let (Some(hint), [context]) = (&mut failure.hint, &contexts(env, written)[..])
             {
                 *hint += &format!("; its source is in the folder {}", context.display());
             }
             let source = cause
                 .is_none_or(|cause| cause.field.is_empty())
-                .then(|| source_line(target, written, &evidence.logs));
+                .then(|| source_line(env, written, &evidence.logs));
             (failure.file, failure.line) = match source.flatten() {
                 Some((file, line)) => (Some(file), Some(line)),
                 None => place(written, &field),
@@ -86,8 +86,8 @@ impl<'a> Reporter<'a> {
 
     async fn render(&mut self, name: &str) -> &[Object] {
         if !self.rendered.contains_key(name) {
-            let deployer = DeployerSnapshot::load(&self.target.project, name).await;
-            let objects = deployer.render(self.target, Lookups::Empty).await;
+            let deployer = DeployerSnapshot::load(&self.env.project, name).await;
+            let objects = deployer.render(self.env, Lookups::Empty).await;
             self.rendered.insert(name.to_owned(), objects.unwrap_or_default());
         }
         &self.rendered[name]
@@ -98,9 +98,9 @@ impl<'a> Reporter<'a> {
         if let Some(object) = self.own.iter().find(|object| is_it(&object.id)) {
             return Ok(Some(object));
         }
-        let target = self.target;
-        for name in target.project.config.deployers.keys() {
-            let entry = Entry::load(&target.cluster, name)?.unwrap_or_default();
+        let env = self.env;
+        for name in env.project.config.deployers.keys() {
+            let entry = Entry::load(&env.cluster, name)?.unwrap_or_default();
             // A record also lists what has moved from its files to another deployer's.
             if entry.objects.iter().chain(&entry.others).any(is_it)
                 && let Some(index) = self.render(name).await.iter().position(|object| is_it(&object.id))
@@ -114,10 +114,10 @@ impl<'a> Reporter<'a> {
 
 /// Adds the file, and the cause where one is seen, to failures that came before any rollout: an object
 /// that the cluster turned down, an image that could not be pulled, a helm hook.
-pub async fn explain(target: &Target, failures: &mut [Failure]) -> Result<()> {
+pub async fn explain(env: &Environment, failures: &mut [Failure]) -> Result<()> {
     let redactor = Secrets::default().redactor()?;
-    let mut reporter = Reporter { target, redactor, own: &[], rendered: BTreeMap::new() };
-    for failure in failures.iter_mut().filter(|it| target.project.config.deployers.contains_key(&it.name)) {
+    let mut reporter = Reporter { env, redactor, own: &[], rendered: BTreeMap::new() };
+    for failure in failures.iter_mut().filter(|it| env.project.config.deployers.contains_key(&it.name)) {
         if failure.object.is_none() && !failure.message.contains("exceeded quota") {
             continue;
         }
@@ -182,10 +182,10 @@ fn container_pointer(workload: &Id, problem: &Problem) -> Option<String> {
 }
 
 /// The folders from which the workload's images are built.
-fn contexts<'a>(target: &'a Target, workload: &Object) -> Vec<&'a Path> {
+fn contexts<'a>(env: &'a Environment, workload: &Object) -> Vec<&'a Path> {
     let mut images = BTreeSet::new();
     json::walk(&workload.body, &mut |key, value| images.extend((key == "image").then(|| value.text())));
-    let builds = target.project.config.builds.values().filter(|build| {
+    let builds = env.project.config.builds.values().filter(|build| {
         images.iter().any(|image| {
             image
                 .strip_prefix(&build.image)
@@ -196,8 +196,8 @@ fn contexts<'a>(target: &'a Target, workload: &Object) -> Vec<&'a Path> {
 }
 
 /// The innermost frame of a stack that lies in the source from which the workload's image is built.
-fn source_line(target: &Target, workload: &Object, logs: &[String]) -> Option<(String, u32)> {
-    let contexts = contexts(target, workload);
+fn source_line(env: &Environment, workload: &Object, logs: &[String]) -> Option<(String, u32)> {
+    let contexts = contexts(env, workload);
     let is_library = |file: &str| {
         ["/lib/", "-packages/", "node_modules/", "/pkg/mod/", "/.cargo/", "/go/src/", ".."]
             .iter()
@@ -208,7 +208,7 @@ fn source_line(target: &Target, workload: &Object, logs: &[String]) -> Option<(S
         let mut paths = tails
             .filter(|tail| !tail.starts_with('/'))
             .flat_map(|tail| contexts.iter().map(move |context| context.join(tail)));
-        let path = paths.find(|path| target.project.root.join(path).is_file())?;
+        let path = paths.find(|path| env.project.root.join(path).is_file())?;
         Some((path.strip_prefix(".").unwrap_or(&path).display().to_string(), line))
     })
 }

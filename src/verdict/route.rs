@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use xianyun_cli_def::config::Driver;
 
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::api::Api;
 use crate::k8s::object::Id;
 use crate::k8s::reach::{self, NoAnswer, Request, Response};
@@ -25,25 +25,21 @@ pub enum Hop {
 }
 
 impl Route {
-    pub fn ingress(target: &Target, host: &str) -> Result<Self> {
-        let port = target
-            .project
-            .config
-            .cluster
-            .ingress
-            .context("a host needs `cluster.ingress` in xianyun.yaml")?;
+    pub fn ingress(env: &Environment, host: &str) -> Result<Self> {
+        let port =
+            env.project.config.cluster.ingress.context("a host needs `cluster.ingress` in xianyun.yaml")?;
         // The file could name the port of any other program on this machine.
         ensure!(
-            target.cluster.driver()? != Driver::Native || target.cluster.own_ingress() == Some(port),
+            env.cluster.driver()? != Driver::Native || env.cluster.own_ingress() == Some(port),
             "the cluster does not serve an ingress on port {port} yet; `up` or `deploy` starts it"
         );
         Ok(Self::Ingress { host: host.to_owned(), port })
     }
 
     /// Makes a call that sends to `cluster.ingress` ask, unless xianyun itself listens there.
-    pub fn ask_for_ingress(target: &Target, impact: Impact) -> Result<Impact> {
-        Ok(match target.project.config.cluster.ingress {
-            Some(port) if target.cluster.driver()? != Driver::Native => impact
+    pub fn ask_for_ingress(env: &Environment, impact: Impact) -> Result<Impact> {
+        Ok(match env.project.config.cluster.ingress {
+            Some(port) if env.cluster.driver()? != Driver::Native => impact
                 .ask("This sends requests to a port of this machine that xianyun does not run.")
                 .detail("Ingress", format!("127.0.0.1:{port}")),
             _ => impact,

@@ -14,7 +14,7 @@ use crate::deploy::live::{self, Live};
 use crate::deploy::ownership::Owners;
 use crate::deploy::plan::{self, DeployerSnapshot};
 use crate::deploy::source::Lookups;
-use crate::deploy::{Target, hooks, images, stamps};
+use crate::deploy::{Environment, hooks, images, stamps};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::rollout::{FAILURES_SHOWN, GONE};
@@ -24,14 +24,14 @@ use crate::session::output;
 /// Adds each reason why the pods would prove nothing about the files to the report, and gives the
 /// deployers that have been deployed. With `everything`, one that has not is a failure.
 pub async fn check(
-    target: &Target,
+    env: &Environment,
     everything: bool,
     report: &mut VerifyReport,
 ) -> Result<Vec<(String, Entry)>> {
-    report.failures.extend(hooks::unresolved_failures(&target.project, &target.cluster)?);
+    report.failures.extend(hooks::unresolved_failures(&env.project, &env.cluster)?);
     let mut deployed = Vec::new();
-    for name in plan::in_needs_order(&target.project.config, &[]) {
-        match Entry::load(&target.cluster, &name)? {
+    for name in plan::in_needs_order(&env.project.config, &[]) {
+        match Entry::load(&env.cluster, &name)? {
             Some(entry) => deployed.push((name, entry)),
             None if everything => {
                 report.failures.push(Failure::new(&name, Reason::NotDeployed, "`deploy` has not applied it"));
@@ -39,20 +39,20 @@ pub async fn check(
             None => {}
         }
     }
-    let archived = &images::current(target, deployed.iter().map(|(_, entry)| entry)).await;
-    let declared = &Declared::of_entries(target, deployed.iter().map(|(_, entry)| entry));
+    let archived = &images::current(env, deployed.iter().map(|(_, entry)| entry)).await;
+    let declared = &Declared::of_entries(env, deployed.iter().map(|(_, entry)| entry));
     let mut comparisons = Vec::new();
     for (name, entry) in &deployed {
         comparisons.push(async move {
-            let deployer = DeployerSnapshot::load(&target.project, name).await;
+            let deployer = DeployerSnapshot::load(&env.project, name).await;
             match why_not_current(&deployer, entry, archived) {
                 Some(failure) => Ok(vec![failure]),
-                None => changes_in_the_cluster(target, &deployer, entry, declared).await,
+                None => changes_in_the_cluster(env, &deployer, entry, declared).await,
             }
         });
     }
     report.failures.extend(api::each(comparisons).await?.into_iter().flatten());
-    check_leftovers(target, &deployed, declared, report).await?;
+    check_leftovers(env, &deployed, declared, report).await?;
     Ok(deployed)
 }
 
@@ -89,12 +89,12 @@ fn failure_of(name: &str, id: &Id, reason: Reason, message: impl Into<String>) -
 /// What has become of a deployer's objects, and of those that its pods borrow. The files are
 /// rendered only if the ledger cannot vouch for an object.
 async fn changes_in_the_cluster(
-    target: &Target,
+    env: &Environment,
     deployer: &DeployerSnapshot,
     entry: &Entry,
     declared: &Declared,
 ) -> Result<Vec<Failure>> {
-    let (api, name) = (&target.api, &deployer.name);
+    let (api, name) = (&env.api, &deployer.name);
     let borrowed: Vec<Id> = entry.borrowed.iter().map(|(id, _)| id.clone()).collect();
     let (live, lent) = tokio::try_join!(Live::read_all(api, &entry.objects), api.get_all(&borrowed))?;
     let is_expected =
@@ -122,7 +122,7 @@ async fn changes_in_the_cluster(
         None => false,
     };
     if failures.is_empty() && (has_new_kinds || !doubtful.is_empty()) {
-        failures = differences(target, deployer, declared, &doubtful, has_new_kinds).await?;
+        failures = differences(env, deployer, declared, &doubtful, has_new_kinds).await?;
     }
     failures.truncate(FAILURES_SHOWN);
     Ok(failures)
@@ -131,22 +131,22 @@ async fn changes_in_the_cluster(
 /// Those of the `doubtful` objects that `diff` would show, and with `has_new_kinds`, those that a
 /// chart now makes for the first time.
 async fn differences(
-    target: &Target,
+    env: &Environment,
     deployer: &DeployerSnapshot,
     declared: &Declared,
     doubtful: &[&Id],
     has_new_kinds: bool,
 ) -> Result<Vec<Failure>> {
     let name = &deployer.name;
-    let objects = match deployer.render(target, Lookups::Live).await {
+    let objects = match deployer.render(env, Lookups::Live).await {
         Ok(objects) => objects,
         Err(error) => {
-            let redactor = deployer.redactor(target, &[]).await?;
+            let redactor = deployer.redactor(env, &[]).await?;
             return Ok(vec![deployer.failure(&redactor, Reason::InvalidManifest, &error)]);
         }
     };
     let mut unseen: BTreeMap<_, _> = doubtful.iter().map(|id| (id.key(), *id)).collect();
-    let mut changes = Changes::find(target, deployer, objects, declared).await?;
+    let mut changes = Changes::find(env, deployer, objects, declared).await?;
     changes.settle(|changes, index| unseen.contains_key(&changes.objects[index].id.key())).await?;
 
     let mut failures = Vec::new();
@@ -174,7 +174,7 @@ async fn differences(
             State::Missing | State::Edited | State::Drifted | State::Unsure => true,
         };
         if differs {
-            failures.push(match rival(target, name, id, live)? {
+            failures.push(match rival(env, name, id, live)? {
                 Some(other) => failure_of(
                     name,
                     id,
@@ -193,9 +193,9 @@ const CHANGED: &str =
     "it was changed in the cluster since the last `deploy`; `diff` shows how, and `deploy` undoes it";
 
 /// Another deployer that holds the same object, and may have applied it last.
-fn rival<'a>(target: &'a Target, name: &str, id: &Id, live: &Value) -> Result<Option<&'a String>> {
-    for other in target.project.config.deployers.keys().filter(|other| *other != name) {
-        let entry = Entry::load(&target.cluster, other)?.unwrap_or_default();
+fn rival<'a>(env: &'a Environment, name: &str, id: &Id, live: &Value) -> Result<Option<&'a String>> {
+    for other in env.project.config.deployers.keys().filter(|other| *other != name) {
+        let entry = Entry::load(&env.cluster, other)?.unwrap_or_default();
         if entry.baseline(id).is_some_and(|baseline| changes::matches_baseline(&entry, live, baseline, true))
         {
             return Ok(Some(other));
@@ -207,11 +207,11 @@ fn rival<'a>(target: &'a Target, name: &str, id: &Id, live: &Value) -> Result<Op
 /// By namespace, kind and name: an object that names it, and whether that needs it.
 type Users = HashMap<(String, &'static str, String), (Id, bool)>;
 
-async fn users(target: &Target, deployed: &[(String, Entry)]) -> Result<Users> {
+async fn users(env: &Environment, deployed: &[(String, Entry)]) -> Result<Users> {
     let ids = deployed.iter().flat_map(|(_, entry)| &entry.objects);
     let ids: Vec<Id> = ids.filter(|id| !id.is_configuration() && !id.is_definition()).cloned().collect();
     let mut users = Users::new();
-    for (id, live) in ids.iter().zip(Live::read_all(&target.api, &ids).await?) {
+    for (id, live) in ids.iter().zip(Live::read_all(&env.api, &ids).await?) {
         for ((kind, name), is_needed) in live.as_ref().map(Live::value).iter().flat_map(leftovers::references)
         {
             let key = (id.namespace.clone(), kind, name.to_owned());
@@ -233,12 +233,12 @@ fn user_of<'a>(users: &'a Users, id: &Id) -> Option<&'a (Id, bool)> {
 
 /// Fails for what has left the files and may be in use, and notes the rest.
 async fn check_leftovers(
-    target: &Target,
+    env: &Environment,
     deployed: &[(String, Entry)],
     declared: &Declared,
     report: &mut VerifyReport,
 ) -> Result<()> {
-    let retired = Retired::all(target, declared).await?;
+    let retired = Retired::all(env, declared).await?;
     let entries = || {
         deployed
             .iter()
@@ -248,14 +248,14 @@ async fn check_leftovers(
     let has_left = |id: &&Id| leftovers::is_passive(id) && !declared.holds(id);
     let mut users = Users::new();
     if entries().any(|(_, entry)| entry.objects.iter().chain(&entry.others).any(|id| has_left(&id))) {
-        users = self::users(target, deployed).await?;
+        users = self::users(env, deployed).await?;
     }
     for (name, entry) in entries() {
-        let config = target.project.config.deployers.get(name);
+        let config = env.project.config.deployers.get(name);
         let what =
             if config.is_some() { "it has left the files" } else { "its deployer has left xianyun.yaml" };
         let (mut failures, mut unused) = (Vec::new(), Vec::new());
-        let found = leftovers::find(target, name, entry, &[], declared).await?;
+        let found = leftovers::find(env, name, entry, &[], declared).await?;
         // The ledger cannot tell a chart's present hooks from its earlier ones.
         for Leftover { id, has_ended, .. } in found.iter().filter(|leftover| !leftover.is_helm_hook) {
             let message = match user_of(&users, id) {
@@ -273,7 +273,7 @@ async fn check_leftovers(
         // A running pod keeps what it has read or mounted, though no new one could start.
         for id in entry.others.iter().filter(has_left) {
             if let Some((user, true)) = user_of(&users, id)
-                && target.api.get(id).await?.is_none_or(|live| live.is_terminating())
+                && env.api.get(id).await?.is_none_or(|live| live.is_terminating())
             {
                 let message =
                     format!("{what} and was deleted, but {user} needs it; put it back, or stop using it");

@@ -67,8 +67,8 @@ pub async fn closed_endpoints(api: &Api, snapshot: &mut Snapshot, services: &[Ar
         for port in service::ports(service) {
             let is_doubtful =
                 |pod: &&Arc<Pod>| match (service::target_port(port, pod), pod::protocol(&port.protocol)) {
-                    (Some(target), "TCP") => routing::refuses(snapshot, pod, target),
-                    (target, _) => target.is_some(),
+                    (Some(env), "TCP") => routing::refuses(snapshot, pod, env),
+                    (env, _) => env.is_some(),
                 };
             pods.extend(service::pods(snapshot, service).into_iter().find(is_doubtful).cloned());
         }

@@ -14,7 +14,7 @@ use super::causes::{Case, Cause, alternatives, ingress, routing};
 use super::report::Finding;
 use super::route::Route;
 use super::{is_ignored, survey};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::evidence::{self, Evidence};
 use crate::k8s::object::Id;
 use crate::k8s::rollout::Problem;
@@ -45,8 +45,8 @@ pub struct Trail {
 }
 
 impl Trail {
-    pub async fn follow(target: &Target, sent: Sent<'_>) -> Result<Self> {
-        let (api, mut snapshot, namespaces) = (&target.api, Snapshot::default(), target.namespaces()?);
+    pub async fn follow(env: &Environment, sent: Sent<'_>) -> Result<Self> {
+        let (api, mut snapshot, namespaces) = (&env.api, Snapshot::default(), env.namespaces()?);
         tokio::join!(survey::everything(api, &mut snapshot, &namespaces), tokio::time::sleep(LOG_DELAY)).0?;
         let entry = match sent.route {
             Route::Service { id, port } => Ok((id.clone(), Some(*port))),
@@ -79,7 +79,7 @@ impl Trail {
     }
 
     /// Why the request failed as `message` says. `None` where nothing is known to serve it.
-    pub async fn explain(mut self, target: &Target, name: &str, message: &str) -> Result<Option<Finding>> {
+    pub async fn explain(mut self, env: &Environment, name: &str, message: &str) -> Result<Option<Finding>> {
         let finding = |id: &Id, cause| Finding {
             name: name.to_owned(),
             id: id.clone(),
@@ -104,7 +104,7 @@ impl Trail {
             let hint = format!("there is no Service {} in {}; {others}", id.name, id.namespace);
             return Ok(Some(finding(&id, Some(Cause::new(id.clone(), "", hint)))));
         };
-        let (api, services, rules) = (&target.api, [asked], target.rules()?);
+        let (api, services, rules) = (&env.api, [asked], env.rules()?);
         let callers: Vec<Arc<Pod>> =
             self.witnesses.iter().filter(|it| it.depth.is_some()).map(|it| it.pod.clone()).collect();
         survey::endpoints(api, &mut self.snapshot, &services).await?;
@@ -153,7 +153,7 @@ impl Trail {
             let cause =
                 Case { snapshot: &self.snapshot, workload: &id, problem: &problem, logs: &logs, rules }
                     .cause();
-            if let Some(cause) = cause.filter(|cause| has_erred && !is_ignored(target, &cause.object))
+            if let Some(cause) = cause.filter(|cause| has_erred && !is_ignored(env, &cause.object))
                 && (cause.certain || culprit.depth <= witness.depth)
             {
                 return Ok(Some(about(witness, Some(cause))));

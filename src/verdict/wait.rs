@@ -13,7 +13,7 @@ use super::causes::{Case, Cause, addresses};
 use super::report::{Finding, Reporter};
 use super::{is_ignored, progress, proxies, survey};
 use crate::deploy::ledger::{Entry, Progress};
-use crate::deploy::{Target, plan};
+use crate::deploy::{Environment, plan};
 use crate::k8s::object::{Id, Object};
 use crate::k8s::rollout::{self, FAILURES_SHOWN, Problem, Rollout, Rules, Standing, Subject};
 use crate::k8s::snapshot::Snapshot;
@@ -54,38 +54,38 @@ impl Peers {
     }
 
     /// Whether a deployer that does not wait for this one is yet to be applied.
-    fn may_bring_more(&self, target: &Target, name: &String) -> bool {
+    fn may_bring_more(&self, env: &Environment, name: &String) -> bool {
         let unapplied = self.unapplied.lock().unwrap_or_else(PoisonError::into_inner);
         unapplied.iter().any(|other| {
-            !plan::in_needs_order(&target.project.config, std::slice::from_ref(other)).contains(name)
+            !plan::in_needs_order(&env.project.config, std::slice::from_ref(other)).contains(name)
         })
     }
 }
 
 /// What of a deployer's objects can be available or not.
-pub fn subjects(target: &Target, name: &str, entry: &Entry) -> Result<Vec<Subject>> {
+pub fn subjects(env: &Environment, name: &str, entry: &Entry) -> Result<Vec<Subject>> {
     let rules = Rules {
-        stable_for: target.project.config.deployers[name].stable_for.map_or(Duration::ZERO, |time| time.0),
+        stable_for: env.project.config.deployers[name].stable_for.map_or(Duration::ZERO, |time| time.0),
         may_be_gone: matches!(entry.progress, Progress::RolledOut),
         // An operator may make what a pod lacks.
         more_may_come: entry.objects.iter().any(rollout::is_custom),
-        ..target.rules()?
+        ..env.rules()?
     };
-    let judged = entry.objects.iter().filter(|id| rollout::is_judged(id) && !is_ignored(target, id));
+    let judged = entry.objects.iter().filter(|id| rollout::is_judged(id) && !is_ignored(env, id));
     Ok(judged.map(|id| Subject { name: name.to_owned(), id: id.clone(), rules }).collect())
 }
 
 /// Waits for what a deployer has just applied. Its CronJobs have not had their turn yet.
 pub async fn for_deployer(
-    target: &Target,
+    env: &Environment,
     name: &str,
     entry: &Entry,
     limit: Duration,
     peers: &Peers,
 ) -> Result<Outcome> {
-    let mut subjects = subjects(target, name, entry)?;
+    let mut subjects = subjects(env, name, entry)?;
     subjects.retain(|subject| !rollout::is_cron_job(&subject.id));
-    let mut waiter = Waiter::open(target, subjects, [(name.to_owned(), limit)].into()).await?;
+    let mut waiter = Waiter::open(env, subjects, [(name.to_owned(), limit)].into()).await?;
     waiter.rollout.retry_stuck_pods();
     let outcome = waiter.until(Goal::Ready, peers).await?;
     if !matches!(outcome, Outcome::Complete) || waiter.standings.iter().all(Standing::is_final) {
@@ -93,8 +93,8 @@ pub async fn for_deployer(
     }
     // While the pods settle, the wait before the first check can begin. A check meets any error itself.
     let head_start = async {
-        if !target.project.config.checks.is_empty() {
-            let _ = proxies::start_lag(target).await;
+        if !env.project.config.checks.is_empty() {
+            let _ = proxies::start_lag(env).await;
         }
         std::future::pending().await
     };
@@ -128,7 +128,7 @@ impl Outcome {
 }
 
 pub struct Waiter<'a> {
-    target: &'a Target,
+    env: &'a Environment,
     pub rollout: Rollout<'a>,
     /// As of the last look, for each subject.
     pub standings: Vec<Standing>,
@@ -152,14 +152,14 @@ struct Inquiry {
 
 impl<'a> Waiter<'a> {
     pub async fn open(
-        target: &'a Target,
+        env: &'a Environment,
         subjects: Vec<Subject>,
         limits: BTreeMap<String, Duration>,
     ) -> Result<Self> {
         let expects_more = subjects.iter().map(|subject| subject.rules.more_may_come).collect();
-        let rollout = Rollout::open(&target.api, subjects).await?;
+        let rollout = Rollout::open(&env.api, subjects).await?;
         Ok(Self {
-            target,
+            env,
             rollout,
             standings: Vec::new(),
             objects: &[],
@@ -179,14 +179,14 @@ impl<'a> Waiter<'a> {
     pub async fn until(&mut self, goal: Goal, peers: &Peers) -> Result<Outcome> {
         let (suspected, seen, confirmed) = Default::default();
         let mut inquiry = Inquiry { due: Instant::now(), pause: SECOND_LOOK, seen, suspected, confirmed };
-        let mut status = progress::Status::new(&self.target.session);
+        let mut status = progress::Status::new(&self.env.session);
         let mut failed_at = None;
         loop {
             let mut may_bring_more = HashMap::new();
             for (subject, expects_more) in self.rollout.subjects.iter_mut().zip(&self.expects_more) {
                 let known = may_bring_more.entry(subject.name.clone());
-                subject.rules.more_may_come = *expects_more
-                    || *known.or_insert_with(|| peers.may_bring_more(self.target, &subject.name));
+                subject.rules.more_may_come =
+                    *expects_more || *known.or_insert_with(|| peers.may_bring_more(self.env, &subject.name));
             }
             self.standings = self.rollout.look().await?;
             let has_reached = |standing: &Standing| {
@@ -299,7 +299,7 @@ impl<'a> Waiter<'a> {
         let problems: Vec<(usize, Problem)> =
             ripe.iter().filter_map(|&index| Some((index, self.problem(index)?.clone()))).collect();
         let are_fine =
-            join_all(problems.iter().map(|(_, it)| survey::is_about_to_be_ready(&self.target.api, it))).await;
+            join_all(problems.iter().map(|(_, it)| survey::is_about_to_be_ready(&self.env.api, it))).await;
         let problems: Vec<_> =
             problems.into_iter().zip(are_fine).filter(|(_, is_fine)| !is_fine).map(|(it, _)| it).collect();
         let before = std::mem::take(&mut inquiry.suspected);
@@ -318,12 +318,12 @@ impl<'a> Waiter<'a> {
     }
 
     async fn investigate(&self, problems: &[(usize, Problem)]) -> Result<(Snapshot, Vec<Finding>)> {
-        let (api, mut snapshot) = (&self.target.api, Snapshot::default());
+        let (api, mut snapshot) = (&self.env.api, Snapshot::default());
         if problems.is_empty() {
             return Ok((snapshot, Vec::new()));
         }
         let gather = async {
-            survey::everything(api, &mut snapshot, &self.target.namespaces()?).await?;
+            survey::everything(api, &mut snapshot, &self.env.namespaces()?).await?;
             survey::troubled_pods(
                 api,
                 &mut snapshot,
@@ -339,7 +339,7 @@ impl<'a> Waiter<'a> {
         for ((index, problem), evidence) in problems.iter().zip(evidence) {
             let Subject { name, id, rules } = self.rollout.subjects[*index].clone();
             let case = Case { snapshot: &snapshot, workload: &id, problem, logs: &evidence.logs, rules };
-            let cause = case.cause().filter(|cause| !is_ignored(self.target, &cause.object));
+            let cause = case.cause().filter(|cause| !is_ignored(self.env, &cause.object));
             findings.push(Finding { name, id, problem: problem.clone(), evidence, cause });
         }
         Ok((snapshot, findings))
@@ -374,7 +374,7 @@ impl<'a> Waiter<'a> {
         findings.sort_by_cached_key(|finding| calls_one_of(&snapshot, finding, &failing));
 
         let mut failures: Vec<Failure> = Vec::new();
-        let mut reporter = Reporter::new(self.target, self.objects).await?;
+        let mut reporter = Reporter::new(self.env, self.objects).await?;
         for finding in findings {
             let mut failure = reporter.failure(finding).await?;
             let with_logs = failures.iter().filter(|earlier| !earlier.logs.is_empty());

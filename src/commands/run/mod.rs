@@ -16,7 +16,7 @@ use self::supervisor::Processes;
 pub use self::supervisor::supervise;
 use self::watcher::{State, Watcher};
 use super::deploy;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::deploy::hooks::{self, HookKey};
 use crate::deploy::plan::Plan;
 use crate::deploy::risks::Risks;
@@ -30,19 +30,19 @@ use crate::verdict::checks::Checks;
 const MOST_HOOK_RUNS: usize = 3;
 
 pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
-    let target = Target::open(session).await?;
+    let env = Environment::open(session).await?;
     for path in &args.watch {
         path.metadata().with_context(|| format!("cannot watch {}", path.display()))?;
     }
-    let mut plan = Plan::survey(&target, &[], false).await?;
-    plan.risks.extend(Checks::survey(&target, &[]).await?.risks);
-    plan.risks.extend(plan.standing_risks(&target).await?);
-    plan.confirm(&target, &plan.impact(&target)?, args.yes.yes)?;
+    let mut plan = Plan::survey(&env, &[], false).await?;
+    plan.risks.extend(Checks::survey(&env, &[]).await?.risks);
+    plan.risks.extend(plan.standing_risks(&env).await?);
+    plan.confirm(&env, &plan.impact(&env)?, args.yes.yes)?;
 
-    let watcher = Watcher::new(&target.project, &args.watch)?;
+    let watcher = Watcher::new(&env.project, &args.watch)?;
     let mut signals = StopSignals::listen()?;
-    let processes = Processes::start(&target.project, &target.cluster)?;
-    let editor = Editor { session, first: &target.project, approved: &plan.risks, watcher };
+    let processes = Processes::start(&env.project, &env.cluster)?;
+    let editor = Editor { session, first: &env.project, approved: &plan.risks, watcher };
     tokio::select! {
         () = editor.keep_going() => {}
         () = signals.next() => {}
@@ -94,8 +94,8 @@ impl Editor<'_> {
                 ),
             "the hooks, processes or cluster in xianyun.yaml have changed; read them, then restart `xianyun run`"
         );
-        let target = Target::of(self.session, &project).await?;
-        let hook_failure = hooks::run_for_deploy(&target, HookKey::PreDeploy).await?;
+        let env = Environment::of(self.session, &project).await?;
+        let hook_failure = hooks::run_for_deploy(&env, HookKey::PreDeploy).await?;
         if !now.hooks.pre_deploy.is_empty() {
             let after = self.watcher.state().await;
             *hook_runs += 1;
@@ -110,24 +110,24 @@ impl Editor<'_> {
             }
             (*seen, *hook_runs) = (after, 0);
         }
-        let plan = Plan { risks: self.approved.clone(), ..Plan::survey(&target, &[], false).await? };
+        let plan = Plan { risks: self.approved.clone(), ..Plan::survey(&env, &[], false).await? };
         if let Some(failure) = hook_failure {
             return self.session.report(&deploy::not_begun(&plan.deployers, failure));
         }
         tokio::select! {
-            result = self.deploy_and_verify(&target, &plan) => result,
+            result = self.deploy_and_verify(&env, &plan) => result,
             () = self.watcher.changed_from(*seen) => Ok(()),
         }
     }
 
-    async fn deploy_and_verify(&self, target: &Target, plan: &Plan) -> Result<()> {
-        let deployed = deploy::deploy(target, plan, None).await?;
+    async fn deploy_and_verify(&self, env: &Environment, plan: &Plan) -> Result<()> {
+        let deployed = deploy::deploy(env, plan, None).await?;
         self.session.report(&deployed)?;
         if !deployed.failures.is_empty() {
             return Ok(());
         }
-        let checks = Checks::survey(target, &[]).await?;
-        self.session.report(&deploy::verify(target, &checks, self.approved, true, None).await?)
+        let checks = Checks::survey(env, &[]).await?;
+        self.session.report(&deploy::verify(env, &checks, self.approved, true, None).await?)
     }
 }
 

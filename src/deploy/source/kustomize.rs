@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::files::{MAX_DEPTH, Sources};
 use super::workspace::Workspace;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{self, Dialect, Object};
 use crate::k8s::yaml::{self, Memory};
@@ -67,8 +67,8 @@ const MAX_NAME_BYTES: usize = 253;
 /// Where kustomize says, when asked, which file an object came from.
 const ORIGIN: &str = "config.kubernetes.io/origin";
 
-pub(super) async fn render(target: &Target, sources: &Sources) -> Result<Vec<Object>> {
-    let kubectl = programs::KUBECTL.path(&target.session).await?;
+pub(super) async fn render(env: &Environment, sources: &Sources) -> Result<Vec<Object>> {
+    let kubectl = programs::KUBECTL.path(&env.session).await?;
     let folder = &sources.entries[0];
     let copy = Workspace::new()?;
     let mut keeps_origins = false;
@@ -84,7 +84,7 @@ pub(super) async fn render(target: &Target, sources: &Sources) -> Result<Vec<Obj
             copy.write(path, bytes)?;
         }
     }
-    let mut command = target.cluster.command(kubectl);
+    let mut command = env.cluster.command(kubectl);
     // With no PATH there is no git, helm or plugin to find, and with no HOME no kuberc.
     command.env_clear().env("PATH", "/dev/null").env("HOME", "/dev/null");
     command.arg("kustomize").arg(Path::new(".").join(folder));

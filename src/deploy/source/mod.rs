@@ -19,7 +19,7 @@ use xianyun_cli_def::config::Source;
 
 pub use self::files::{Sources, Unsupported, existing};
 pub use self::manifests::objects as manifests;
-use super::Target;
+use super::Environment;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{MAX_OBJECTS, Object};
 use crate::project::namespace_or_default;
@@ -38,20 +38,25 @@ pub enum Lookups {
 }
 
 /// A deployer's objects, each in its namespace.
-pub async fn render(target: &Target, name: &str, sources: &Sources, lookups: Lookups) -> Result<Vec<Object>> {
-    let deployer = &target.project.config.deployers[name];
+pub async fn render(
+    env: &Environment,
+    name: &str,
+    sources: &Sources,
+    lookups: Lookups,
+) -> Result<Vec<Object>> {
+    let deployer = &env.project.config.deployers[name];
     let namespace = namespace_or_default(&deployer.namespace);
     let objects = match deployer.source() {
         Source::Manifests(_) => manifests(sources)?,
-        Source::Kustomize(_) => kustomize::render(target, sources).await?,
-        Source::Helm(_) => helm::Release::new(target, name, namespace).render(sources, lookups).await?,
+        Source::Kustomize(_) => kustomize::render(env, sources).await?,
+        Source::Helm(_) => helm::Release::new(env, name, namespace).render(sources, lookups).await?,
     };
-    place(target, objects, namespace).await
+    place(env, objects, namespace).await
 }
 
 /// Gives each object its namespace. Of an object that is there twice the last counts, as it does
 /// with kubectl and helm.
-pub async fn place(target: &Target, mut objects: Vec<Object>, default: &str) -> Result<Vec<Object>> {
+pub async fn place(env: &Environment, mut objects: Vec<Object>, default: &str) -> Result<Vec<Object>> {
     ensure!(objects.len() <= MAX_OBJECTS, "a deployer may hold {MAX_OBJECTS} objects; split it");
     let definitions = objects.iter().filter(|object| object.id.is_definition());
     let new_global_kinds: Vec<(String, String)> = definitions
@@ -61,7 +66,7 @@ pub async fn place(target: &Target, mut objects: Vec<Object>, default: &str) -> 
         .collect();
     for object in &mut objects {
         let (group, kind) = object.id.group_kind();
-        let namespaced = match target.api.resource(&object.id).await? {
+        let namespaced = match env.api.resource(&object.id).await? {
             Some(resource) => resource.namespaced,
             None => !new_global_kinds.iter().any(|new| new.0 == group && new.1 == kind),
         };

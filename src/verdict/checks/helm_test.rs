@@ -3,15 +3,15 @@
 
 use anyhow::{Result, ensure};
 
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::source::Lookups;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 
 /// The test hooks, in the order in which they run.
-pub async fn read(target: &Target, deployer: &DeployerSnapshot) -> Result<Vec<Object>> {
-    let mut hooks = deployer.render(target, Lookups::Live).await?;
+pub async fn read(env: &Environment, deployer: &DeployerSnapshot) -> Result<Vec<Object>> {
+    let mut hooks = deployer.render(env, Lookups::Live).await?;
     hooks.retain(|object| {
         let mut events = object.body.annotation("helm.sh/hook").split(',');
         events.any(|event| matches!(&*event.trim().to_lowercase(), "test" | "test-success"))

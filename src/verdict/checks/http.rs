@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::config::HttpCheck;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::api::Api;
 use crate::k8s::object::Id;
 use crate::k8s::reach::{NoAnswer, Request};
@@ -40,14 +40,12 @@ pub fn writes(check: &HttpCheck) -> bool {
     !["GET", "HEAD", "OPTIONS", "TRACE"].iter().any(|safe| check.method.eq_ignore_ascii_case(safe))
 }
 
-fn route(target: &Target, namespace: &str, check: &HttpCheck) -> Result<Route> {
+fn route(env: &Environment, namespace: &str, check: &HttpCheck) -> Result<Route> {
     Ok(match (&check.service, &check.host) {
         (Some(name), _) => {
             Route::Service { id: Id::new("v1", "Service", namespace, name), port: check.port.unwrap_or(80) }
         }
-        (None, host) => {
-            Route::ingress(target, host.as_ref().context("it has neither `service` nor `host`")?)?
-        }
+        (None, host) => Route::ingress(env, host.as_ref().context("it has neither `service` nor `host`")?)?,
     })
 }
 
@@ -63,26 +61,26 @@ fn request(route: &Route, check: &HttpCheck) -> Result<Request> {
 }
 
 /// Whether it is a read, and passes at its first try.
-pub async fn passes_now(target: &Target, namespace: &str, check: &HttpCheck) -> Result<bool> {
+pub async fn passes_now(env: &Environment, namespace: &str, check: &HttpCheck) -> Result<bool> {
     if writes(check) {
         return Ok(false);
     }
-    let route = route(target, namespace, check)?;
+    let route = route(env, namespace, check)?;
     let miss =
-        attempt(&target.api, &route, &request(&route, check)?, check, TIMEOUT, &mut HashSet::new()).await?;
+        attempt(&env.api, &route, &request(&route, check)?, check, TIMEOUT, &mut HashSet::new()).await?;
     Ok(miss.is_none())
 }
 
 /// Tries until the check passes, its cause is certain, or the time is up.
 pub async fn run(
-    target: &Target,
+    env: &Environment,
     name: &str,
     namespace: &str,
     check: &HttpCheck,
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
     let (route, request) =
-        match route(target, namespace, check).and_then(|route| Ok((request(&route, check)?, route))) {
+        match route(env, namespace, check).and_then(|route| Ok((request(&route, check)?, route))) {
             Ok((request, route)) => (route, request),
             Err(error) => return Ok(vec![Failure::new(name, Reason::CheckFailed, error.to_string())]),
         };
@@ -92,20 +90,20 @@ pub async fn run(
         // The last try gets long enough to say something better than that it timed out.
         let patience = timeout.saturating_sub(start.elapsed()).max(Duration::from_secs(5));
         let at = Timestamp::now();
-        let Some(miss) = attempt(&target.api, &route, &request, check, patience, &mut passed).await? else {
+        let Some(miss) = attempt(&env.api, &route, &request, check, patience, &mut passed).await? else {
             return Ok(Vec::new());
         };
         let is_over = !miss.may_repeat || start.elapsed() >= timeout;
         if is_over || start.elapsed() >= next_search {
             next_search = 3 * start.elapsed();
-            let mut reporter = Reporter::new(target, &[]).await?;
+            let mut reporter = Reporter::new(env, &[]).await?;
             let mut message = format!("{} {}: {}", request.method, check.path, miss.message);
             if let Some(body) = miss.body.as_deref().map(str::trim).filter(|body| !body.is_empty()) {
                 message += &format!("; body: {}", reporter.redactor().clipped(body, BODY_BYTES_SHOWN));
             }
             let sent =
                 Sent { route: &route, path: &check.path, at, pod: miss.hop.as_ref().and_then(Hop::pod) };
-            match Trail::follow(target, sent).await?.explain(target, name, &message).await? {
+            match Trail::follow(env, sent).await?.explain(env, name, &message).await? {
                 Some(finding) if is_over || finding.cause.as_ref().is_some_and(|cause| cause.certain) => {
                     return Ok(vec![reporter.failure(finding).await?]);
                 }

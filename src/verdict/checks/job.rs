@@ -10,16 +10,16 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 use crate::deploy::apply::{self, DELETION_TIMEOUT, MANAGER};
 use crate::deploy::ledger::{CHECK_PREFIX, Entry};
 use crate::deploy::source::{self, Sources};
-use crate::deploy::{Target, images, stamps};
+use crate::deploy::{Environment, images, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
 use crate::k8s::rollout::{Rules, Subject};
 use crate::verdict::wait::{Goal, Outcome, Peers, Waiter};
 
-pub async fn read(target: &Target, file: &Path, namespace: &str) -> Result<Vec<Object>> {
-    let sources = Sources::read(&target.project, Source::Manifests(&[file.to_owned()]))?;
-    let mut objects = source::place(target, source::manifests(&sources)?, namespace).await?;
+pub async fn read(env: &Environment, file: &Path, namespace: &str) -> Result<Vec<Object>> {
+    let sources = Sources::read(&env.project, Source::Manifests(&[file.to_owned()]))?;
+    let mut objects = source::place(env, source::manifests(&sources)?, namespace).await?;
     ensure!(
         objects.len() == 1 && objects[0].id.group_kind() == ("batch", "Job"),
         "{} must hold one Job and nothing else",
@@ -38,24 +38,24 @@ pub async fn read(target: &Target, file: &Path, namespace: &str) -> Result<Vec<O
 /// they stay until the next run, so that the log can be read. Only what this check or the
 /// `deployer` made is replaced.
 pub async fn run(
-    target: &Target,
+    env: &Environment,
     name: &str,
     objects: &[Object],
     deployer: Option<&str>,
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
     let mut objects = objects.to_vec();
-    let failures = images::prepare_check(target, &mut objects).await;
+    let failures = images::prepare_check(env, &mut objects).await;
     if !failures.is_empty() {
         return Ok(failures);
     }
-    let api = &target.api;
+    let api = &env.api;
     let entry_name = format!("{CHECK_PREFIX}{name}");
-    let maker = stamps::maker(&target.project, &entry_name);
-    let deployer = deployer.map(|deployer| stamps::maker(&target.project, deployer));
-    let mut entry = Entry::load(&target.cluster, &entry_name)?.unwrap_or_default();
+    let maker = stamps::maker(&env.project, &entry_name);
+    let deployer = deployer.map(|deployer| stamps::maker(&env.project, deployer));
+    let mut entry = Entry::load(&env.cluster, &entry_name)?.unwrap_or_default();
     entry.replace(objects.iter().map(|object| object.id.clone()).collect(), Vec::new());
-    entry.store(&target.cluster, &entry_name)?;
+    entry.store(&env.cluster, &entry_name)?;
 
     let mut to_delete = Vec::new();
     for object in &objects {
@@ -90,9 +90,9 @@ pub async fn run(
             }
         }
         if id.runs_once() {
-            let rules = Rules { must_finish: true, ..target.rules()? };
+            let rules = Rules { must_finish: true, ..env.rules()? };
             let subject = Subject { name: name.to_owned(), id: id.clone(), rules };
-            let mut waiter = Waiter::open(target, vec![subject], [(name.to_owned(), timeout)].into()).await?;
+            let mut waiter = Waiter::open(env, vec![subject], [(name.to_owned(), timeout)].into()).await?;
             waiter.objects = std::slice::from_ref(&object);
             if let Outcome::Failed(failures) = waiter.until(Goal::Available, &Peers::default()).await? {
                 return Ok(failures);

@@ -14,7 +14,7 @@ use xianyun_cli_def::workloads::{Failure, Reason, Wait};
 use crate::deploy::ledger::CHECK_PREFIX;
 use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::risks::{self, Risks};
-use crate::deploy::{ROLLOUT_TIMEOUT, Target, pod_security, time_limit};
+use crate::deploy::{Environment, ROLLOUT_TIMEOUT, pod_security, time_limit};
 use crate::k8s::api;
 use crate::k8s::object::Object;
 use crate::project::{check_known, namespace_or_default};
@@ -44,16 +44,16 @@ enum Prepared {
 }
 
 impl Prepared {
-    async fn read(target: &Target, name: &str) -> Result<Self> {
-        let check = &target.project.config.checks[name];
+    async fn read(env: &Environment, name: &str) -> Result<Self> {
+        let check = &env.project.config.checks[name];
         Ok(match check.kind().context("it has no kind")? {
             CheckKind::Http(http) => Self::Http(http.clone()),
             CheckKind::Job(file) => {
-                Self::Job(job::read(target, file, namespace_or_default(&check.namespace)).await?)
+                Self::Job(job::read(env, file, namespace_or_default(&check.namespace)).await?)
             }
             CheckKind::HelmTest(deployer) => {
-                let deployer = DeployerSnapshot::load(&target.project, deployer).await;
-                let hooks = helm_test::read(target, &deployer).await?;
+                let deployer = DeployerSnapshot::load(&env.project, deployer).await;
+                let hooks = helm_test::read(env, &deployer).await?;
                 Self::HelmTest { digest: deployer.digest(), deployer: deployer.name, hooks }
             }
         })
@@ -67,17 +67,17 @@ impl Prepared {
         }
     }
 
-    async fn run(&self, target: &Target, name: &str, timeout: Option<Wait>) -> Result<Vec<Failure>> {
-        let check = &target.project.config.checks[name];
+    async fn run(&self, env: &Environment, name: &str, timeout: Option<Wait>) -> Result<Vec<Failure>> {
+        let check = &env.project.config.checks[name];
         let limit = |default| time_limit(timeout, check.timeout, default);
         match self {
             Self::Http(request) => {
                 let namespace = namespace_or_default(&check.namespace);
-                http::run(target, name, namespace, request, limit(http::TIMEOUT)).await
+                http::run(env, name, namespace, request, limit(http::TIMEOUT)).await
             }
-            Self::Job(objects) => job::run(target, name, objects, None, limit(ROLLOUT_TIMEOUT)).await,
+            Self::Job(objects) => job::run(env, name, objects, None, limit(ROLLOUT_TIMEOUT)).await,
             Self::HelmTest { deployer, hooks, .. } => {
-                job::run(target, name, hooks, Some(deployer), limit(ROLLOUT_TIMEOUT)).await
+                job::run(env, name, hooks, Some(deployer), limit(ROLLOUT_TIMEOUT)).await
             }
             Self::Invalid(fault) => Ok(vec![Failure::new(name, Reason::InvalidManifest, fault)]),
         }
@@ -85,24 +85,24 @@ impl Prepared {
 }
 
 impl Checks {
-    pub async fn survey(target: &Target, names: &[String]) -> Result<Self> {
-        let known = &target.project.config.checks;
+    pub async fn survey(env: &Environment, names: &[String]) -> Result<Self> {
+        let known = &env.project.config.checks;
         for name in names {
             check_known("check", name, known.keys())?;
         }
         let mut checks = Self { all: BTreeMap::new(), risks: Risks::new() };
         for name in known.keys().filter(|name| names.is_empty() || names.contains(name)) {
-            let prepared = Prepared::read(target, name).await;
+            let prepared = Prepared::read(env, name).await;
             let prepared = prepared.unwrap_or_else(|error| Prepared::Invalid(format!("{error:#}")));
-            checks.risks.extend(risks::of_check(target, prepared.objects()).await?);
+            checks.risks.extend(risks::of_check(env, prepared.objects()).await?);
             checks.all.insert(name.clone(), prepared);
         }
         Ok(checks)
     }
 
     /// Their risks in the cluster as it is now, which a deploy may have changed.
-    pub async fn risks_now(&self, target: &Target) -> Result<Risks> {
-        let surveys = self.all.values().map(|check| risks::of_check(target, check.objects()));
+    pub async fn risks_now(&self, env: &Environment) -> Result<Risks> {
+        let surveys = self.all.values().map(|check| risks::of_check(env, check.objects()));
         Ok(api::each(surveys.collect()).await?.into_iter().flatten().collect())
     }
 
@@ -121,8 +121,8 @@ impl Checks {
             || self.all.values().any(|check| matches!(check, Prepared::Http(http) if http::writes(http)))
     }
 
-    pub fn impact(&self, target: &Target) -> Result<Impact> {
-        let mut impact = target.cluster.describe(Impact::new(&target.project))?;
+    pub fn impact(&self, env: &Environment) -> Result<Impact> {
+        let mut impact = env.cluster.describe(Impact::new(&env.project))?;
         for (name, check) in &self.all {
             impact = match check {
                 Prepared::Job(objects) => objects.iter().fold(impact, |impact, job| {
@@ -138,10 +138,10 @@ impl Checks {
             };
         }
         if self.all.values().any(|check| matches!(check, Prepared::Http(http) if http.host.is_some())) {
-            impact = Route::ask_for_ingress(target, impact)?;
+            impact = Route::ask_for_ingress(env, impact)?;
         }
         if self.changes_anything() {
-            impact = target.ask_if_external(impact)?;
+            impact = env.ask_if_external(impact)?;
         }
         if !self.has_job() {
             impact = impact.unchanging();
@@ -150,17 +150,14 @@ impl Checks {
     }
 
     /// The reads that pass at their first try, for the time in which pods settle.
-    pub async fn passing_now(&self, target: &Target) -> Result<Vec<String>> {
+    pub async fn passing_now(&self, env: &Environment) -> Result<Vec<String>> {
         if self.all.values().any(|check| matches!(check, Prepared::Http(http) if !http::writes(http))) {
-            proxies::catch_up(target).await?;
+            proxies::catch_up(env).await?;
         }
         let tries = self.all.iter().map(|(name, check)| async move {
             let Prepared::Http(request) = check else { return None };
-            let namespace = namespace_or_default(&target.project.config.checks[name].namespace);
-            http::passes_now(target, namespace, request)
-                .await
-                .is_ok_and(|passes| passes)
-                .then(|| name.clone())
+            let namespace = namespace_or_default(&env.project.config.checks[name].namespace);
+            http::passes_now(env, namespace, request).await.is_ok_and(|passes| passes).then(|| name.clone())
         });
         Ok(join_all(tries).await.into_iter().flatten().collect())
     }
@@ -168,19 +165,19 @@ impl Checks {
     /// Runs those that have not `passed` yet, all at once. Gives the names that passed, and the failures.
     pub async fn run(
         &self,
-        target: &Target,
+        env: &Environment,
         timeout: Option<Wait>,
         passed: &[String],
     ) -> Result<(Vec<String>, Vec<Failure>)> {
         if passed.len() < self.all.len() {
-            proxies::catch_up(target).await?;
+            proxies::catch_up(env).await?;
         }
         let runs = self.all.iter().map(|(name, check)| async move {
             if passed.contains(name) {
                 return Ok(Vec::new());
             }
-            let run = check.run(target, name, timeout);
-            pod_security::while_open(target, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
+            let run = check.run(env, name, timeout);
+            pod_security::while_open(env, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
         });
         let results = api::each(runs.collect()).await?;
         let passed = self.names().zip(&results).filter(|(_, failures)| failures.is_empty());

@@ -15,7 +15,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 use super::causes::Cause;
 use super::report::{Finding, Reporter};
 use super::{is_ignored, survey};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::evidence::Evidence;
 use crate::k8s::object::Id;
 use crate::k8s::rollout::{self, Problem};
@@ -64,9 +64,9 @@ impl Look {
 }
 
 /// Looks again while a pod may only be slow to listen.
-pub async fn check(target: &Target, deployed: &[Deployed<'_>]) -> Result<Wiring> {
-    let (api, start, mut pause) = (&target.api, Instant::now(), FIRST_PAUSE);
-    let judged: Vec<&Deployed<'_>> = deployed.iter().filter(|each| !is_ignored(target, each.id)).collect();
+pub async fn check(env: &Environment, deployed: &[Deployed<'_>]) -> Result<Wiring> {
+    let (api, start, mut pause) = (&env.api, Instant::now(), FIRST_PAUSE);
+    let judged: Vec<&Deployed<'_>> = deployed.iter().filter(|each| !is_ignored(env, each.id)).collect();
     let namespaces_of = |kinds: &[&str]| -> BTreeSet<&str> {
         judged.iter().filter(|each| kinds.contains(&&*each.id.kind)).map(|each| &*each.id.namespace).collect()
     };
@@ -79,7 +79,7 @@ pub async fn check(target: &Target, deployed: &[Deployed<'_>]) -> Result<Wiring>
     let mut snapshot = Snapshot::default();
     loop {
         match is_thorough {
-            true => survey::everything(api, &mut snapshot, &target.namespaces()?).await?,
+            true => survey::everything(api, &mut snapshot, &env.namespaces()?).await?,
             false => snapshot.load(api, &sources).await?,
         }
         let is_service = |each: &&&Deployed<'_>| each.id.group_kind() == ("", "Service");
@@ -92,8 +92,8 @@ pub async fn check(target: &Target, deployed: &[Deployed<'_>]) -> Result<Wiring>
         survey::closed_endpoints(api, &mut snapshot, &found).await?;
 
         let mut look = Look::default();
-        let backends = references::check(target, &snapshot, &judged, &mut look).await?;
-        let has_faults = services::check(target, &snapshot, &judged, &backends, start.elapsed(), &mut look)?
+        let backends = references::check(env, &snapshot, &judged, &mut look).await?;
+        let has_faults = services::check(env, &snapshot, &judged, &backends, start.elapsed(), &mut look)?
             | callers::check(api, &snapshot, &judged, &mut look).await;
         if has_faults && !std::mem::replace(&mut is_thorough, true) {
             continue;
@@ -110,7 +110,7 @@ pub async fn check(target: &Target, deployed: &[Deployed<'_>]) -> Result<Wiring>
                 it.problem.certain || it.cause.as_ref().is_some_and(|cause| cause.object == it.id)
             });
             look.findings.sort_by_key(|finding| !finding.problem.certain);
-            let mut reporter = Reporter::new(target, &[]).await?;
+            let mut reporter = Reporter::new(env, &[]).await?;
             for finding in look.findings.into_iter().take(FAILURES_LISTED) {
                 wiring.failures.push(reporter.failure(finding).await?);
             }

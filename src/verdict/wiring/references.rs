@@ -6,7 +6,7 @@ use k8s_openapi::api::networking::v1::{Ingress, IngressClass};
 use serde_json::Value;
 
 use super::{Deployed, Look};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::api::status_of;
 use crate::k8s::json::Fields;
 use crate::k8s::object::Id;
@@ -20,7 +20,7 @@ pub const ROUTES: [&str; 5] = ["HTTPRoute", "GRPCRoute", "TCPRoute", "TLSRoute",
 
 /// Gives the Services that they lead to.
 pub(super) async fn check(
-    target: &Target,
+    env: &Environment,
     snapshot: &Snapshot,
     deployed: &[&Deployed<'_>],
     look: &mut Look,
@@ -32,12 +32,12 @@ pub(super) async fn check(
             ("networking.k8s.io", "Ingress") => {
                 let Some(found) = snapshot.get::<Ingress>(&id.namespace, &id.name) else { continue };
                 backends = ingress::backends(found);
-                if target.project.config.cluster.ingress.is_some() {
-                    causes.extend(missing_class(target, found).await?);
+                if env.project.config.cluster.ingress.is_some() {
+                    causes.extend(missing_class(env, found).await?);
                 }
             }
             (GATEWAY_API, kind) if ROUTES.contains(&kind) => {
-                let route = target.api.get(id).await?.unwrap_or_default();
+                let route = env.api.get(id).await?.unwrap_or_default();
                 backends = route_backends(id, &route);
                 for (index, parent) in route["spec"]["parentRefs"].list().iter().enumerate() {
                     if parent["kind"] == "Gateway" {
@@ -49,18 +49,18 @@ pub(super) async fn check(
                             parent["name"].text(),
                         );
                         causes.extend(
-                            missing(target, deployed, id, &format!("/spec/parentRefs/{index}/name"), gateway)
+                            missing(env, deployed, id, &format!("/spec/parentRefs/{index}/name"), gateway)
                                 .await?,
                         );
                     }
                 }
             }
             ("autoscaling", "HorizontalPodAutoscaler") => {
-                let scaler = target.api.get(id).await?.unwrap_or_default();
+                let scaler = env.api.get(id).await?.unwrap_or_default();
                 let named = &scaler["spec"]["scaleTargetRef"];
                 let version = named["apiVersion"].as_str().unwrap_or("apps/v1");
                 let scaled = Id::new(version, named["kind"].text(), &id.namespace, named["name"].text());
-                causes.extend(missing(target, deployed, id, "/spec/scaleTargetRef/name", scaled).await?);
+                causes.extend(missing(env, deployed, id, "/spec/scaleTargetRef/name", scaled).await?);
             }
             ("batch", "CronJob") => {
                 let cron_job =
@@ -83,13 +83,13 @@ pub(super) async fn check(
 }
 
 async fn missing(
-    target: &Target,
+    env: &Environment,
     deployed: &[&Deployed<'_>],
     holder: &Id,
     field: &str,
     named: Id,
 ) -> Result<Option<Cause>> {
-    let exists = match target.api.get(&named).await {
+    let exists = match env.api.get(&named).await {
         Err(error) if status_of(&error) == Some(403) => true,
         found => found?.is_some(),
     };
@@ -103,11 +103,11 @@ async fn missing(
     Ok((!exists).then(|| Cause::new(holder.clone(), field, hint)))
 }
 
-async fn missing_class(target: &Target, ingress: &Ingress) -> Result<Option<Cause>> {
+async fn missing_class(env: &Environment, ingress: &Ingress) -> Result<Option<Cause>> {
     let Some(wanted) = ingress.spec.as_ref().and_then(|spec| spec.ingress_class_name.as_deref()) else {
         return Ok(None);
     };
-    let classes: Vec<IngressClass> = match target.api.list_of("", &[]).await {
+    let classes: Vec<IngressClass> = match env.api.list_of("", &[]).await {
         Err(error) if status_of(&error) == Some(403) => return Ok(None),
         classes => classes?,
     };

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, Service};
 use xianyun_cli_def::workloads::Reason;
 
 use super::{Deployed, Look};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::k8s::object::Id;
 use crate::k8s::reach::Dial;
 use crate::k8s::rollout::{self, Problem};
@@ -24,25 +24,25 @@ const OPERATOR: Duration = Duration::from_secs(10);
 
 /// Says whether any Service has a fault, even an excusable one.
 pub(super) fn check(
-    target: &Target,
+    env: &Environment,
     snapshot: &Snapshot,
     deployed: &[&Deployed<'_>],
     backends: &[Backend],
     waited: Duration,
     look: &mut Look,
 ) -> Result<bool> {
-    let (rules, mut has_faults, mut needs) = (target.rules()?, false, None);
+    let (rules, mut has_faults, mut needs) = (env.rules()?, false, None);
     let has_operator = deployed.iter().any(|each| rollout::is_custom(each.id));
     for object in deployed.iter().filter(|each| each.id.group_kind() == ("", "Service")) {
         let Some(service) = snapshot.get::<Service>(&object.id.namespace, &object.id.name) else { continue };
         let faults = routing::faults(snapshot, service, rules);
         let dead = faults.iter().filter(|fault| matches!(fault.extent, Extent::DeadPort(_))).count();
-        let home = namespace_or_default(&target.project.config.deployers[object.deployer].namespace);
+        let home = namespace_or_default(&env.project.config.deployers[object.deployer].namespace);
         let is_abroad = object.id.namespace != home
             && !deployed.iter().any(|each| each.id.is_workload() && each.id.namespace == object.id.namespace);
         for fault in faults {
             has_faults = true;
-            let needs = needs.get_or_insert_with(|| needed(target, snapshot, backends));
+            let needs = needs.get_or_insert_with(|| needed(env, snapshot, backends));
             let caller = needs.iter().find(|need| need.service == *object.id && fault.affects(need.port));
             let is_excusable = match fault.extent {
                 Extent::Parked => true,
@@ -83,9 +83,9 @@ struct Need {
 }
 
 /// The Services that a check, an Ingress, a route or a pod's settings name.
-fn needed(target: &Target, snapshot: &Snapshot, backends: &[Backend]) -> Vec<Need> {
+fn needed(env: &Environment, snapshot: &Snapshot, backends: &[Backend]) -> Vec<Need> {
     let mut needs = Vec::new();
-    for (name, check) in &target.project.config.checks {
+    for (name, check) in &env.project.config.checks {
         if let Some((http, service)) =
             check.http.as_ref().and_then(|http| Some((http, http.service.as_ref()?)))
         {

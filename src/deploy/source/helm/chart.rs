@@ -12,7 +12,7 @@ use xianyun_cli_def::config::RemoteChart;
 
 use super::gather::{ChartSource, Place};
 use super::{dependencies, remote};
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::deploy::source::files::{MAX_DEPTH, MAX_ENTRIES, Sources};
 use crate::deploy::source::manifests::normalize;
 use crate::k8s::json::{self, Fields};
@@ -51,10 +51,10 @@ pub fn check_archive(archive: &[u8], sources: &Sources) -> Result<String> {
 }
 
 impl<'a> Chart<'a> {
-    pub async fn assemble(target: &Target, sources: &'a Sources) -> Result<Self> {
+    pub async fn assemble(env: &Environment, sources: &'a Sources) -> Result<Self> {
         let mut chart = Self::local(sources)?;
         while let Some((folder, wanted)) = chart.missing.pop() {
-            chart.unpack(&remote::archive(target, &wanted, sources).await?, &folder)?;
+            chart.unpack(&remote::archive(env, &wanted, sources).await?, &folder)?;
             if folder.as_os_str().is_empty() {
                 chart.add_dependencies(sources, &folder, &BTreeMap::new())?;
             }

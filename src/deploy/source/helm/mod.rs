@@ -30,7 +30,7 @@ pub use self::remote::FetchFailed;
 pub use self::upgrade::upgrade;
 use super::Sources;
 use super::workspace::Workspace;
-use crate::deploy::{Target, stamps};
+use crate::deploy::{Environment, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 
@@ -46,7 +46,7 @@ const TEMPLATE: &str =
 
 /// A deployer's release in one namespace.
 pub struct Release<'a> {
-    target: &'a Target,
+    env: &'a Environment,
     deployer: &'a str,
     /// As xianyun.yaml has it now.
     name: &'a str,
@@ -54,24 +54,24 @@ pub struct Release<'a> {
 }
 
 impl<'a> Release<'a> {
-    pub fn new(target: &'a Target, deployer: &'a str, namespace: &'a str) -> Self {
-        let helm = target.project.config.deployers.get(deployer).and_then(|config| config.helm.as_ref());
+    pub fn new(env: &'a Environment, deployer: &'a str, namespace: &'a str) -> Self {
+        let helm = env.project.config.deployers.get(deployer).and_then(|config| config.helm.as_ref());
         let name = helm.and_then(|helm| helm.release.as_deref()).unwrap_or(deployer);
-        Self { target, deployer, name, namespace }
+        Self { env, deployer, name, namespace }
     }
 
     /// helm with none of the user's plugins, repositories or settings.
     async fn helm(&self, action: &[&str]) -> Result<Command> {
-        let mut command = self.target.cluster.command(program::path(&self.target.session).await?);
+        let mut command = self.env.cluster.command(program::path(&self.env.session).await?);
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"HELM_") {
                 command.env_remove(name);
             }
         }
         for folder in ["HELM_DATA_HOME", "HELM_CONFIG_HOME", "HELM_CACHE_HOME"] {
-            command.env(folder, self.target.cluster.dir().join("helm"));
+            command.env(folder, self.env.cluster.dir().join("helm"));
         }
-        command.env("KUBECACHEDIR", self.target.cluster.dir().join("helm"));
+        command.env("KUBECACHEDIR", self.env.cluster.dir().join("helm"));
         command.args(action).arg(format!("--namespace={}", self.namespace));
         Ok(command)
     }
@@ -79,9 +79,9 @@ impl<'a> Release<'a> {
     pub async fn install(&self, sources: &Sources, objects: &[Object], timeout: Duration) -> Result<()> {
         let (in_crds_folder, objects): (Vec<_>, Vec<_>) =
             objects.iter().partition(|it| is_in_crds_folder(it));
-        definitions::create(&self.target.api, &in_crds_folder).await?;
+        definitions::create(&self.env.api, &in_crds_folder).await?;
 
-        let original = Chart::assemble(self.target, sources).await?.metadata()?;
+        let original = Chart::assemble(self.env, sources).await?.metadata()?;
         let about = |name: &Value| {
             let (version, app) = (&original["version"], &original["appVersion"]);
             json::to_yaml(&json!({"apiVersion": "v2", "name": name, "version": version, "appVersion": app}))
@@ -98,7 +98,7 @@ impl<'a> Release<'a> {
 
         let flags = ["upgrade", "--install", "--server-side=true", "--force-conflicts", "--reset-values"];
         let mut command = self.helm(&flags).await?;
-        let project = &self.target.project.config.name;
+        let project = &self.env.project.config.name;
         command.arg(format!("--labels={PROJECT_LABEL}={project},{DEPLOYER_LABEL}={}", self.deployer));
         command.arg(format!("--timeout={}s", timeout.as_secs())).args(["--", self.name, "."]);
         super::output(command, chart.path()).await.map(drop)
@@ -108,12 +108,12 @@ impl<'a> Release<'a> {
         let Some(last) = self.last_of_deployer().await? else { return Ok(()) };
         let mut command = self.helm(&["uninstall", "--ignore-not-found"]).await?;
         command.args(["--", last.label("name")]);
-        super::output(command, self.target.cluster.dir()).await.map(drop)
+        super::output(command, self.env.cluster.dir()).await.map(drop)
     }
 
     /// Whether this release's deployer made a live object.
     pub fn made(&self, live: &Value) -> bool {
-        live.annotation(stamps::MADE_BY) == stamps::maker(&self.target.project, self.deployer)
+        live.annotation(stamps::MADE_BY) == stamps::maker(&self.env.project, self.deployer)
     }
 
     /// Adds what helm adds to each object of a release.

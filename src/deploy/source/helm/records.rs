@@ -25,18 +25,18 @@ impl Release<'_> {
     async fn records(&self, labels: &str) -> Result<Vec<Value>> {
         let labels = format!("owner=helm,{labels}");
         let filter = [("labelSelector", labels.as_str())];
-        let mut records = self.target.api.list(("v1", "Secret"), self.namespace, &filter).await?;
+        let mut records = self.env.api.list(("v1", "Secret"), self.namespace, &filter).await?;
         records.sort_by_key(|record| record.label("version").parse::<u64>().ok());
         Ok(records)
     }
 
     fn is_ours(&self, record: &Value) -> bool {
-        record.label(PROJECT_LABEL) == self.target.project.config.name
+        record.label(PROJECT_LABEL) == self.env.project.config.name
     }
 
     /// The last record of the release that the deployer has here, whatever xianyun.yaml calls it now.
     pub(super) async fn last_of_deployer(&self) -> Result<Option<Value>> {
-        let ours = self.records(&format!("{PROJECT_LABEL}={}", self.target.project.config.name)).await?;
+        let ours = self.records(&format!("{PROJECT_LABEL}={}", self.env.project.config.name)).await?;
         // A record without the label is from before a release could have a name of its own.
         let is_deployers = |record: &Value| match record.label(DEPLOYER_LABEL) {
             "" => record.label("name") == self.deployer,
@@ -82,13 +82,13 @@ impl Release<'_> {
     }
 
     async fn ids_in(&self, manifest: &str, wanted: fn(&Value) -> bool) -> Result<Vec<Id>> {
-        let budget = &self.target.project.budget;
+        let budget = &self.env.project.budget;
         let mut objects =
             object::parse_within(manifest.as_bytes(), "the installed release", Dialect::Helm, budget)?;
         objects.retain(|object| wanted(&object.body));
         let mut ids = Vec::new();
         for Object { mut id, .. } in objects {
-            match self.target.api.resource(&id).await? {
+            match self.env.api.resource(&id).await? {
                 Some(resource) if !resource.namespaced => id.namespace.clear(),
                 _ if id.namespace.is_empty() => self.namespace.clone_into(&mut id.namespace),
                 _ => {}
@@ -122,14 +122,14 @@ impl Release<'_> {
         let metadata = json!({"name": record.name(), "namespace": self.namespace, "uid": record.uid()});
         let body =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": {"release": packed}});
-        self.target.api.apply(&body, "xianyun", false).await.map(drop)
+        self.env.api.apply(&body, "xianyun", false).await.map(drop)
     }
 
     /// Deletes helm's records of the release, and nothing else.
     pub async fn forget(&self) -> Result<()> {
         let Some(last) = self.last_of_deployer().await? else { return Ok(()) };
         for record in self.revisions(last.label("name")).await?.iter().filter(|record| self.is_ours(record)) {
-            self.target
+            self.env
                 .api
                 .delete(&Id::new("v1", "Secret", self.namespace, record.name()), record.uid())
                 .await?;
@@ -159,7 +159,7 @@ impl Release<'_> {
         let was_uninstalling = last.label("status") == "uninstalling";
         for record in records.iter().filter(|record| was_uninstalling || is_unfinished(record)) {
             let id = Id::new("v1", "Secret", self.namespace, record.name());
-            self.target.api.delete(&id, record.uid()).await?;
+            self.env.api.delete(&id, record.uid()).await?;
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use xianyun_cli_def::config::RemoteChart;
 
 use super::chart::check_archive;
-use crate::deploy::Target;
+use crate::deploy::Environment;
 use crate::deploy::source::files::{MAX_BYTES, Sources};
 use crate::deploy::source::workspace::Workspace;
 use crate::sys::{files, paths, spawn};
@@ -34,7 +34,7 @@ struct Resolved {
 }
 
 /// A chart's archive.
-pub async fn archive(target: &Target, wanted: &RemoteChart, sources: &Sources) -> Result<Vec<u8>> {
+pub async fn archive(env: &Environment, wanted: &RemoteChart, sources: &Sources) -> Result<Vec<u8>> {
     let RemoteChart { repository, name, version } = wanted;
     // A password in the address would be shown with it.
     let named = alias_in(repository).map_or(repository.as_str(), |_| "https://alias");
@@ -42,7 +42,7 @@ pub async fn archive(target: &Target, wanted: &RemoteChart, sources: &Sources) -
     checked.map_err(|fault| anyhow!("the dependency {name:?}: {fault}"))?;
     let title = format!("the chart {} from {repository}", format!("{name} {version}").trim_end());
     // Also when it is cached: another project may have fetched it, with the user's credentials.
-    target.cluster.require_network(&title)?;
+    env.cluster.require_network(&title)?;
 
     let cache = paths::cache()?.join("charts");
     let record = cache.join(format!("{}.json", files::digest([repository, name, version])));
@@ -54,8 +54,8 @@ pub async fn archive(target: &Target, wanted: &RemoteChart, sources: &Sources) -
     if let Some(bytes) = cached(&record) {
         return Ok(bytes);
     }
-    target.session.progress(format_args!("fetching {title}"));
-    let program = super::program::path(&target.session).await?;
+    env.session.progress(format_args!("fetching {title}"));
+    let program = super::program::path(&env.session).await?;
     let fetched = tokio::time::timeout(TIMEOUT, fetch_patiently(&program, wanted, sources)).await;
     let fetched = fetched.unwrap_or_else(|_| Err(anyhow!("it took over {} s", TIMEOUT.as_secs())));
     let bytes = fetched.map_err(|error| advise(wanted, error)).context(FetchFailed(title.clone()))?;

@@ -22,9 +22,9 @@ impl Release<'_> {
     /// The chart's objects, with its hooks and its `crds` folder. As with `helm install`, templates
     /// see the kinds that the folder defines.
     pub async fn render(&self, sources: &Sources, lookups: Lookups) -> Result<Vec<Object>> {
-        let chart = Chart::assemble(self.target, sources).await?;
+        let chart = Chart::assemble(self.env, sources).await?;
         let renderer = Renderer::new(self, &chart, sources)?;
-        let served = definitions::served(&self.target.api).await?;
+        let served = definitions::served(&self.env.api).await?;
         let brought_by = |objects: &[Object]| {
             definitions::brought(objects.iter().filter(|object| is_in_crds_folder(object)), &served)
         };
@@ -57,7 +57,7 @@ impl Release<'_> {
                     && object.id.is_definition()
                     && object.body["metadata"]["ownerReferences"].is_null()
             };
-            definitions::create(&self.target.api, &Vec::from_iter(objects.iter().filter(is_due))).await?;
+            definitions::create(&self.env.api, &Vec::from_iter(objects.iter().filter(is_due))).await?;
             objects = renderer.with(lookups, &(&served | &brought)).await?;
         }
         Ok(objects)
@@ -113,7 +113,7 @@ impl<'a> Renderer<'a> {
 
     /// Tells helm what the cluster serves, without letting it ask.
     async fn offline(&self, kinds: &Kinds) -> Result<Vec<Object>> {
-        let version = self.release.target.api.read("/version").await?.unwrap_or_default();
+        let version = self.release.env.api.read("/version").await?.unwrap_or_default();
         let names = kinds
             .iter()
             .flat_map(|(api_version, kind)| [api_version.clone(), format!("{api_version}/{kind}")]);

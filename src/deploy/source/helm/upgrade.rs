@@ -13,7 +13,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::Release;
 use crate::deploy::plan::DeployerSnapshot;
-use crate::deploy::{Target, stamps};
+use crate::deploy::{Environment, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::k8s::rollout::{Problem, Rollout, Rules, Subject};
@@ -23,7 +23,7 @@ const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
 
 /// Runs helm, which must not prune what has moved to another deployer.
 pub async fn upgrade(
-    target: &Target,
+    env: &Environment,
     deployer: &DeployerSnapshot,
     release: &Release<'_>,
     objects: &[Object],
@@ -33,19 +33,19 @@ pub async fn upgrade(
     let staying: HashSet<_> = objects.iter().map(|object| object.id.key()).collect();
     let mut leaving = release.installed().await?;
     leaving.retain(|id| !staying.contains(&id.key()));
-    let live = target.api.get_all(&leaving).await?;
-    let has_moved = |live: &Value| stamps::is_ours(&target.project, live) && !release.made(live);
+    let live = env.api.get_all(&leaving).await?;
+    let has_moved = |live: &Value| stamps::is_ours(&env.project, live) && !release.made(live);
     let moved = leaving.into_iter().zip(live).filter_map(|(id, live)| has_moved(&live?).then_some(id));
     release.disown(&moved.collect::<Vec<_>>()).await?;
 
-    let failures = install_watching_hooks(target, deployer, release, objects, before, timeout).await?;
+    let failures = install_watching_hooks(env, deployer, release, objects, before, timeout).await?;
     // Their logs have been read, so now they can go as their chart wants.
     for failure in &failures {
         let is_it = |hook: &&Object| goes_on_failure(hook) && failure.object == Some(hook.id.to_string());
         if let Some(hook) = objects.iter().find(is_it)
-            && let Some(live) = target.api.get(&hook.id).await?
+            && let Some(live) = env.api.get(&hook.id).await?
         {
-            target.api.delete(&hook.id, live.uid()).await?;
+            env.api.delete(&hook.id, live.uid()).await?;
         }
     }
     Ok(failures)
@@ -75,7 +75,7 @@ pub(super) fn outliving_its_failure(object: &Object) -> Cow<'_, Value> {
 /// helm itself would sit out its timeout on a hook's missing image, and says nothing of why a
 /// hook failed.
 async fn install_watching_hooks(
-    target: &Target,
+    env: &Environment,
     deployer: &DeployerSnapshot,
     release: &Release<'_>,
     objects: &[Object],
@@ -88,10 +88,10 @@ async fn install_watching_hooks(
         .filter(|(object, _)| object.is_helm_hook() && object.id.runs_once())
         .map(|(object, live)| (&object.id, live.as_ref().map_or("", Fields::uid)))
         .collect();
-    let rules = Rules { must_finish: true, ..target.rules()? };
+    let rules = Rules { must_finish: true, ..env.rules()? };
     let subjects =
         hooks.iter().map(|(id, _)| Subject { name: deployer.name.clone(), id: (*id).clone(), rules });
-    let mut rollout = Rollout::open(&target.api, subjects.collect()).await?;
+    let mut rollout = Rollout::open(&env.api, subjects.collect()).await?;
     let watch = async {
         loop {
             if let Some(failure) = failing_hook(&mut rollout, &hooks, true).await? {

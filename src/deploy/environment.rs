@@ -13,14 +13,14 @@ use crate::project::{Project, namespace_or_default};
 use crate::session::{Impact, Session};
 
 /// A project and its running cluster, for the length of one command.
-pub struct Target {
+pub struct Environment {
     pub session: Session,
     pub project: Project,
     pub cluster: Cluster,
     pub api: Api,
 }
 
-impl Target {
+impl Environment {
     pub async fn open(session: &Session) -> Result<Self> {
         Self::of(session, &session.project()?).await
     }
