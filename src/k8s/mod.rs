@@ -23,6 +23,8 @@ pub mod rollout;
 mod scripted;
 pub mod service;
 pub mod snapshot;
+#[allow(dead_code)]
+pub mod traffic;
 pub mod typed;
 mod watch;
 pub mod yaml;
