@@ -55,7 +55,7 @@ pub async fn autoscaled(
         let (mut targets, mut down_to_zero) = (HashSet::new(), HashSet::new());
         for HorizontalPodAutoscaler { metadata, spec, .. } in &autoscalers {
             let target = spec.as_ref().map(|spec| (&spec.scale_target_ref.kind, &spec.scale_target_ref.name));
-            targets.extend(env);
+            targets.extend(target);
             // An autoscaler leaves a workload at zero alone, unless an operator such as KEDA is behind it.
             down_to_zero.extend(target.filter(|_| metadata.owner_references.is_some()));
         }
