@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::oci::{IMAGE_NAME, REF_NAME};
-use super::reference::Reference;
+use super::reference::{ImageName, Reference};
 use crate::k8s::json::{self, Fields};
 use crate::project::Project;
 use crate::sys::{files, paths};
@@ -179,10 +179,10 @@ fn small_files(entries: tar::Entries<'_, impl Read>) -> Result<HashMap<String, V
 
 /// One spelling for `web`, `web:latest` and `docker.io/library/web:latest`. Ledgers hold it.
 pub fn full_name(image: &str) -> String {
-    let name = image
-        .trim_start_matches("index.docker.io/")
-        .trim_start_matches("docker.io/")
-        .trim_start_matches("library/");
-    let is_tagged = name.rsplit('/').next().is_some_and(|last| last.contains(':'));
-    if is_tagged { name.to_owned() } else { format!("{name}:latest") }
+    let image = ImageName::split(image);
+    match (image.familiar(), image.tag, image.digest) {
+        (name, tag, None) => format!("{name}:{}", tag.unwrap_or("latest")),
+        (name, None, Some(digest)) => format!("{name}@{digest}"),
+        (name, Some(tag), Some(digest)) => format!("{name}:{tag}@{digest}"),
+    }
 }

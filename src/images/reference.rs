@@ -4,8 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-
-pub const DOCKER_HUB: &str = "docker.io";
+// `xianyun.yaml` names images too, so the crate that checks it holds the splitting.
+pub use xianyun_cli_def::image_name::{DOCKER_HUB, ImageName};
 
 /// An image's name, in full. No part of it can lead elsewhere in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,14 +43,8 @@ impl FromStr for Reference {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
-        let (name, tag) =
-            name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).unwrap_or((name, "latest"));
-        let (registry, repository) = match name.split_once('/') {
-            Some(("index.docker.io", rest)) => (DOCKER_HUB, rest),
-            Some((first, rest)) if first.contains(['.', ':']) || first == "localhost" => (first, rest),
-            _ => (DOCKER_HUB, name),
-        };
+        let image @ ImageName { name, path: repository, digest, .. } = ImageName::split(text);
+        let (registry, tag) = (image.host(), image.tag.unwrap_or("latest"));
         let is_word = |word: &str| {
             word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
                 && word.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))

@@ -4,6 +4,7 @@
 
 mod cli;
 pub mod config;
+pub mod image_name;
 pub mod reports;
 pub mod workloads;
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use testbed::{Client, Era, eventually};
 
-use crate::stand_in::{ADMIN, Fault, READER, StandIn, WRITER};
+use crate::stand_in::{ADMIN, Misbehavior, READER, StandIn, WRITER};
 use crate::support::{Site, assert_fails, data};
 
 #[test]
@@ -22,9 +22,9 @@ fn calls_share_a_connection() {
 fn a_write_without_a_definite_answer_is_uncertain_and_sent_once() {
     let site = Site::new();
     let mut client = site.client(WRITER);
-    let reply = |status: &str, body: &str| Fault::Reply(status.into(), body.into());
+    let reply = |status: &str, body: &str| Misbehavior::Reply(status.into(), body.into());
     let faults = [
-        Fault::HangUp,
+        Misbehavior::HangUp,
         reply("502 Bad Gateway", "<html>"),
         reply("504 Timeout", r#"{"code": 504, "message": "from a proxy"}"#),
         reply("200 OK", r#"{"code": 0}"#),
@@ -41,7 +41,7 @@ fn a_write_without_a_definite_answer_is_uncertain_and_sent_once() {
 #[test]
 fn a_failed_read_is_not_repeated_and_not_uncertain() {
     let site = Site::new();
-    site.xyops.fail_next("get_events", Fault::HangUp);
+    site.xyops.fail_next("get_events", Misbehavior::HangUp);
     let reply = site.client(READER).call("list_events", json!({}));
     assert!(reply.is_error() && !reply.text().contains("uncertain"), "{}", reply.text());
     assert_eq!(site.xyops.calls(), ["get_events"]);
@@ -66,7 +66,7 @@ fn a_redirect_is_not_followed() {
     let mut client = site.client(ADMIN);
     for status in [301, 302, 307, 308] {
         let head = format!("{status} Moved\r\nLocation: {}/api/app/get_events/v1", elsewhere.url);
-        site.xyops.fail_next("get_events", Fault::Reply(head, String::new()));
+        site.xyops.fail_next("get_events", Misbehavior::Reply(head, String::new()));
         assert_fails(client.call("list_events", json!({})), "change base_url");
     }
     assert_eq!(elsewhere.state().connections, 0);
@@ -76,7 +76,7 @@ fn a_redirect_is_not_followed() {
 fn an_oversize_reply_is_refused() {
     let site = Site::new();
     let body = r#"{"code":0,"rows":[],"list":{"length":0}}"#.to_owned() + &" ".repeat(32 << 20);
-    site.xyops.fail_next("get_events", Fault::Reply("200 OK".into(), body));
+    site.xyops.fail_next("get_events", Misbehavior::Reply("200 OK".into(), body));
     assert_fails(site.client(READER).call("list_events", json!({})), "over 32 MiB");
 }
 
@@ -84,7 +84,7 @@ fn an_oversize_reply_is_refused() {
 fn nothing_more_is_sent_after_a_cancel() {
     let site = Site::new();
     site.add_event("backup", json!({}));
-    site.xyops.fail_next("get_event", Fault::Hold);
+    site.xyops.fail_next("get_event", Misbehavior::Hold);
     let mut client = site.client(WRITER);
     let call =
         client.start("update_event", json!({"id": "backup", "revision": 1, "changes": {"title": "New"}}));
@@ -120,7 +120,7 @@ fn prototype_keys_are_refused_at_any_depth() {
 fn text_that_was_cut_inside_a_character_is_read() {
     let site = Site::new();
     let body = r#"{"code":0,"job":{"id":"j","output":"\ude00 \ud83d\ude00 \\ud83d \ud83d\n\uD83D"}}"#;
-    site.xyops.fail_next("get_job", Fault::Reply("200 OK".into(), body.into()));
+    site.xyops.fail_next("get_job", Misbehavior::Reply("200 OK".into(), body.into()));
     let job = data(site.client(READER).call("get_job", json!({"id": "j"})));
     assert_eq!(job["job"]["output"], "\u{fffd} \u{1f600} \\ud83d \u{fffd}\n\u{fffd}");
 }

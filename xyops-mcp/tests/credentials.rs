@@ -5,7 +5,7 @@ use std::{fs, thread};
 use serde_json::json;
 use testbed::{Client, Era};
 
-use crate::stand_in::{ADMIN, Fault, READER, WRITER};
+use crate::stand_in::{ADMIN, Misbehavior, READER, WRITER};
 use crate::support::{Site, assert_fails, data, event};
 
 fn write_config(site: &Site, text: &str) {
@@ -61,7 +61,7 @@ fn a_key_from_the_file_appears_in_no_result_error_or_question() {
     let script = format!("curl -H 'X-API-Key: {ADMIN}'");
     site.add_event("backup", json!({"title": ADMIN, "params": {"script": script}}));
     let refusal = json!({"code": "access", "description": format!("{ADMIN} may not")});
-    site.xyops.fail_next("get_events", Fault::Reply("403 No".into(), refusal.to_string()));
+    site.xyops.fail_next("get_events", Misbehavior::Reply("403 No".into(), refusal.to_string()));
 
     let mut client = client_from_files(&site);
     let rename = json!({"id": "backup", "revision": 1, "changes": {"notes": ADMIN}});

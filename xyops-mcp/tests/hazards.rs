@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::json;
 use testbed::{Client, Era};
 
-use crate::stand_in::{ADMIN, DEFAULT_SCRIPT, Fault, READER, WRITER};
+use crate::stand_in::{ADMIN, DEFAULT_SCRIPT, Misbehavior, READER, WRITER};
 use crate::support::{Site, assert_fails, data, event, job_node, node, workflow};
 
 #[test]
@@ -93,7 +93,7 @@ fn the_code_in_the_body_decides_and_not_the_status() {
         ("500 Error", json!("master"), "primary conductor"),
     ] {
         let body = json!({"code": code, "description": "No"}).to_string();
-        site.xyops.fail_next("create_ticket", Fault::Reply(status.into(), body));
+        site.xyops.fail_next("create_ticket", Misbehavior::Reply(status.into(), body));
         let reply = client.call("create_ticket", json!({"ticket": {"subject": "S"}}));
         assert!(!reply.text().contains("uncertain"), "{}", reply.text());
         assert_fails(reply, cause);
@@ -125,7 +125,7 @@ fn a_locked_parameter_that_was_discarded_is_reported() {
 fn a_launch_whose_parameters_cannot_be_checked_still_gives_its_job() {
     let site = Site::new();
     site.add_event("backup", json!({}));
-    site.xyops.fail_next("get_job", Fault::HangUp);
+    site.xyops.fail_next("get_job", Misbehavior::HangUp);
     let launch = data(site.client(WRITER).call("run_event", json!({"id": "backup", "params": {"n": 1}})));
     assert_eq!(launch["id"], site.xyops.state().world.jobs[0]["id"]);
     assert!(launch["warnings"][0].as_str().unwrap().contains("could not be checked"));

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::stand_in::{Fault, WRITER};
+use crate::stand_in::{Misbehavior, WRITER};
 use crate::support::{Site, assert_fails, data, event};
 
 fn limited_to(requests: usize) -> Site {
@@ -40,7 +40,7 @@ fn a_command_at_a_terminal_waits_too() {
 fn a_refused_write_is_not_sent_again_and_later_ones_keep_to_the_limit() {
     let site = limited_to(1);
     let refusal = json!({"code": "rate", "description": "over the rate limit"}).to_string();
-    site.xyops.fail_next("create_ticket", Fault::Reply("429 Too Many".into(), refusal));
+    site.xyops.fail_next("create_ticket", Misbehavior::Reply("429 Too Many".into(), refusal));
     let mut client = site.client(WRITER);
     let mut create = || client.call("create_ticket", json!({"ticket": {"subject": "S"}}));
     assert_fails(create(), "Nothing was changed");

@@ -8,6 +8,7 @@ use xianyun_cli_def::config::Deployer;
 
 use crate::deploy::source::Sources;
 use crate::deploy::source::kustomize::FILE_NAMES;
+use crate::images::reference::ImageName;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{self, Object};
 use crate::k8s::yaml;
@@ -171,13 +172,12 @@ impl Contents {
 }
 
 pub fn without_tag(image: &str) -> &str {
-    let image = image.split('@').next().unwrap_or_default();
-    image.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(image, |(name, _)| name)
+    ImageName::split(image).name
 }
 
 /// `api` for `example.com/team/api`.
 pub fn last_name(image: &str) -> &str {
-    image.rsplit('/').next().unwrap_or_default()
+    ImageName::split(image).last_step()
 }
 
 pub fn is_public(image: &str) -> bool {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use xianyun_cli_def::config::Build;
 
 use super::context::Context;
-use super::dockerfile::Fault;
+use super::dockerfile::BuildError;
 use super::sandbox::Job;
 use super::transcript::Transcript;
 use crate::cluster::Cluster;
@@ -254,7 +254,8 @@ impl Buildah {
             ),
             None => cause.to_owned(),
         };
-        Err(Fault { line: step.map(|step| step.line()), message, output: transcript.lines.into() }.into())
+        Err(BuildError { line: step.map(|step| step.line()), message, output: transcript.lines.into() }
+            .into())
     }
 
     /// Writes an image as an OCI layout in the folder `layout` of the result. The layers with the

@@ -7,7 +7,7 @@ use xianyun_cli_def::config::Build;
 
 use super::record::Record;
 use crate::cluster::Cluster;
-use crate::images::reference::Reference;
+use crate::images::reference::{ImageName, Reference};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::project::Project;
@@ -16,12 +16,9 @@ const CONTAINER_LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralCo
 
 /// The name under which the cluster knows a build's image with this id.
 pub fn deployed_name(project: &Project, build: &Build, id: &str) -> String {
-    let repository = match (&project.config.cluster.registry, build.image.split_once('/')) {
-        (None, _) => build.image.clone(),
-        (Some(registry), Some((first, rest))) if first.contains(['.', ':']) || first == "localhost" => {
-            format!("{registry}/{rest}")
-        }
-        (Some(registry), _) => format!("{registry}/{}", build.image),
+    let repository = match &project.config.cluster.registry {
+        Some(registry) => format!("{registry}/{}", ImageName::split(&build.image).path),
+        None => build.image.clone(),
     };
     format!("{repository}:{}", &id[..id.len().min(12)])
 }

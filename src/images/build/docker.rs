@@ -8,7 +8,7 @@ use tokio::process::Command;
 use xianyun_cli_def::config::Build;
 
 use super::context::Context;
-use super::dockerfile::Fault;
+use super::dockerfile::BuildError;
 use super::transcript::Transcript;
 use crate::cluster::Cluster;
 use crate::images::reference::{Reference, sha256_of};
@@ -47,7 +47,7 @@ pub async fn build(cluster: &Cluster, build: &Build, context: &Context, bases: &
     if !transcript.succeeded {
         let line = transcript.lines.iter().find_map(|line| line.strip_prefix("Dockerfile:")?.parse().ok());
         let message = transcript.lines.pop_back().unwrap_or_default();
-        return Err(Fault { line, message, output: transcript.lines.into() }.into());
+        return Err(BuildError { line, message, output: transcript.lines.into() }.into());
     }
     let id = fs::read_to_string(id_file)?;
     Ok(sha256_of(id.trim()).context("Docker gave no image id")?.to_owned())

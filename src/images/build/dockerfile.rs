@@ -29,14 +29,14 @@ const KEYWORDS: [&str; 18] = [
 /// A fault, at a line of the Dockerfile if it has one.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-pub struct Fault {
+pub struct BuildError {
     pub line: Option<usize>,
     pub message: String,
     /// The last lines that the step printed.
     pub output: Vec<String>,
 }
 
-impl Fault {
+impl BuildError {
     pub fn at(line: usize, message: impl Into<String>) -> Self {
         Self { line: Some(line), message: message.into(), output: Vec::new() }
     }
@@ -84,7 +84,11 @@ pub struct Dockerfile {
 }
 
 impl Dockerfile {
-    pub fn parse(text: &str, target: Option<&str>, args: &BTreeMap<String, String>) -> Result<Self, Fault> {
+    pub fn parse(
+        text: &str,
+        target: Option<&str>,
+        args: &BTreeMap<String, String>,
+    ) -> Result<Self, BuildError> {
         let lines = Vec::from_iter(text.trim_start_matches('\u{feff}').lines().map(str::to_owned));
         let mut variables = BTreeMap::new();
         for side in ["BUILD", "TARGET"] {
@@ -108,7 +112,10 @@ impl Dockerfile {
                     }
                 }
                 (keyword, None) => {
-                    return Err(Fault::at(instruction.line(), format!("{keyword} comes before any FROM")));
+                    return Err(BuildError::at(
+                        instruction.line(),
+                        format!("{keyword} comes before any FROM"),
+                    ));
                 }
             }
         }
@@ -116,7 +123,7 @@ impl Dockerfile {
         let find = |name: &str| {
             names.iter().rposition(|it| it.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(name)))
         };
-        let last = target.map_or(stages.len().checked_sub(1), find).ok_or_else(|| Fault {
+        let last = target.map_or(stages.len().checked_sub(1), find).ok_or_else(|| BuildError {
             line: None,
             message: target.map_or("it has no FROM".to_owned(), |target| {
                 format!("it has no stage {target}, which `target` names")
@@ -171,7 +178,7 @@ impl Dockerfile {
     }
 }
 
-fn instructions(lines: &[String]) -> Result<Vec<Instruction>, Fault> {
+fn instructions(lines: &[String]) -> Result<Vec<Instruction>, BuildError> {
     let mut directives = lines.iter().map_while(|line| line.strip_prefix('#')?.split_once('='));
     let is_backtick =
         directives.any(|(name, value)| name.trim().eq_ignore_ascii_case("escape") && value.trim() == "`");
@@ -192,12 +199,15 @@ fn instructions(lines: &[String]) -> Result<Vec<Instruction>, Fault> {
         if !KEYWORDS.contains(&keyword.as_str()) {
             let near = KEYWORDS.iter().find(|known| strsim::damerau_levenshtein(known, &keyword) == 1);
             let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
-            return Err(Fault::at(start + 1, format!("{word} is not an instruction{hint}")));
+            return Err(BuildError::at(start + 1, format!("{word} is not an instruction{hint}")));
         }
         if matches!(keyword.as_str(), "RUN" | "COPY" | "ADD" | "ONBUILD") {
             for delimiter in heredocs(arguments) {
                 if !rest.any(|(_, line)| line.trim_start_matches('\t') == delimiter) {
-                    return Err(Fault::at(start + 1, format!("no line {delimiter} ends the here-document")));
+                    return Err(BuildError::at(
+                        start + 1,
+                        format!("no line {delimiter} ends the here-document"),
+                    ));
                 }
             }
         }
@@ -290,7 +300,7 @@ COPY --from=GOLANG /a /a
 COPY --from=nginx:1 /b /b
 ";
 
-    fn parse(text: &str) -> Result<Dockerfile, Fault> {
+    fn parse(text: &str) -> Result<Dockerfile, BuildError> {
         Dockerfile::parse(text, None, &BTreeMap::new())
     }
 

@@ -26,7 +26,7 @@ use self::buildah::Buildah;
 pub use self::containers::{build_of, substitute, used_by};
 use self::context::{Context, Fingerprint};
 pub use self::deliver::check_registry;
-use self::dockerfile::{Base, Fault};
+use self::dockerfile::{Base, BuildError};
 use self::record::Record;
 use super::archive::{self, full_name};
 use super::pull::Pull;
@@ -142,7 +142,7 @@ impl<'a> Builds<'a> {
     /// What is wrong with a build's files, as far as can be told without running it.
     pub fn check(project: &Project, name: &str) -> Result<()> {
         Context::read(project, &project.config.builds[name]).map(drop).map_err(|error| {
-            match error.downcast_ref::<Fault>() {
+            match error.downcast_ref::<BuildError>() {
                 Some(fault) => anyhow!(fault.located(&project.config.builds[name].dockerfile())),
                 None => error,
             }
@@ -228,7 +228,7 @@ impl<'a> Builds<'a> {
         self.session.progress(format_args!("building {name}"));
         let builder = self.builder().await?;
         let bases = inputs.context.dockerfile.bases.iter().map(|base| async move {
-            let fault = |error| Fault::at(base.instruction.line(), format!("{error:#}"));
+            let fault = |error| BuildError::at(base.instruction.line(), format!("{error:#}"));
             self.provide(builder, name, base).await.map_err(fault)
         });
         let bases = futures_util::future::try_join_all(bases).await?;
@@ -313,7 +313,7 @@ impl<'a> Builds<'a> {
     }
 
     fn failure(&self, name: &str, error: &anyhow::Error) -> Failure {
-        let Some(fault @ Fault { output, .. }) = error.downcast_ref() else {
+        let Some(fault @ BuildError { output, .. }) = error.downcast_ref() else {
             return Failure::new(name, Reason::BuildFailed, clip(&format!("{error:#}"), 1000));
         };
         let file = self.project.config.builds[name].dockerfile();

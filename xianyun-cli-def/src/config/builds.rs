@@ -8,7 +8,8 @@ use serde::Deserialize;
 
 use super::fields::or_empty;
 use super::names::{check_image_name, check_name, check_path, require};
-use super::validate::Faults;
+use super::validate::Violations;
+use crate::image_name::ImageName;
 
 /// An image that `deploy` builds from a Dockerfile.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -40,7 +41,7 @@ impl Build {
     }
 }
 
-pub(super) fn check_builds(faults: &mut Faults, builds: &BTreeMap<String, Build>) {
+pub(super) fn check_builds(violations: &mut Violations, builds: &BTreeMap<String, Build>) {
     let is_word = |text: &str| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
             && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -48,23 +49,27 @@ pub(super) fn check_builds(faults: &mut Faults, builds: &BTreeMap<String, Build>
     let mut images = BTreeSet::new();
     for (name, build) in builds {
         let at = |key| ["builds", name, key];
-        faults.check(&["builds", name], check_name(name));
-        faults.check(&at("image"), check_image_name(&build.image));
-        let image = build.image.trim_start_matches("docker.io/").trim_start_matches("library/");
-        faults.require(&at("image"), images.insert(image), "another build makes this image too");
-        faults.check(&at("context"), check_path(&build.context));
+        violations.check(&["builds", name], check_name(name));
+        violations.check(&at("image"), check_image_name(&build.image));
+        let image = ImageName::split(&build.image).familiar();
+        violations.require(&at("image"), images.insert(image), "another build makes this image too");
+        violations.check(&at("context"), check_path(&build.context));
         if let Some(dockerfile) = &build.dockerfile {
-            faults.check(&at("dockerfile"), check_path(dockerfile));
+            violations.check(&at("dockerfile"), check_path(dockerfile));
         }
         if let Some(target) = &build.target {
-            faults.check(
+            violations.check(
                 &at("target"),
                 require(is_word(target), || format!("{target:?} is not a stage's name")),
             );
         }
         for (key, value) in &build.args {
             let is_valid = is_word(key) && !value.contains('\0');
-            faults.require(&["builds", name, "args", key], is_valid, "this is not an ARG's name and value");
+            violations.require(
+                &["builds", name, "args", key],
+                is_valid,
+                "this is not an ARG's name and value",
+            );
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::fields::or_empty;
 use super::names::{check_hostname, check_label, check_name, check_path, check_url_path, require};
-use super::validate::Faults;
+use super::validate::Violations;
 use super::{Config, Timeout};
 
 /// Something to verify: exactly one of `http`, `job` and `helm_test`.
@@ -109,45 +109,45 @@ pub fn check_header(name: &str, value: &str) -> Result<(), String> {
     })
 }
 
-pub(super) fn check_check(faults: &mut Faults, name: &str, check: &Check, config: &Config) {
+pub(super) fn check_check(violations: &mut Violations, name: &str, check: &Check, config: &Config) {
     let at = |key| ["checks", name, key];
-    faults.check(&["checks", name], check_name(name));
+    violations.check(&["checks", name], check_name(name));
     match check.kind() {
-        Some(CheckKind::Http(http)) => check_http(faults, name, http, config),
-        Some(CheckKind::Job(file)) => faults.check(&at("job"), check_path(file)),
+        Some(CheckKind::Http(http)) => check_http(violations, name, http, config),
+        Some(CheckKind::Job(file)) => violations.check(&at("job"), check_path(file)),
         Some(CheckKind::HelmTest(deployer)) => {
             let is_chart = config.deployers.get(deployer).is_some_and(|deployer| deployer.helm.is_some());
             let fault = || format!("there is no helm deployer {deployer:?}");
-            faults.check(&at("helm_test"), require(is_chart, fault));
+            violations.check(&at("helm_test"), require(is_chart, fault));
         }
         None => {
             let message = "a check needs exactly one of `http`, `job` and `helm_test`";
-            faults.require(&["checks", name], false, message);
+            violations.require(&["checks", name], false, message);
         }
     }
     if let Some(namespace) = &check.namespace {
-        faults.check(&at("namespace"), check_label(namespace));
+        violations.check(&at("namespace"), check_label(namespace));
     }
 }
 
-fn check_http(faults: &mut Faults, name: &str, http: &HttpCheck, config: &Config) {
+fn check_http(violations: &mut Violations, name: &str, http: &HttpCheck, config: &Config) {
     let at = |key| ["checks", name, "http", key];
     match (&http.service, &http.host) {
-        (Some(service), None) => faults.check(&at("service"), check_label(service)),
+        (Some(service), None) => violations.check(&at("service"), check_label(service)),
         (None, Some(host)) => {
-            faults.check(&at("host"), check_hostname(host));
+            violations.check(&at("host"), check_hostname(host));
             let message = "a `host` is reached through the ingress; set `cluster.ingress` to a port";
-            faults.require(&at("host"), config.cluster.ingress.is_some(), message);
+            violations.require(&at("host"), config.cluster.ingress.is_some(), message);
             let message = "`port` goes with `service`; a `host` is reached at `cluster.ingress`";
-            faults.require(&at("port"), http.port.is_none(), message);
+            violations.require(&at("port"), http.port.is_none(), message);
         }
-        _ => faults.require(&["checks", name, "http"], false, "give exactly one of `service` and `host`"),
+        _ => violations.require(&["checks", name, "http"], false, "give exactly one of `service` and `host`"),
     }
-    faults.require(&at("port"), http.port != Some(0), "0 is not a port");
-    faults.check(&at("method"), check_method(&http.method));
-    faults.check(&at("path"), check_url_path(&http.path));
+    violations.require(&at("port"), http.port != Some(0), "0 is not a port");
+    violations.check(&at("method"), check_method(&http.method));
+    violations.check(&at("path"), check_url_path(&http.path));
     for (header, value) in &http.headers {
-        faults.check(&["checks", name, "http", "headers", header], check_header(header, value));
+        violations.check(&["checks", name, "http", "headers", header], check_header(header, value));
     }
-    faults.require(&at("status"), (100..=599).contains(&http.status), "this is not an HTTP status");
+    violations.require(&at("status"), (100..=599).contains(&http.status), "this is not an HTTP status");
 }

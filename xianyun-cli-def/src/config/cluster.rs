@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::{distinct_ports, or_empty};
 use super::names::{check_context, check_path, check_registry, require};
-use super::validate::Faults;
+use super::validate::Violations;
 
 /// How the cluster is run.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -60,39 +60,39 @@ pub enum Pods {
     Never,
 }
 
-pub(super) fn check_cluster(faults: &mut Faults, cluster: &ClusterConfig) {
+pub(super) fn check_cluster(violations: &mut Violations, cluster: &ClusterConfig) {
     let is_external = cluster.driver == Driver::External;
     match &cluster.context {
-        Some(context) if is_external => faults.check(&["cluster", "context"], check_context(context)),
-        Some(_) => faults.require(&["cluster", "context"], false, "this needs `driver: external`"),
-        None => faults.require(&["cluster", "driver"], !is_external, "`external` needs a `context`"),
+        Some(context) if is_external => violations.check(&["cluster", "context"], check_context(context)),
+        Some(_) => violations.require(&["cluster", "context"], false, "this needs `driver: external`"),
+        None => violations.require(&["cluster", "driver"], !is_external, "`external` needs a `context`"),
     }
-    faults.require(
+    violations.require(
         &["cluster", "pods"],
         cluster.pods == Pods::Auto || cluster.driver == Driver::Native,
         "only the `native` driver has this setting",
     );
     for (key, is_empty) in [("images", cluster.images.is_empty()), ("ports", cluster.ports.is_empty())] {
         let message = "the `external` driver has no node of its own for this";
-        faults.require(&["cluster", key], is_empty || !is_external, message);
+        violations.require(&["cluster", key], is_empty || !is_external, message);
     }
     if let Some(port) = cluster.ingress {
-        faults.require(&["cluster", "ingress"], port != 0, "0 is not a port");
-        faults.require(
+        violations.require(&["cluster", "ingress"], port != 0, "0 is not a port");
+        violations.require(
             &["cluster", "ingress"],
             !cluster.ports.contains_key(&port),
             "`ports` has this port too",
         );
     }
     if let Some(registry) = &cluster.registry {
-        faults.require(&["cluster", "registry"], is_external, "this needs `driver: external`");
-        faults.check(&["cluster", "registry"], check_registry(registry));
+        violations.require(&["cluster", "registry"], is_external, "this needs `driver: external`");
+        violations.check(&["cluster", "registry"], check_registry(registry));
     }
-    faults.check_each(&["cluster", "images"], &cluster.images, |path| check_path(path));
+    violations.check_each(&["cluster", "images"], &cluster.images, |path| check_path(path));
     for (host, node) in &cluster.ports {
         let keys = ["cluster", "ports", &host.to_string()];
-        faults.require(&keys, *host != 0, "0 is not a port");
+        violations.require(&keys, *host != 0, "0 is not a port");
         let fault = || format!("{node} is not a node port: those run from 30000 to 32767");
-        faults.check(&keys, require((30000..=32767).contains(node), fault));
+        violations.check(&keys, require((30000..=32767).contains(node), fault));
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::fields::or_empty;
 use super::names::{check_label, check_name, check_path, require};
-use super::validate::Faults;
+use super::validate::Violations;
 use super::{Config, Timeout};
 
 /// Something to deploy: exactly one of `manifests`, `kustomize` and `helm`.
@@ -146,42 +146,42 @@ impl RemoteChart {
     }
 }
 
-pub(super) fn check_deployer(faults: &mut Faults, name: &str, deployer: &Deployer, config: &Config) {
+pub(super) fn check_deployer(violations: &mut Violations, name: &str, deployer: &Deployer, config: &Config) {
     let at = |key| ["deployers", name, key];
-    faults.check(&["deployers", name], check_name(name));
+    violations.check(&["deployers", name], check_name(name));
     let sources = [!deployer.manifests.is_empty(), deployer.kustomize.is_some(), deployer.helm.is_some()];
-    faults.require(
+    violations.require(
         &["deployers", name],
         sources.iter().filter(|&&given| given).count() == 1,
         "a deployer needs exactly one of `manifests`, `kustomize` and `helm`",
     );
-    faults.check_each(&at("manifests"), &deployer.manifests, |path| check_local_path(path));
-    faults.check_each(&at("exclude"), &deployer.exclude, |path| check_local_path(path));
-    faults.require(&at("exclude"), deployer.exclude.is_empty() || sources[0], "this needs `manifests`");
+    violations.check_each(&at("manifests"), &deployer.manifests, |path| check_local_path(path));
+    violations.check_each(&at("exclude"), &deployer.exclude, |path| check_local_path(path));
+    violations.require(&at("exclude"), deployer.exclude.is_empty() || sources[0], "this needs `manifests`");
     if let Some(folder) = &deployer.kustomize {
-        faults.check(&at("kustomize"), check_local_path(folder));
+        violations.check(&at("kustomize"), check_local_path(folder));
     }
     if let Some(helm) = &deployer.helm {
-        check_helm(faults, name, helm);
+        check_helm(violations, name, helm);
         let shares_release = |(other, theirs): (&String, &Deployer)| {
             other.as_str() < name && release(other, theirs) == release(name, deployer)
         };
-        faults.require(
+        violations.require(
             &["deployers", name, "helm", "release"],
             !config.deployers.iter().any(shares_release),
             "another deployer has a release of this name in the same namespace",
         );
     }
     if let Some(namespace) = &deployer.namespace {
-        faults.check(&at("namespace"), check_label(namespace));
+        violations.check(&at("namespace"), check_label(namespace));
     }
-    faults.check_each(&at("ignore"), &deployer.ignore, |object| {
+    violations.check_each(&at("ignore"), &deployer.ignore, |object| {
         let is_valid = object
             .split_once('/')
             .is_some_and(|(kind, name)| !kind.is_empty() && !name.is_empty() && !name.contains('/'));
         require(is_valid, || format!("{object:?} names no object; write it like Service/metrics"))
     });
-    faults.check_each(&at("needs"), &deployer.needs, |need| {
+    violations.check_each(&at("needs"), &deployer.needs, |need| {
         require(config.deployers.contains_key(need), || format!("there is no deployer {need:?}"))
     });
 }
@@ -192,19 +192,19 @@ fn release<'a>(name: &'a str, deployer: &'a Deployer) -> Option<(&'a str, &'a st
     Some((deployer.namespace.as_deref().unwrap_or("default"), release))
 }
 
-fn check_helm(faults: &mut Faults, name: &str, helm: &Helm) {
+fn check_helm(violations: &mut Violations, name: &str, helm: &Helm) {
     let at = |key| ["deployers", name, "helm", key];
     if let Some(remote) = helm.remote() {
-        faults.check(&at(if helm.repository.is_some() { "repository" } else { "chart" }), remote.check());
+        violations.check(&at(if helm.repository.is_some() { "repository" } else { "chart" }), remote.check());
     } else {
         let hint = "for a remote chart, give its name with `repository` and `version`, or an oci:// address";
-        faults.require(
+        violations.require(
             &at("chart"),
             !is_url(&helm.chart),
             &format!("this kind of URL is not supported; {hint}"),
         );
-        faults.check(&at("chart"), check_path(&helm.chart));
-        faults.require(
+        violations.check(&at("chart"), check_path(&helm.chart));
+        violations.require(
             &at("version"),
             helm.version.is_none(),
             &format!("only a remote chart has this; {hint}"),
@@ -213,20 +213,24 @@ fn check_helm(faults: &mut Faults, name: &str, helm: &Helm) {
     if let Some(release) = &helm.release {
         let is_valid = release.len() <= 53 && release.split('.').all(|label| check_label(label).is_ok());
         let fault = "a release's name is at most 53 lower-case letters, digits, `-` and `.`";
-        faults.require(&at("release"), is_valid, fault);
+        violations.require(&at("release"), is_valid, fault);
     }
-    faults.check_each(&at("values"), &helm.values, |path| check_local_path(path));
+    violations.check_each(&at("values"), &helm.values, |path| check_local_path(path));
     for (key, value) in &helm.set {
         let bare = key.replace("\\\\", "_").replace("\\,", "_").replace("\\=", "_");
         let is_path =
             !bare.contains(['=', ',', '\0']) && !bare.ends_with('\\') && !bare.split('.').any(str::is_empty);
         let keys = ["deployers", name, "helm", "set", key];
-        faults.require(
+        violations.require(
             &keys,
             is_path,
             "this is not the path of one value, like auth.database or hosts[0].name",
         );
-        faults.require(&keys, !value.as_str().is_some_and(|text| text.contains('\0')), "this holds a NUL");
+        violations.require(
+            &keys,
+            !value.as_str().is_some_and(|text| text.contains('\0')),
+            "this holds a NUL",
+        );
     }
 }
 

@@ -5,9 +5,9 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::validate::Fault;
+use super::validate::Violation;
 
-const MAX_FAULTS_SHOWN: usize = 20;
+const MAX_VIOLATIONS_SHOWN: usize = 20;
 const MAX_CHARS_SHOWN: usize = 300;
 
 pub(super) fn explain_syntax(text: &str, error: &serde_saphyr::Error) -> String {
@@ -30,17 +30,20 @@ fn in_plain_words(message: &str) -> &str {
     }
 }
 
-pub(super) fn explain_faults(text: &str, faults: &[Fault]) -> String {
+pub(super) fn explain_violations(text: &str, violations: &[Violation]) -> String {
     let outline: Outline = super::fields::from_yaml(text).unwrap_or_default();
-    let mut located: Vec<_> = faults.iter().map(|fault| (outline.line(&fault.keys), fault)).collect();
+    let mut located: Vec<_> =
+        violations.iter().map(|violation| (outline.line(&violation.keys), violation)).collect();
     located.sort_by_key(|(line, _)| *line);
     let mut parts: Vec<String> = located
         .iter()
-        .take(MAX_FAULTS_SHOWN)
-        .map(|(line, fault)| quote(text, *line, &format!("{}: {}", fault.keys.join("."), fault.message)))
+        .take(MAX_VIOLATIONS_SHOWN)
+        .map(|(line, violation)| {
+            quote(text, *line, &format!("{}: {}", violation.keys.join("."), violation.message))
+        })
         .collect();
-    if faults.len() > MAX_FAULTS_SHOWN {
-        parts.push(format!("and {} more", faults.len() - MAX_FAULTS_SHOWN));
+    if violations.len() > MAX_VIOLATIONS_SHOWN {
+        parts.push(format!("and {} more", violations.len() - MAX_VIOLATIONS_SHOWN));
     }
     parts.join("\n")
 }

@@ -165,8 +165,12 @@ impl Config {
         let mut config: Self =
             fields::from_yaml(text).map_err(|error| ConfigError(locate::explain_syntax(text, &error)))?;
         fields::keep_spelling_of_numbers(text, &mut config.deployers);
-        let faults = validate::faults(&config);
-        if faults.is_empty() { Ok(config) } else { Err(ConfigError(locate::explain_faults(text, &faults))) }
+        let violations = validate::violations(&config);
+        if violations.is_empty() {
+            Ok(config)
+        } else {
+            Err(ConfigError(locate::explain_violations(text, &violations)))
+        }
     }
 
     /// The JSON Schema of the file, for editors.

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path};
 
+use crate::image_name::ImageName;
+
 /// Checks the name of a project, deployer, check, repository or process. Forty characters leave
 /// room for the prefixes and suffixes that Kubernetes names get.
 pub fn check_name(name: &str) -> Result<(), String> {
@@ -46,12 +48,11 @@ pub(super) fn check_context(name: &str) -> Result<(), String> {
 
 /// An image's repository, with or without a registry, and with no tag.
 pub(super) fn check_image_name(name: &str) -> Result<(), String> {
-    let (registry, path) = match name.split_once('/') {
-        Some((first, rest)) if first.contains(['.', ':']) => (Some(first), rest),
-        _ => (None, name),
-    };
-    let is_valid =
-        name.len() <= 200 && registry.is_none_or(is_registry) && path.split('/').all(is_image_step);
+    let ImageName { registry, path, tag, digest, .. } = ImageName::split(name);
+    let is_valid = name.len() <= 200
+        && tag.or(digest).is_none()
+        && registry.is_none_or(is_registry)
+        && path.split('/').all(is_image_step);
     require(is_valid, || {
         format!("{name:?} is not an image's name: write it in lower case and without a tag, like shop/web")
     })

@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::call_audit::CallAudit;
 use super::confirm::{self, Answer};
-use super::trail::Trail;
 use super::{Caller, Lane, Server, Streams, execute, in_process, result};
 use crate::catalog::{BadInput, Tool};
 use crate::redact::{MAX_FROM_ARGUMENTS, Redactor};
@@ -77,28 +77,28 @@ impl Server {
             ));
         };
         let call = Call::new(self, tool, client);
-        let mut trail = Trail::begin(&call, &arguments);
+        let mut audit = CallAudit::begin(&call, &arguments);
 
         let steps = async {
             let _place = call.admit()?;
             let arguments = tool.check(&arguments).map_err(bad_arguments)?;
             call.learn_secrets(&arguments)?;
             let invocation = self.catalog.invoke(tool, &arguments).map_err(bad_arguments)?;
-            trail.set_command(&invocation);
+            audit.set_command(&invocation);
             let review = in_process::review(&call, &invocation).await?;
-            let cleared = confirm::confirm(&call, invocation, review, answer, &mut trail).await?;
+            let cleared = confirm::confirm(&call, invocation, review, answer, &mut audit).await?;
             let _turn = call.wait_for_turn().await?;
-            trail.started().await?;
+            audit.started().await?;
             let finished = execute::execute(&call, cleared).await?;
-            trail.set_exit_code(finished.exit_code);
+            audit.set_exit_code(finished.exit_code);
             result::of_command(&call, finished)
         };
         let outcome = AssertUnwindSafe(steps).catch_unwind().await.unwrap_or_else(|_| {
             Err(Stop::Refused("The server failed while handling this call. Check what state things are in before trying again.".into()))
         });
 
-        let response = call.respond(outcome, &mut trail);
-        trail.finished().await;
+        let response = call.respond(outcome, &mut audit);
+        audit.finished().await;
         Ok(response)
     }
 }
@@ -162,17 +162,17 @@ impl<'a> Call<'a> {
         }
     }
 
-    fn respond(&self, outcome: Result<CallToolResult, Stop>, trail: &mut Trail<'_>) -> CallToolResponse {
+    fn respond(&self, outcome: Result<CallToolResult, Stop>, audit: &mut CallAudit<'_>) -> CallToolResponse {
         match outcome {
             Ok(result) => result.into(),
             Err(Stop::Asked(question)) => (*question).into(),
             Err(Stop::Aborted(command)) => {
-                trail.set_exit_code(result::ABORTED);
+                audit.set_exit_code(result::ABORTED);
                 result::aborted(&command).into()
             }
             Err(Stop::Refused(reason)) => {
                 let reason = self.redactor().text(&reason).into_owned();
-                trail.set_refusal(&reason);
+                audit.set_refusal(&reason);
                 result::refusal(reason).into()
             }
         }

@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 
 use super::approvals::{Approvals, Question, Subject};
 use super::call::{self, Asking, Call, Stop};
+use super::call_audit::CallAudit;
 use super::question::{self, CONFIRM};
-use super::trail::Trail;
 use super::{Caller, Transport, in_process};
 use crate::Review;
 use crate::audit::Confirmation;
@@ -63,7 +63,7 @@ pub(super) async fn confirm(
     invocation: Invocation,
     review: Review,
     answer: Option<Answer>,
-    trail: &mut Trail<'_>,
+    audit: &mut CallAudit<'_>,
 ) -> Result<Cleared, Stop> {
     let (approvals, caller) = (&call.server.approvals, call.client.caller.name.as_str());
     let demanded = call.tool.is_gated() || !review.reasons.is_empty();
@@ -82,7 +82,7 @@ pub(super) async fn confirm(
 
     let verdict = match &call.client.asking {
         Asking::Impossible => {
-            trail.set_confirmation(Confirmation::Unsupported);
+            audit.set_confirmation(Confirmation::Unsupported);
             return Err(cannot_ask(demanded, &by_hand));
         }
         Asking::InResult => {
@@ -92,7 +92,7 @@ pub(super) async fn confirm(
                     if question.cancelled { Verdict::CallCancelled } else { judge(&reply) }
                 }
                 answer => {
-                    trail.set_confirmation(if answer.is_some() {
+                    audit.set_confirmation(if answer.is_some() {
                         Confirmation::Unsolicited
                     } else {
                         Confirmation::Asked
@@ -102,9 +102,9 @@ pub(super) async fn confirm(
             }
         }
         Asking::DuringCall(peer) => {
-            trail.asked().await?;
+            audit.asked().await?;
             let verdict = ask_during_call(call, peer, message).await;
-            trail.set_confirmation(Confirmation::Invalid);
+            audit.set_confirmation(Confirmation::Invalid);
             // A retry is reviewed anew by itself; here the minutes that the person took need it too.
             match verdict {
                 Verdict::Yes if in_process::review(call, &invocation).await? != review => {
@@ -127,7 +127,7 @@ pub(super) async fn confirm(
             Err(Stop::Refused(format!("Nothing ran: {why}. Call again to ask anew. {by_hand}"))),
         ),
     };
-    trail.set_confirmation(confirmation);
+    audit.set_confirmation(confirmation);
     outcome
 }
 

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod call;
+mod call_audit;
 mod child;
 mod confirm;
 mod execute;
@@ -13,7 +14,6 @@ mod question;
 mod result;
 mod streams;
 mod tasks;
-mod trail;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;

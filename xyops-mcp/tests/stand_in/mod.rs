@@ -34,7 +34,7 @@ impl Request {
 }
 
 /// What to do with a request instead of answering it plainly.
-pub enum Fault {
+pub enum Misbehavior {
     /// Acts on it, then closes the connection.
     HangUp,
     /// Answers with this status, as it follows `HTTP/1.1`, and this body.
@@ -57,7 +57,7 @@ pub struct State {
     pub max_per_second: Option<usize>,
     /// The current second, and the requests that came in it.
     rate: (u64, usize),
-    faults: VecDeque<(String, Fault)>,
+    faults: VecDeque<(String, Misbehavior)>,
     released: bool,
 }
 
@@ -102,7 +102,7 @@ impl StandIn {
         request.unwrap_or_else(|| panic!("{api} was not called")).body
     }
 
-    pub fn fail_next(&self, api: &str, fault: Fault) {
+    pub fn fail_next(&self, api: &str, fault: Misbehavior) {
         self.state().faults.push_back((api.to_owned(), fault));
     }
 
@@ -129,10 +129,10 @@ impl StandIn {
         let position = state.faults.iter().position(|(api, _)| *api == request.api);
         let fault = position.and_then(|position| state.faults.remove(position));
         let fault = match fault {
-            Some((_, Fault::Reply(status, body))) => return Some((status, body.into())),
+            Some((_, Misbehavior::Reply(status, body))) => return Some((status, body.into())),
             other => other.map(|(_, fault)| fault),
         };
-        if let Some(Fault::Hold) = fault {
+        if let Some(Misbehavior::Hold) = fault {
             let limit = Duration::from_secs(120);
             let waiting = self.shared.1.wait_timeout_while(state, limit, |state| !state.released);
             state = waiting.unwrap().0;
@@ -156,7 +156,7 @@ impl StandIn {
             return None;
         };
         match fault {
-            Some(Fault::HangUp) => None,
+            Some(Misbehavior::HangUp) => None,
             _ => Some((format!("{status} Status"), body.to_string().into())),
         }
     }

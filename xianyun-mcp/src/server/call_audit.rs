@@ -17,7 +17,7 @@ use crate::text;
 const MAX_REFUSAL: usize = 500;
 const MAX_STDIN_CHARS: usize = 4096;
 
-pub(super) struct Trail<'a> {
+pub(super) struct CallAudit<'a> {
     call: &'a Call<'a>,
     /// `None` for a read-only tool, whose calls are not recorded.
     record: Option<Record>,
@@ -25,7 +25,7 @@ pub(super) struct Trail<'a> {
     has_started: bool,
 }
 
-impl<'a> Trail<'a> {
+impl<'a> CallAudit<'a> {
     pub(super) fn begin(call: &'a Call<'a>, arguments: &Map<String, Value>) -> Self {
         let server = call.server;
         let mut record = (!call.tool.marks.read_only).then(|| Record {
