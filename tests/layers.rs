@@ -1,11 +1,19 @@
-//! The root package's folders are layers: each imports only from those below it.
+//! The root package's folders are layers: each imports only from those below it. Inside a folder,
+//! no files import each other in a circle.
+
+mod imports;
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use self::imports::Crate;
 
 /// From the top down.
 const LAYERS: [&str; 10] =
     ["commands", "verdict", "deploy", "images", "cluster", "k8s", "programs", "session", "project", "sys"];
+
+/// The folders that are checked for circles.
+const WITHOUT_CIRCLES: &[&str] = &["deploy"];
 
 /// The layers above its own that a file names, through `crate::` or by climbing with `super::`.
 fn upward_imports(file: &Path, text: &str) -> Vec<&'static str> {
@@ -27,22 +35,70 @@ fn upward_imports(file: &Path, text: &str) -> Vec<&'static str> {
     LAYERS[..own].iter().copied().filter(|layer| named.contains(layer)).collect()
 }
 
-#[test]
-fn no_folder_imports_from_one_above_it() {
+/// The library's files, by their path from `src/`, with their text.
+fn sources() -> Vec<(PathBuf, String)> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut sources = Vec::new();
     for entry in walkdir::WalkDir::new(&src).into_iter().map(Result::unwrap) {
         let file = entry.path().strip_prefix(&src).unwrap();
         if file.extension().is_some_and(|it| it == "rs") && file != "lib.rs" && !file.starts_with("bin") {
-            let above = upward_imports(file, &fs::read_to_string(entry.path()).unwrap());
-            assert!(above.is_empty(), "{} imports from {above:?}", file.display());
+            sources.push((file.to_owned(), fs::read_to_string(entry.path()).unwrap()));
         }
+    }
+    sources
+}
+
+#[test]
+fn no_folder_imports_from_one_above_it() {
+    for (file, text) in sources() {
+        let above = upward_imports(&file, &text);
+        assert!(above.is_empty(), "{} imports from {above:?}", file.display());
     }
 }
 
 #[test]
 fn an_upward_import_is_seen_in_each_spelling() {
-    for text in ["use crate::deploy::Target;", "use crate::{sys, deploy};", "super::super::deploy::f()"] {
+    for text in ["use crate::deploy::Plan;", "use crate::{sys, deploy};", "super::super::deploy::f()"] {
         assert_eq!(upward_imports(Path::new("k8s/api.rs"), text), ["deploy"], "{text}");
     }
     assert!(upward_imports(Path::new("k8s/api.rs"), "use crate::sys::files; // deploy").is_empty());
+}
+
+#[test]
+fn no_files_of_a_folder_import_each_other_in_a_circle() {
+    let library = Crate::new(sources());
+    for folder in WITHOUT_CIRCLES {
+        assert_eq!(library.circle_in(folder), None);
+    }
+}
+
+/// The circle among `top/mod.rs`, `top/a.rs` and `top/b.rs`, where `b` imports from `a`.
+fn circle(parent: &str, a: &str) -> Option<String> {
+    let files = [("top/mod.rs", parent), ("top/a.rs", a), ("top/b.rs", "use super::a::A; pub struct B;")];
+    Crate::new(files.map(|(file, text)| (file.into(), text.to_owned()))).circle_in("top")
+}
+
+#[test]
+fn a_circle_is_seen_in_each_spelling() {
+    for text in [
+        "use super::b::B;",
+        "use super::b::*;",
+        "use crate::top::{b::{B as C}};",
+        "use super::b::{self as c}; fn f() { join!(c::B) }",
+        "fn f(x:super::b::B) {}",
+        "use super::Exported;",
+        "mod inner { use super::super::b::B; }",
+    ] {
+        let found = circle("mod a; mod b; pub use self::b::B as Exported;", text);
+        assert_eq!(found.as_deref(), Some("top::a → top::b → top::a"), "{text}");
+    }
+}
+
+#[test]
+fn a_parent_imports_only_what_its_own_code_names() {
+    let child = "use super::LIMIT; // super::b::B\nmod tests { use super::*; }";
+    assert_eq!(circle("mod a; mod b; pub use a::A; const LIMIT: u8 = 1;", child), None);
+    for parent in ["mod a; fn f() { a::f() }", "mod a; pub use a::A; fn f(_: A) {}"] {
+        assert_eq!(circle(parent, child).as_deref(), Some("top → top::a → top"), "{parent}");
+    }
 }

@@ -3,28 +3,25 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use anyhow::{Result, ensure};
+use serde_json::Value;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::changes::{Changes, State};
 use super::ledger::{Entry, HelmState, Progress};
 use super::live::Live;
-use super::plan::{DeployerSnapshot, Plan};
+use super::plan::Plan;
 use super::source::Lookups;
 use super::source::helm::{self, Release};
-use super::{Environment, leftovers, pod_security, risks, stamps};
+use super::{
+    DELETION_TIMEOUT, DeployerSnapshot, Environment, leftovers, namespaces, pod_security, risks, stamps,
+};
 use crate::k8s::api::{self, Api, status_of};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
 use crate::k8s::rollout::FAILURES_SHOWN;
 use crate::k8s::{POLL, discovery};
 
-/// The field manager of what xianyun applies itself.
-pub const MANAGER: &str = "xianyun";
-
-/// A pod may take its whole grace period to go.
-pub const DELETION_TIMEOUT: Duration = Duration::from_secs(120);
 const DEFINITION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What came of applying a deployer. The ledger says the same.
@@ -57,21 +54,21 @@ pub async fn apply(
 
     // Enough of the objects to know the secrets that an error may quote.
     let mut secrets = Vec::new();
-    let faults = match deployer.render(env, Lookups::Install).await {
-        Err(error) if error.is::<helm::FetchFailed>() => vec![Fault::new(None, error)],
-        Err(error) => vec![Fault { reason: Reason::InvalidManifest, object: None, error }],
+    let errors = match render_for_install(env, deployer).await {
+        Err(error) if error.is::<helm::FetchFailed>() => vec![ApplyError::new(None, error)],
+        Err(error) => vec![ApplyError { reason: Reason::InvalidManifest, object: None, error }],
         Ok(objects) => {
             let mut namespaces = HashSet::new();
             let telling =
                 objects.iter().filter(|it| namespaces.insert(&it.id.namespace) || it.id.is_secret());
             secrets.extend(telling.cloned());
             let result = install(env, deployer, objects, plan, timeout, &mut applied).await;
-            result.unwrap_or_else(|error| vec![Fault::new(None, error)])
+            result.unwrap_or_else(|error| vec![ApplyError::new(None, error)])
         }
     };
-    if !faults.is_empty() {
+    if !errors.is_empty() {
         let redactor = deployer.redactor(env, &secrets).await?;
-        for Fault { reason, object, error } in faults.into_iter().take(FAILURES_SHOWN) {
+        for ApplyError { reason, object, error } in errors.into_iter().take(FAILURES_SHOWN) {
             let object = object.as_ref().map(Id::to_string);
             let mut failure = Failure { object, ..deployer.failure(&redactor, reason, &error) };
             if is_about_immutable_field(&error) {
@@ -94,14 +91,24 @@ pub async fn apply(
     Ok(applied)
 }
 
+/// As `helm install` does, this first creates what the cluster lacks of a chart's `crds` folder.
+async fn render_for_install(env: &Environment, deployer: &DeployerSnapshot) -> Result<Vec<Object>> {
+    let objects = deployer.render(env, Lookups::Live).await?;
+    if deployer.config.helm.is_none() || !helm::brings_kinds(&env.api, &objects).await? {
+        return Ok(objects);
+    }
+    helm::create_unowned_definitions(&env.api, &objects).await?;
+    deployer.render(env, Lookups::Install).await
+}
+
 /// A failure whose words are yet to be cleared of secrets.
-struct Fault {
+struct ApplyError {
     reason: Reason,
     object: Option<Id>,
     error: anyhow::Error,
 }
 
-impl Fault {
+impl ApplyError {
     fn new(object: Option<&Id>, error: anyhow::Error) -> Self {
         Self { reason: reason_for(&error), object: object.cloned(), error }
     }
@@ -133,7 +140,7 @@ async fn install(
     plan: &Plan,
     timeout: Duration,
     applied: &mut Applied,
-) -> Result<Vec<Fault>> {
+) -> Result<Vec<ApplyError>> {
     if let Some(release) = deployer.release(env) {
         release.prepare().await?;
     }
@@ -142,7 +149,7 @@ async fn install(
     changes.settle(|changes, index| changes.entry.baseline(&changes.objects[index].id).is_some()).await?;
     let risks = risks::of_changes(env, &mut changes, &plan.risks).await?;
     if let Some(error) = risks::unapproved(&risks, &plan.risks) {
-        return Ok(vec![Fault { reason: Reason::NotApproved, object: None, error }]);
+        return Ok(vec![ApplyError { reason: Reason::NotApproved, object: None, error }]);
     }
     let changes = &changes;
     let upgrades = changes.upgrades_release();
@@ -150,7 +157,7 @@ async fn install(
     let due: Vec<usize> = (0..changes.objects.len()).filter(is_due).collect();
     let runs = |&index: &usize| upgrades || !changes.is_hook(index);
     let running = (0..changes.objects.len()).filter(runs).map(|index| &changes.objects[index]);
-    let opened = pod_security::needed_by(env, running, &changes.objects).await?;
+    let opened = namespaces::to_open(env, running, &changes.objects).await?;
 
     // Noted first, so that `undeploy` finds whatever an interrupted deploy leaves.
     let entry = &mut applied.entry;
@@ -169,9 +176,9 @@ async fn install(
         changes.objects[index].id.runs_once()
             && matches!(changes.comparisons[index].state, State::Missing | State::Replaced)
     });
-    let mut faults = Vec::new();
+    let mut errors = Vec::new();
     match &changes.release {
-        None => faults = send_in_stages(env, changes, &due, &opened, entry).await?,
+        None => errors = send_in_stages(env, changes, &due, &opened, entry).await?,
         Some(release) => {
             if upgrades {
                 applied.failures = upgrade(env, changes, release, &due, &opened, entry, timeout).await?;
@@ -183,7 +190,7 @@ async fn install(
         }
     }
 
-    let is_whole = faults.is_empty() && applied.failures.is_empty();
+    let is_whole = errors.is_empty() && applied.failures.is_empty();
     if is_whole && changes.prunes {
         leftovers::prune(env, &changes.leftovers).await?;
         applied.pruned = changes.leftovers.iter().map(|leftover| leftover.id.clone()).collect();
@@ -198,11 +205,11 @@ async fn install(
     if !entry.opened.is_empty() {
         let lasting = (0..changes.objects.len()).filter(|&index| !changes.is_hook(index));
         let lasting = lasting.map(|index| &changes.objects[index]);
-        let needed = &pod_security::needed_by(env, lasting, &changes.objects).await? & &entry.opened;
+        let needed = &namespaces::to_open(env, lasting, &changes.objects).await? & &entry.opened;
         pod_security::close(env, &deployer.name, &(&entry.opened - &needed)).await?;
         entry.opened = needed;
     }
-    Ok(faults)
+    Ok(errors)
 }
 
 /// Writes what is about to be applied into the entry, and gives the objects that have left it.
@@ -250,7 +257,7 @@ async fn send_in_stages(
     due: &[usize],
     opened: &BTreeSet<String>,
     entry: &mut Entry,
-) -> Result<Vec<Fault>> {
+) -> Result<Vec<ApplyError>> {
     let (api, namespace) = (&env.api, changes.deployer.namespace());
     for stage in 0..=Id::LAST_STAGE {
         let due: Vec<usize> =
@@ -260,16 +267,16 @@ async fn send_in_stages(
             let stored = Box::pin(changes.write(index, &changes.objects[index].body).commit()).await;
             anyhow::Ok(stored.map(|stored| changes.baseline(index, &stored)))
         };
-        let mut faults = Vec::new();
+        let mut errors = Vec::new();
         for (&index, result) in due.iter().zip(api::each(due.iter().map(send).collect()).await?) {
             let Object { id, origin, .. } = &changes.objects[index];
             match result {
                 Ok(baseline) => drop(entry.baselines.insert(id.text_key(), baseline)),
-                Err(error) => faults.push(Fault::new(Some(id), error.context(origin.clone()))),
+                Err(error) => errors.push(ApplyError::new(Some(id), error.context(origin.clone()))),
             }
         }
-        if !faults.is_empty() {
-            return Ok(faults);
+        if !errors.is_empty() {
+            return Ok(errors);
         }
         for definition in due.iter().map(|&index| &changes.objects[index]).filter(|it| it.id.is_definition())
         {
@@ -278,7 +285,7 @@ async fn send_in_stages(
         if stage == 0 {
             if changes.in_state(State::Missing).any(|index| changes.objects[index].id.namespace == namespace)
             {
-                ensure_namespace(api, namespace).await?;
+                namespaces::ensure(api, namespace).await?;
             }
             pod_security::open(env, opened).await?;
         }
@@ -298,7 +305,7 @@ async fn upgrade(
     let Changes { deployer, objects, .. } = changes;
     let is_applied = |&index: &usize| !changes.is_hook(index) && !changes.is_made_once(index);
     let applied: Vec<usize> = due.iter().copied().filter(is_applied).collect();
-    ensure_namespace(&env.api, deployer.namespace()).await?;
+    namespaces::ensure(&env.api, deployer.namespace()).await?;
     pod_security::open(env, opened).await?;
     let take_over = |&index: &usize| async move {
         Box::pin(changes.write(index, &objects[index].body).take_over()).await
@@ -306,7 +313,7 @@ async fn upgrade(
     api::each(applied.iter().map(take_over).collect()).await?;
     let hooks: Vec<_> =
         (0..objects.len()).map(|index| changes.live(index).filter(|_| changes.is_hook(index))).collect();
-    let failures = helm::upgrade(env, deployer, release, objects, &hooks, timeout).await?;
+    let failures = helm::upgrade(release, deployer.sources()?, objects, &hooks, timeout).await?;
     if !failures.is_empty() {
         return Ok(failures);
     }
@@ -355,19 +362,4 @@ async fn wait_until_served(api: &Api, definition: &Value) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// Makes a namespace that is missing. Others may come to share it, so it is never deleted.
-pub async fn ensure_namespace(api: &Api, name: &str) -> Result<()> {
-    match api.get(&Id::new("v1", "Namespace", "", name)).await {
-        Ok(None) => {
-            let body = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-            // Under a manager of its own, so that it takes nothing from a manifest of the same.
-            let made = api.apply(&body, "xianyun-namespace", false).await;
-            made.map(drop).with_context(|| format!("cannot make the namespace {name}"))
-        }
-        // An account that is confined to a namespace may not look at it.
-        Err(error) if status_of(&error) == Some(403) => Ok(()),
-        other => other.map(drop),
-    }
 }

@@ -11,15 +11,14 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::declared::Declared;
-use super::ledger::{Baseline, Entry, Progress};
+use super::ledger::{Baseline, Borrowed, Entry, Progress};
 use super::leftovers::{self, Leftover};
 use super::live::{self, Live};
 use super::ownership::{self, FieldSet, KUBECTL_NOTES, Owners, RESTARTED_AT};
-use super::plan::DeployerSnapshot;
 use super::source::helm::{self, Release};
-use super::stamps::{self, Borrowed, MADE_BY};
+use super::stamps::{self, MADE_BY};
 use super::write::{self, Write};
-use super::{Environment, risks};
+use super::{DeployerSnapshot, Environment};
 use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
@@ -90,7 +89,7 @@ impl<'a> Changes<'a> {
         )?;
         let mut pruned_by_helm = Vec::new();
         if let Some(release) = &release {
-            let pruned = risks::pruned(env, &objects, release, |_| true).await?.into_iter();
+            let pruned = release.pruned_by_upgrade(&objects).await?.into_iter();
             let has_moved = |live: &Value| stamps::is_ours(&env.project, live) && !release.made(live);
             pruned_by_helm.extend(pruned.filter(|(_, live)| !has_moved(live)).map(|(id, _)| id));
             let keys: HashSet<_> = pruned_by_helm.iter().map(Id::key).collect();
@@ -198,7 +197,7 @@ impl<'a> Changes<'a> {
     }
 
     pub fn manager(&self) -> &'static str {
-        manager(self.release.is_some())
+        ownership::manager(self.release.is_some())
     }
 
     /// The time up to which changes by hand to an object are not the deployer's to undo. An object
@@ -323,11 +322,6 @@ impl<'a> Changes<'a> {
         baseline.observe(stored, self.manager());
         baseline
     }
-}
-
-/// The field manager of a helm deployer, or of any other.
-pub fn manager(is_helm: bool) -> &'static str {
-    if is_helm { "helm" } else { super::apply::MANAGER }
 }
 
 impl Baseline {

@@ -2,17 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
+
+use super::Environment;
 use super::ledger::Entry;
-use super::{Environment, stamps};
 use crate::k8s::object::{Id, Object};
 use crate::project::namespace_or_default;
+use crate::sys::files;
 
 #[derive(Default)]
 pub struct Declared {
     /// The [`Id::text_key`] of each object.
     keys: HashSet<String>,
     namespaces: HashSet<String>,
-    /// For each ConfigMap and Secret that is about to be deployed: its deployer and [`stamps::data`].
+    /// For each ConfigMap and Secret that is about to be deployed: its deployer and [`data`].
     planned: HashMap<String, (String, String)>,
     /// Whether the call has `--prune`.
     prunes_all: bool,
@@ -47,7 +50,7 @@ impl Declared {
     pub fn plan(&mut self, deployer: &str, objects: &[Object]) {
         self.add(objects.iter().map(|object| &object.id));
         for Object { id, body, .. } in objects.iter().filter(|object| object.id.is_configuration()) {
-            self.planned.insert(id.text_key(), (deployer.to_owned(), stamps::data(body)));
+            self.planned.insert(id.text_key(), (deployer.to_owned(), data(body)));
         }
     }
 
@@ -62,7 +65,7 @@ impl Declared {
             || (id.group_kind() == ("", "Namespace") && self.namespaces.contains(&id.name))
     }
 
-    /// The deployer that is about to apply a ConfigMap or Secret, and its [`stamps::data`].
+    /// The deployer that is about to apply a ConfigMap or Secret, and its [`data`].
     pub fn planned(&self, id: &Id) -> Option<&(String, String)> {
         self.planned.get(&id.text_key())
     }
@@ -71,4 +74,9 @@ impl Declared {
     pub fn may_prune(&self, prune: bool) -> bool {
         (prune || self.prunes_all) && self.unreadable.is_none()
     }
+}
+
+/// A digest of what a ConfigMap or Secret holds.
+pub fn data(body: &Value) -> String {
+    files::digest([&body["data"], &body["binaryData"]].map(Value::to_string))
 }

@@ -9,10 +9,9 @@ use serde_json::Value;
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::{BuildState, Failure, Reason};
 
-use super::Environment;
 use super::ledger::Entry;
-use super::plan::DeployerSnapshot;
 use super::source::Lookups;
+use super::{DeployerSnapshot, Environment};
 use crate::cluster::driver::native::base_image;
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build::{self, Builds};

@@ -8,14 +8,17 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use xianyun_cli_def::workloads::Failure;
 
-use super::changes;
-use super::stamps::Borrowed;
+use super::ownership;
 use crate::cluster::Cluster;
 use crate::k8s::object::Id;
 use crate::sys::files;
 
 /// Begins the name of a check's entry. No deployer's name has a dot.
 pub const CHECK_PREFIX: &str = "check.";
+
+/// A ConfigMap or Secret that a deployer's pods use and that it does not hold, with a digest of its
+/// content at the time. That is empty if there was no such object.
+pub type Borrowed = (Id, String);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
@@ -125,7 +128,7 @@ impl Entry {
 
     /// The field manager that its objects were applied with.
     pub fn manager(&self) -> &'static str {
-        changes::manager(self.helm.is_some())
+        ownership::manager(self.helm.is_some())
     }
 
     pub fn workloads(&self) -> Vec<Id> {

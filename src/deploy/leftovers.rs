@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::apply::DELETION_TIMEOUT;
 use super::declared::Declared;
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::ownership::{self, KEEP_MANAGER};
 use super::source::helm::{self, Release};
-use super::{Environment, pod_security, stamps};
+use super::{DELETION_TIMEOUT, Environment, pod_security, stamps};
 use crate::k8s::api;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Id;

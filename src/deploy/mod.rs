@@ -14,11 +14,13 @@ pub mod images;
 pub mod ledger;
 pub mod leftovers;
 pub mod live;
+pub mod namespaces;
 pub mod ownership;
 pub mod plan;
 pub mod pod_security;
 pub mod removal;
 pub mod risks;
+mod snapshot;
 pub mod source;
 pub mod stamps;
 pub mod write;
@@ -29,8 +31,11 @@ use xianyun_cli_def::config::Timeout;
 use xianyun_cli_def::workloads::Wait;
 
 pub use self::environment::Environment;
+pub use self::snapshot::DeployerSnapshot;
 
 pub const ROLLOUT_TIMEOUT: Duration = Duration::from_secs(120);
+/// A pod may take its whole grace period to go.
+pub const DELETION_TIMEOUT: Duration = Duration::from_secs(120);
 const EXTERNAL_CONSEQUENCE: &str = "This changes an external cluster.";
 
 /// The call's own limit, else the file's, else the default.

@@ -4,6 +4,9 @@ use serde_json::{Map, Value, json};
 
 use crate::k8s::json::Fields;
 
+/// The field manager of what xianyun applies itself.
+pub const MANAGER: &str = "xianyun";
+
 /// The first release marked objects under this manager for the length of a helm upgrade, and an
 /// interruption left the mark. A deploy undoes it like a change by hand.
 pub const KEEP_MANAGER: &str = "xianyun-keep";
@@ -228,6 +231,11 @@ impl Owners<'_> {
         });
         others.cloned().chain([ours]).collect()
     }
+}
+
+/// The field manager of a helm deployer, or of any other.
+pub fn manager(is_helm: bool) -> &'static str {
+    if is_helm { "helm" } else { MANAGER }
 }
 
 fn is_hand_tool(manager: &str) -> bool {

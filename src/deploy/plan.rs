@@ -3,113 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use xianyun_cli_def::config::{Config, Deployer};
-use xianyun_cli_def::workloads::{Failure, Reason};
+use xianyun_cli_def::config::Config;
 
 use super::changes::Changes;
 use super::declared::Declared;
 use super::ledger::{Entry, Progress};
 use super::leftovers::Retired;
 use super::risks::{self, Risks};
-use super::source::helm::Release;
-use super::source::{self, Lookups, Sources};
-use super::{Environment, hooks, stamps};
+use super::source::Lookups;
+use super::{DeployerSnapshot, Environment, hooks, stamps};
 use crate::cluster::network;
 use crate::k8s::api;
 use crate::k8s::object::Object;
-use crate::k8s::redact::{Redactor, Secrets};
-use crate::project::{Project, check_known, namespace_or_default};
+use crate::project::{Project, check_known};
 use crate::session::Impact;
 use crate::sys::files;
-
-const MESSAGE_BYTES: usize = 1500;
-
-/// One deployer, with its files as they were at one moment.
-pub struct DeployerSnapshot {
-    pub name: String,
-    pub config: Deployer,
-    /// A fault in the files is the deployer's failure, which its report gives.
-    sources: Result<Sources, String>,
-    digest: String,
-}
-
-impl DeployerSnapshot {
-    pub fn read(project: &Project, name: &str) -> Self {
-        let config = project.config.deployers[name].clone();
-        let sources = Sources::of(project, &config).map_err(|error| format!("{error:#}"));
-        let files = sources.as_ref().map_or_else(Clone::clone, Sources::digest);
-        // A new build changes what the containers that name its image run.
-        let built = project.config.builds.values().map(|build| build.image.as_str());
-        let digest =
-            files::digest([namespace_or_default(&config.namespace), &files].into_iter().chain(built));
-        Self { name: name.to_owned(), config, sources, digest }
-    }
-
-    /// [`Self::read`], off the async threads.
-    pub async fn load(project: &Project, name: &str) -> Self {
-        let (project, name) = (project.clone(), name.to_owned());
-        files::blocking(move || Self::read(&project, &name)).await
-    }
-
-    pub fn namespace(&self) -> &str {
-        namespace_or_default(&self.config.namespace)
-    }
-
-    pub fn sources(&self) -> Result<&Sources> {
-        self.sources.as_ref().map_err(|fault| anyhow::anyhow!("{fault}"))
-    }
-
-    /// Changes whenever what it is made from does.
-    pub fn digest(&self) -> String {
-        self.digest.clone()
-    }
-
-    pub fn release<'a>(&'a self, env: &'a Environment) -> Option<Release<'a>> {
-        self.config.helm.as_ref().map(|_| Release::new(env, &self.name, self.namespace()))
-    }
-
-    pub async fn render(&self, env: &Environment, lookups: Lookups) -> Result<Vec<Object>> {
-        source::render(env, &self.name, self.sources()?, lookups).await
-    }
-
-    /// Covers the Secrets in its files, its objects and their namespaces.
-    pub async fn redactor(&self, env: &Environment, objects: &[Object]) -> Result<Redactor> {
-        let mut secrets = Secrets::default();
-        if let Ok(sources) = &self.sources {
-            secrets.extend(&sources.secrets);
-        }
-        for object in objects.iter().filter(|object| object.id.is_secret()) {
-            secrets.add_secret(&object.body);
-        }
-        let namespaces = objects.iter().map(|object| object.id.namespace.clone());
-        secrets.add_live(&env.api, namespaces.chain([self.namespace().to_owned()]).collect()).await?;
-        secrets.redactor()
-    }
-
-    /// An error as a failure that is fit to show.
-    pub fn failure(&self, redactor: &Redactor, reason: Reason, error: &anyhow::Error) -> Failure {
-        Failure::new(&self.name, reason, redactor.clipped(&format!("{error:#}"), MESSAGE_BYTES))
-    }
-
-    /// Whatever cannot be rendered or compared now is approved for nothing, and `deploy` says why.
-    async fn risks(
-        &self,
-        env: &Environment,
-        mut objects: Vec<Object>,
-        declared: &Declared,
-        others: &Risks,
-    ) -> Result<Risks> {
-        let entry = Entry::load(&env.cluster, &self.name)?.unwrap_or_default();
-        if !risks::can_arise(&objects, &entry, self.config.helm.is_some()) {
-            return Ok(Risks::new());
-        }
-        super::images::mark_rebuilt(env, &mut objects).await?;
-        let Ok(mut changes) = Changes::find(env, self, objects, declared).await else {
-            return Ok(Risks::new());
-        };
-        Ok(risks::of_changes(env, &mut changes, others).await.unwrap_or_default())
-    }
-}
 
 /// The objects of each deployer in a call, and what the whole project holds.
 pub struct Rendered {
@@ -141,7 +49,7 @@ pub async fn render(
         } else if prunes {
             // What is about to be pruned may have moved to a deployer that this call leaves out.
             let other = DeployerSnapshot::load(&env.project, name).await;
-            if other.digest != entry.inputs || matches!(entry.progress, Progress::Rejected(_)) {
+            if other.digest() != entry.inputs || matches!(entry.progress, Progress::Rejected(_)) {
                 match other.render(env, lookups).await {
                     Ok(objects) => declared.add(objects.iter().map(|object| &object.id)),
                     Err(_) => declared.unreadable = Some(name.clone()),
@@ -176,7 +84,8 @@ impl Plan {
             let lenders = lenders(&deployers, &objects, &declared);
             let rendered =
                 deployers.iter().zip(objects).filter_map(|(deployer, it)| Some((deployer, it.ok()?)));
-            let surveys = rendered.map(|(deployer, objects)| deployer.risks(env, objects, &declared, &risks));
+            let surveys =
+                rendered.map(|(deployer, objects)| risks_of(env, deployer, objects, &declared, &risks));
             let found: Risks = api::each(surveys.collect()).await?.into_iter().flatten().collect();
             // A namespace that one deployer opens makes more of the others' pods a risk.
             let is_final = deployers.len() == 1 || !risks.is_empty() || !risks::open_a_namespace(&found);
@@ -227,6 +136,25 @@ impl Plan {
         env.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())?;
         env.cluster.allow_network()
     }
+}
+
+/// Whatever cannot be rendered or compared now is approved for nothing, and `deploy` says why.
+async fn risks_of(
+    env: &Environment,
+    deployer: &DeployerSnapshot,
+    mut objects: Vec<Object>,
+    declared: &Declared,
+    others: &Risks,
+) -> Result<Risks> {
+    let entry = Entry::load(&env.cluster, &deployer.name)?.unwrap_or_default();
+    if !risks::can_arise(&objects, &entry, deployer.config.helm.is_some()) {
+        return Ok(Risks::new());
+    }
+    super::images::mark_rebuilt(env, &mut objects).await?;
+    let Ok(mut changes) = Changes::find(env, deployer, objects, declared).await else {
+        return Ok(Risks::new());
+    };
+    Ok(risks::of_changes(env, &mut changes, others).await.unwrap_or_default())
 }
 
 /// Leaves out each lender that, through others, waits for its borrower.

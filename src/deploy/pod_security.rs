@@ -4,14 +4,14 @@
 //! namespace is opened for as long as an approved workload is deployed in it. Meanwhile xianyun asks
 //! about all that `baseline` forbids, since nothing else would stop it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use xianyun_cli_def::config::Driver;
 
 use super::ledger::{self, Entry};
-use super::{Environment, apply, ownership, risks};
+use super::{Environment, ownership};
 use crate::k8s::api::Resource;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
@@ -77,58 +77,6 @@ pub async fn admission(env: &Environment, namespace: &str, objects: &[Object]) -
         Some(live) if !live.label(LEVEL).is_empty() => Admission::NotOurs,
         _ => Admission::Default,
     })
-}
-
-/// The namespaces that must be open for the pods of some of `all` the objects of a deployer.
-pub async fn needed_by<'a>(
-    env: &Environment,
-    objects: impl Iterator<Item = &'a Object>,
-    all: &[Object],
-) -> Result<BTreeSet<String>> {
-    // By namespace: whether an object in it is one that xianyun asks about everywhere.
-    let mut candidates: BTreeMap<&str, bool> = BTreeMap::new();
-    for Object { id, body, .. } in objects.filter(|object| !object.id.namespace.is_empty()) {
-        let is_risky = !risks::reach(body).is_empty();
-        if is_risky || !other_violations(body).is_empty() {
-            *candidates.entry(&id.namespace).or_default() |= is_risky;
-        }
-    }
-    let mut needed = BTreeSet::new();
-    for (namespace, is_risky) in candidates {
-        match admission(env, namespace, all).await? {
-            Admission::Opened => drop(needed.insert(namespace.to_owned())),
-            Admission::Default if is_risky => drop(needed.insert(namespace.to_owned())),
-            Admission::Default | Admission::NotOurs => {}
-        }
-    }
-    Ok(needed)
-}
-
-/// Does the `work` of the check whose ledger entry is `holder`, with what its objects need opened.
-pub async fn while_open<T>(
-    env: &Environment,
-    holder: &str,
-    objects: &[Object],
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let mut entry = Entry::load(&env.cluster, holder)?.unwrap_or_default();
-    let needed = needed_by(env, objects.iter(), objects).await?;
-    // An interrupted run may have left some.
-    entry.opened.extend(needed.iter().cloned());
-    if entry.opened.is_empty() {
-        return work.await;
-    }
-    entry.store(&env.cluster, holder)?;
-    for namespace in &needed {
-        apply::ensure_namespace(&env.api, namespace).await?;
-    }
-    open(env, &needed).await?;
-    let result = work.await;
-    let mut entry = Entry::load(&env.cluster, holder)?.unwrap_or_default();
-    let opened = std::mem::take(&mut entry.opened);
-    entry.store(&env.cluster, holder)?;
-    close(env, holder, &opened).await?;
-    result
 }
 
 /// The workloads that a namespace has now, apart from those that others own.

@@ -6,10 +6,9 @@ use anyhow::Result;
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::UndeployReport;
 
-use super::apply::DELETION_TIMEOUT;
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::source::helm::Release;
-use super::{Environment, leftovers, plan, pod_security, stamps};
+use super::{DELETION_TIMEOUT, Environment, leftovers, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;

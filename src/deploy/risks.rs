@@ -1,6 +1,6 @@
 //! What in a deployer's objects needs a person's yes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -9,7 +9,6 @@ use super::changes::{Changes, State};
 use super::ledger::Entry;
 use super::leftovers::Leftover;
 use super::pod_security::{self, Admission, LEVEL};
-use super::source::helm;
 use super::{Environment, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
@@ -254,25 +253,6 @@ fn dropped_from_schema(wanted: &Value, live: &Value) -> Option<String> {
             None => Some(format!("the version {name}")),
         }
     })
-}
-
-/// The live objects, of those that `matters` picks, that helm deletes on upgrading to `objects`.
-pub async fn pruned(
-    env: &Environment,
-    objects: &[Object],
-    release: &helm::Release<'_>,
-    matters: fn(&Id) -> bool,
-) -> Result<Vec<(Id, Value)>> {
-    let staying: HashSet<_> = objects
-        .iter()
-        .filter(|object| !object.is_helm_hook() && !helm::is_in_crds_folder(object))
-        .map(|object| object.id.key())
-        .collect();
-    let mut leaving = release.installed().await?;
-    leaving.retain(|id| matters(id) && !staying.contains(&id.key()));
-    let live = env.api.get_all(&leaving).await?;
-    let pairs = leaving.into_iter().zip(live);
-    Ok(pairs.filter_map(|(id, live)| Some((id, live.filter(|live| !helm::is_kept(live))?))).collect())
 }
 
 /// How an object reaches into the node. It looks at any depth, so that it also finds the pod

@@ -6,8 +6,8 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Environment;
-use super::declared::Declared;
-use super::ledger::Entry;
+use super::declared::{Declared, data};
+use super::ledger::{Borrowed, Entry};
 use super::ownership::Owners;
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build;
@@ -26,9 +26,6 @@ pub const INPUTS: &str = "xianyun/inputs";
 /// On a ConfigMap or Secret whose data was put back after a change by hand. It counts as content,
 /// since pods may have read the changed data.
 const RESTORED: &str = "xianyun/restored";
-/// A ConfigMap or Secret that a deployer's pods use and that it does not hold, with its [`content`]
-/// at the time. That is empty if there was no such object.
-pub type Borrowed = (Id, String);
 
 /// The value of [`MADE_BY`] for a deployer or check.
 pub fn maker(project: &Project, name: &str) -> String {
@@ -96,11 +93,6 @@ pub fn must_replace(project: &Project, object: &Object, live: &Value) -> bool {
         && (live.annotation(DIGEST) != object.body.annotation(DIGEST)
             || live.is_terminating()
             || rollout::has_failed(live))
-}
-
-/// A digest of what a ConfigMap or Secret holds.
-pub fn data(body: &Value) -> String {
-    files::digest([&body["data"], &body["binaryData"]].map(Value::to_string))
 }
 
 /// Changes when the pods that use a ConfigMap or Secret must restart.

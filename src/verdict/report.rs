@@ -7,10 +7,9 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::causes::{Cause, admission, code, pod_spec_pointer};
-use crate::deploy::Environment;
 use crate::deploy::ledger::Entry;
-use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::source::Lookups;
+use crate::deploy::{DeployerSnapshot, Environment};
 use crate::k8s::evidence::Evidence;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};

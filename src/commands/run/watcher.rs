@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::deploy::plan::DeployerSnapshot;
+use crate::deploy::DeployerSnapshot;
 use crate::images::build::Builds;
 use crate::project::Project;
 use crate::sys::files;

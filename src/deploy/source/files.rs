@@ -10,10 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{Mode, OFlags};
-use xianyun_cli_def::config::{Deployer, Source};
 
-use super::helm::{self, ChartSource};
-use super::{kustomize, manifests};
+use super::helm::ChartSource;
 use crate::k8s::redact::Secrets;
 use crate::project::Project;
 use crate::sys::budget::{Budget, Reservation};
@@ -67,38 +65,11 @@ impl Sources {
         }
     }
 
-    pub fn of(project: &Project, deployer: &Deployer) -> Result<Self> {
-        Self::read_except(project, deployer.source(), &deployer.exclude)
-    }
-
-    pub fn read(project: &Project, source: Source<'_>) -> Result<Self> {
-        Self::read_except(project, source, &[])
-    }
-
-    fn read_except(project: &Project, source: Source<'_>, exclude: &[PathBuf]) -> Result<Self> {
-        let mut sources = Self::new(project);
-        match source {
-            Source::Manifests(paths) => manifests::gather(project, paths, exclude, &mut sources)?,
-            Source::Kustomize(folder) => {
-                let folder = existing(project, folder)?;
-                kustomize::gather(project, &folder, &mut sources, &mut Vec::new())?;
-                sources.entries.push(folder);
-            }
-            Source::Helm(config) => sources.chart = Some(helm::gather(project, config, &mut sources)?),
-        }
-        Ok(sources)
-    }
-
     pub fn digest(&self) -> String {
         let files = self.files.iter().flat_map(|(path, bytes)| [path.as_os_str().as_encoded_bytes(), bytes]);
         let entries = self.entries.iter().map(|path| path.as_os_str().as_encoded_bytes());
         let settings = self.chart.as_ref().map(ChartSource::settings).unwrap_or_default();
         files::digest(files.chain(entries).chain(settings.iter().map(String::as_bytes)))
-    }
-
-    /// Whether rendering them takes a chart from a repository or registry.
-    pub fn needs_network(&self) -> Result<bool> {
-        helm::needs_network(self)
     }
 
     /// Reads one file into the copy, and gives its content.

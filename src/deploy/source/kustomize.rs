@@ -88,7 +88,7 @@ pub(super) async fn render(env: &Environment, sources: &Sources) -> Result<Vec<O
     // With no PATH there is no git, helm or plugin to find, and with no HOME no kuberc.
     command.env_clear().env("PATH", "/dev/null").env("HOME", "/dev/null");
     command.arg("kustomize").arg(Path::new(".").join(folder));
-    let output = super::run_tool(command, copy.path()).await?;
+    let output = super::tool::run(command, copy.path()).await?;
     let mut objects =
         object::parse_within(&output, &folder.display().to_string(), Dialect::Kubectl, &sources.budget)?;
     trace_origins(&mut objects, sources);

@@ -4,37 +4,50 @@ mod files;
 pub mod helm;
 pub mod kustomize;
 pub mod manifests;
+mod tool;
 mod workspace;
 
 use std::collections::HashSet;
-use std::path::Path;
-use std::process::Stdio;
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::process::Command;
-use tokio::sync::Semaphore;
-use xianyun_cli_def::config::Source;
+use anyhow::{Result, ensure};
+use xianyun_cli_def::config::{Deployer, Source};
 
 pub use self::files::{Sources, Unsupported, existing};
+pub use self::helm::Lookups;
 pub use self::manifests::objects as manifests;
 use super::Environment;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{MAX_OBJECTS, Object};
-use crate::project::namespace_or_default;
+use crate::project::{Project, namespace_or_default};
 
-const RENDER_TIMEOUT: Duration = Duration::from_secs(60);
+impl Sources {
+    pub fn of(project: &Project, deployer: &Deployer) -> Result<Self> {
+        Self::read_except(project, deployer.source(), &deployer.exclude)
+    }
 
-/// Whether a helm chart's `lookup` sees the cluster.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Lookups {
-    Live,
-    /// As `Live`, for the rendering that is installed. As helm does, it first creates what the
-    /// cluster lacks of the chart's `crds` folder.
-    Install,
-    /// For read-only commands: a template could spell out any Secret.
-    Empty,
+    pub fn read(project: &Project, source: Source<'_>) -> Result<Self> {
+        Self::read_except(project, source, &[])
+    }
+
+    fn read_except(project: &Project, source: Source<'_>, exclude: &[PathBuf]) -> Result<Self> {
+        let mut sources = Self::new(project);
+        match source {
+            Source::Manifests(paths) => manifests::gather(project, paths, exclude, &mut sources)?,
+            Source::Kustomize(folder) => {
+                let folder = existing(project, folder)?;
+                kustomize::gather(project, &folder, &mut sources, &mut Vec::new())?;
+                sources.entries.push(folder);
+            }
+            Source::Helm(config) => sources.chart = Some(helm::gather(project, config, &mut sources)?),
+        }
+        Ok(sources)
+    }
+
+    /// Whether rendering them takes a chart from a repository or registry.
+    pub fn needs_network(&self) -> Result<bool> {
+        helm::needs_network(self)
+    }
 }
 
 /// A deployer's objects, each in its namespace.
@@ -95,38 +108,4 @@ pub async fn place(env: &Environment, mut objects: Vec<Object>, default: &str) -
         objects.iter().rev().map(|object| object.is_helm_hook() || seen.insert(object.id.key())).collect();
     objects.retain(|_| is_last.pop().unwrap_or(true));
     Ok(objects)
-}
-
-/// Runs a renderer in a copy of the sources, within the limits on time and output.
-async fn run_tool(command: Command, copy: &Path) -> Result<Vec<u8>> {
-    // Each can take hundreds of megabytes, and a call may cover 256 deployers.
-    static RENDERERS: Semaphore = Semaphore::const_new(4);
-    let _turn = RENDERERS.acquire().await?;
-    tokio::time::timeout(RENDER_TIMEOUT, output(command, copy))
-        .await
-        .map_err(|_| anyhow!("rendering took over {} s", RENDER_TIMEOUT.as_secs()))?
-}
-
-/// What a tool prints. Its error names files as the project does.
-async fn output(mut command: Command, copy: &Path) -> Result<Vec<u8>> {
-    async fn read(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        let limit = files::MAX_BYTES;
-        stream.context("no pipe")?.take(limit as u64 + 1).read_to_end(&mut bytes).await?;
-        ensure!(bytes.len() <= limit, "it renders to over {} MiB", limit >> 20);
-        Ok(bytes)
-    }
-    command.current_dir(copy).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.spawn().context("cannot start the renderer")?;
-    let (stdout, stderr) = tokio::try_join!(read(child.stdout.take()), read(child.stderr.take()))?;
-    let status = child.wait().await?;
-    if status.success() {
-        return Ok(stdout);
-    }
-    let text = String::from_utf8_lossy(&stderr).replace(&format!("{}/", copy.display()), "");
-    let is_noise =
-        |line: &str| ["level=", "# Warning", "Use --debug"].iter().any(|start| line.starts_with(start));
-    let lines: Vec<&str> = text.lines().filter(|line| !line.is_empty() && !is_noise(line)).collect();
-    ensure!(!lines.is_empty(), "it ended with {status}");
-    bail!("{}", lines.join("\n").trim_start_matches("Error: ").trim_start_matches("error: "))
 }

@@ -3,9 +3,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::deploy::Environment;
-use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::source::Lookups;
+use crate::deploy::{DeployerSnapshot, Environment};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 

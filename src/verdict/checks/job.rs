@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use xianyun_cli_def::config::Source;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use crate::deploy::apply::{self, DELETION_TIMEOUT, MANAGER};
 use crate::deploy::ledger::{CHECK_PREFIX, Entry};
+use crate::deploy::ownership::MANAGER;
 use crate::deploy::source::{self, Sources};
-use crate::deploy::{Environment, images, stamps};
+use crate::deploy::{DELETION_TIMEOUT, Environment, apply, images, namespaces, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
@@ -78,7 +78,7 @@ pub async fn run(
         let mut object = object.clone();
         object.annotate(stamps::MADE_BY, &maker);
         if !id.namespace.is_empty() {
-            apply::ensure_namespace(api, &id.namespace).await?;
+            namespaces::ensure(api, &id.namespace).await?;
         }
         match api.apply(&object.body, MANAGER, false).await {
             Ok(_) if id.holds_data() => {}

@@ -12,9 +12,8 @@ use xianyun_cli_def::config::{CheckKind, HttpCheck};
 use xianyun_cli_def::workloads::{Failure, Reason, Wait};
 
 use crate::deploy::ledger::CHECK_PREFIX;
-use crate::deploy::plan::DeployerSnapshot;
 use crate::deploy::risks::{self, Risks};
-use crate::deploy::{Environment, ROLLOUT_TIMEOUT, pod_security, time_limit};
+use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, namespaces, time_limit};
 use crate::k8s::api;
 use crate::k8s::object::Object;
 use crate::project::{check_known, namespace_or_default};
@@ -177,7 +176,7 @@ impl Checks {
                 return Ok(Vec::new());
             }
             let run = check.run(env, name, timeout);
-            pod_security::while_open(env, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
+            namespaces::while_open(env, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
         });
         let results = api::each(runs.collect()).await?;
         let passed = self.names().zip(&results).filter(|(_, failures)| failures.is_empty());

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 use xianyun_cli_def::config::RemoteChart;
 
-use super::gather::{ChartSource, Place};
-use super::{dependencies, remote};
-use crate::deploy::Environment;
+use super::dependencies;
+use super::layout::{ChartSource, Place};
 use crate::deploy::source::files::{MAX_DEPTH, MAX_ENTRIES, Sources};
 use crate::deploy::source::manifests::normalize;
 use crate::k8s::json::{self, Fields};
@@ -51,15 +50,18 @@ pub fn check_archive(archive: &[u8], sources: &Sources) -> Result<String> {
 }
 
 impl<'a> Chart<'a> {
-    pub async fn assemble(env: &Environment, sources: &'a Sources) -> Result<Self> {
-        let mut chart = Self::local(sources)?;
-        while let Some((folder, wanted)) = chart.missing.pop() {
-            chart.unpack(&remote::archive(env, &wanted, sources).await?, &folder)?;
-            if folder.as_os_str().is_empty() {
-                chart.add_dependencies(sources, &folder, &BTreeMap::new())?;
-            }
+    /// Takes one of the remote charts that it still lacks, with the folder that it belongs in.
+    pub fn next_missing(&mut self) -> Option<(PathBuf, RemoteChart)> {
+        self.missing.pop()
+    }
+
+    /// Adds the archive of a chart that [`Self::next_missing`] gave.
+    pub fn add_fetched(&mut self, sources: &'a Sources, folder: &Path, archive: &[u8]) -> Result<()> {
+        self.unpack(archive, folder)?;
+        if folder.as_os_str().is_empty() {
+            self.add_dependencies(sources, folder, &BTreeMap::new())?;
         }
-        Ok(chart)
+        Ok(())
     }
 
     fn empty(sources: &Sources) -> Self {
@@ -73,7 +75,7 @@ impl<'a> Chart<'a> {
     }
 
     /// As much as the project holds.
-    fn local(sources: &'a Sources) -> Result<Self> {
+    pub fn local(sources: &'a Sources) -> Result<Self> {
         let (mut chart, top) = (Self::empty(sources), Path::new(""));
         match &source_of(sources)?.place {
             Place::Folder(root) => chart.copy(sources, root, top)?,

@@ -46,6 +46,22 @@ pub fn brought<'a>(objects: impl IntoIterator<Item = &'a Object>, served: &Kinds
     kinds
 }
 
+/// Whether the `crds` folder among a chart's objects defines a kind that the cluster lacks.
+pub async fn brings_kinds(api: &Api, objects: &[Object]) -> Result<bool> {
+    let in_folder: Vec<&Object> = objects.iter().filter(|object| is_in_crds_folder(object)).collect();
+    Ok(!in_folder.is_empty() && !brought(in_folder, &served(api).await?).is_empty())
+}
+
+/// Creates the definitions in that folder, but for those with an owner, which need a person's yes.
+pub async fn create_unowned_definitions(api: &Api, objects: &[Object]) -> Result<()> {
+    let is_due = |object: &&Object| {
+        is_in_crds_folder(object)
+            && object.id.is_definition()
+            && object.body["metadata"]["ownerReferences"].is_null()
+    };
+    create(api, &Vec::from_iter(objects.iter().filter(is_due))).await
+}
+
 /// Creates those of the objects that do not exist, and waits until their kinds are served.
 pub async fn create(api: &Api, objects: &[&Object]) -> Result<()> {
     if objects.is_empty() {

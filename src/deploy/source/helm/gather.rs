@@ -5,52 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
-use xianyun_cli_def::config::{Helm, RemoteChart};
+use xianyun_cli_def::config::Helm;
 
 use super::dependencies;
 use super::ignore::Rules;
+use super::layout::{ChartSource, Folder, Place};
 use crate::deploy::source::files::{MAX_DEPTH, Sources, Unsupported, existing};
 use crate::k8s::yaml;
 use crate::project::Project;
-
-/// What a helm deployer's files are for.
-#[derive(Debug)]
-pub struct ChartSource {
-    pub(super) place: Place,
-    pub(super) values: Vec<PathBuf>,
-    /// The flags for `set`.
-    pub(super) set: Vec<String>,
-    release: Option<String>,
-    /// The chart and its `file://` dependencies, by folder.
-    pub(super) folders: BTreeMap<PathBuf, Folder>,
-}
-
-#[derive(Debug)]
-pub(super) enum Place {
-    Folder(PathBuf),
-    Archive(PathBuf),
-    Remote(RemoteChart),
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Folder {
-    /// Those that `.helmignore` leaves.
-    pub files: Vec<PathBuf>,
-    /// The folder of each `file://` dependency, by its address.
-    pub links: BTreeMap<String, PathBuf>,
-}
-
-impl ChartSource {
-    /// What shapes the release beside the files. It is empty for a plain local chart.
-    pub fn settings(&self) -> Vec<String> {
-        let mut settings = self.set.clone();
-        settings.extend(self.release.iter().map(|name| format!("release {name}")));
-        if let Place::Remote(RemoteChart { repository, name, version }) = &self.place {
-            settings.push(format!("chart {repository} {name} {version}"));
-        }
-        settings
-    }
-}
 
 pub fn gather(project: &Project, config: &Helm, sources: &mut Sources) -> Result<ChartSource> {
     let mut folders = BTreeMap::new();

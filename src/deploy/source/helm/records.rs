@@ -8,7 +8,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value, json};
 
-use super::{DEPLOYER_LABEL, PROJECT_LABEL, Release, is_kept};
+use super::definitions::is_in_crds_folder;
+use super::release::{DEPLOYER_LABEL, PROJECT_LABEL, Release, is_kept};
 use crate::deploy::source::files::MAX_BYTES;
 use crate::k8s::json::Fields;
 use crate::k8s::object::{self, Dialect, Id, Object};
@@ -69,6 +70,17 @@ impl Release<'_> {
     /// The objects that an upgrade starts from: it deletes those that the chart no longer has.
     pub async fn installed(&self) -> Result<Vec<Id>> {
         self.listed_in(self.current().await?, |_| true).await
+    }
+
+    /// The live objects that helm deletes on upgrading to `objects`.
+    pub async fn pruned_by_upgrade(&self, objects: &[Object]) -> Result<Vec<(Id, Value)>> {
+        let staying = objects.iter().filter(|object| !object.is_helm_hook() && !is_in_crds_folder(object));
+        let staying: HashSet<_> = staying.map(|object| object.id.key()).collect();
+        let mut leaving = self.installed().await?;
+        leaving.retain(|id| !staying.contains(&id.key()));
+        let live = self.env.api.get_all(&leaving).await?;
+        let pairs = leaving.into_iter().zip(live);
+        Ok(pairs.filter_map(|(id, live)| Some((id, live.filter(|live| !is_kept(live))?))).collect())
     }
 
     /// The objects that uninstalling deletes. For this helm goes by its record alone.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use xianyun_cli_def::config::RemoteChart;
 
-use super::chart::check_archive;
+use super::chart::{Chart, check_archive};
 use crate::deploy::Environment;
 use crate::deploy::source::files::{MAX_BYTES, Sources};
 use crate::deploy::source::workspace::Workspace;
@@ -33,8 +33,17 @@ struct Resolved {
     sha256: String,
 }
 
+/// A deployer's whole chart, with whatever the project does not hold of it fetched.
+pub async fn assemble<'a>(env: &Environment, sources: &'a Sources) -> Result<Chart<'a>> {
+    let mut chart = Chart::local(sources)?;
+    while let Some((folder, wanted)) = chart.next_missing() {
+        chart.add_fetched(sources, &folder, &archive(env, &wanted, sources).await?)?;
+    }
+    Ok(chart)
+}
+
 /// A chart's archive.
-pub async fn archive(env: &Environment, wanted: &RemoteChart, sources: &Sources) -> Result<Vec<u8>> {
+async fn archive(env: &Environment, wanted: &RemoteChart, sources: &Sources) -> Result<Vec<u8>> {
     let RemoteChart { repository, name, version } = wanted;
     // A password in the address would be shown with it.
     let named = alias_in(repository).map_or(repository.as_str(), |_| "https://alias");

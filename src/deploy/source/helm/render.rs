@@ -9,20 +9,33 @@ use anyhow::Result;
 use super::Release;
 use super::chart::{Chart, source_of};
 use super::definitions::{self, Kinds, is_in_crds_folder};
-use super::gather::Place;
+use super::layout::Place;
+use super::remote;
 use crate::deploy::source::workspace::Workspace;
-use crate::deploy::source::{Lookups, Sources, run_tool};
+use crate::deploy::source::{Sources, tool};
 use crate::k8s::json::Fields;
 use crate::k8s::location::{SourceFile, Written};
 use crate::k8s::object::{self, Dialect, Object};
 use crate::k8s::yaml;
 use crate::sys::files::create_private_dir;
 
+/// Whether a helm chart's `lookup` sees the cluster.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lookups {
+    /// It does, unless the chart's `crds` folder brings new kinds: helm cannot both look into the
+    /// cluster and be told of further kinds.
+    Live,
+    /// It does in any case. For the rendering that is installed, once that folder has been created.
+    Install,
+    /// For read-only commands: a template could spell out any Secret.
+    Empty,
+}
+
 impl Release<'_> {
     /// The chart's objects, with its hooks and its `crds` folder. As with `helm install`, templates
     /// see the kinds that the folder defines.
     pub async fn render(&self, sources: &Sources, lookups: Lookups) -> Result<Vec<Object>> {
-        let chart = Chart::assemble(self.env, sources).await?;
+        let chart = remote::assemble(self.env, sources).await?;
         let renderer = Renderer::new(self, &chart, sources)?;
         let served = definitions::served(&self.env.api).await?;
         let brought_by = |objects: &[Object]| {
@@ -50,14 +63,6 @@ impl Release<'_> {
             objects = renderer.with(lookups, &(&served | &brought)).await?;
         }
         if lookups == Lookups::Install && !brought.is_empty() {
-            // helm cannot both look into the cluster and be told of further kinds. A definition with
-            // an owner needs a person's yes, so it waits for the install.
-            let is_due = |object: &&Object| {
-                is_in_crds_folder(object)
-                    && object.id.is_definition()
-                    && object.body["metadata"]["ownerReferences"].is_null()
-            };
-            definitions::create(&self.env.api, &Vec::from_iter(objects.iter().filter(is_due))).await?;
             objects = renderer.with(lookups, &(&served | &brought)).await?;
         }
         Ok(objects)
@@ -128,7 +133,7 @@ impl<'a> Renderer<'a> {
         let mut command =
             self.release.helm(&["template", "--include-crds", "--disable-openapi-validation"]).await?;
         command.args(&self.flags).args(flags).args(["--", self.release.name, "../chart"]);
-        let output = run_tool(command, &self.folder.path().join("project")).await?;
+        let output = tool::run(command, &self.folder.path().join("project")).await?;
 
         let mut objects = Vec::new();
         let mut templates = HashMap::new();

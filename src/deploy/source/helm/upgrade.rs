@@ -1,6 +1,5 @@
 //! Upgrading a deployer's helm release.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,24 +11,23 @@ use serde_json::Value;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::Release;
-use crate::deploy::plan::DeployerSnapshot;
-use crate::deploy::{Environment, stamps};
-use crate::k8s::json::{self, Fields};
+use super::install::goes_on_failure;
+use crate::deploy::source::Sources;
+use crate::deploy::stamps;
+use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
 use crate::k8s::rollout::{Problem, Rollout, Rules, Subject};
 use crate::k8s::typed::Typed;
 
-const DELETE_POLICY: &str = "helm.sh/hook-delete-policy";
-
 /// Runs helm, which must not prune what has moved to another deployer.
 pub async fn upgrade(
-    env: &Environment,
-    deployer: &DeployerSnapshot,
     release: &Release<'_>,
+    sources: &Sources,
     objects: &[Object],
     before: &[Option<Value>],
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
+    let env = release.env;
     let staying: HashSet<_> = objects.iter().map(|object| object.id.key()).collect();
     let mut leaving = release.installed().await?;
     leaving.retain(|id| !staying.contains(&id.key()));
@@ -38,7 +36,7 @@ pub async fn upgrade(
     let moved = leaving.into_iter().zip(live).filter_map(|(id, live)| has_moved(&live?).then_some(id));
     release.disown(&moved.collect::<Vec<_>>()).await?;
 
-    let failures = install_watching_hooks(env, deployer, release, objects, before, timeout).await?;
+    let failures = install_watching_hooks(release, sources, objects, before, timeout).await?;
     // Their logs have been read, so now they can go as their chart wants.
     for failure in &failures {
         let is_it = |hook: &&Object| goes_on_failure(hook) && failure.object == Some(hook.id.to_string());
@@ -51,37 +49,16 @@ pub async fn upgrade(
     Ok(failures)
 }
 
-/// Whether it is a hook of an install or upgrade whose pods helm deletes as soon as it fails.
-fn goes_on_failure(object: &Object) -> bool {
-    let events = object.body.annotation("helm.sh/hook").to_lowercase();
-    object.id.runs_once()
-        && (events.contains("-install") || events.contains("-upgrade"))
-        && object.body.annotation(DELETE_POLICY).to_lowercase().contains("hook-failed")
-}
-
-/// The object for helm, changed so that a failed hook stays until it has been diagnosed. Should
-/// xianyun be interrupted before it deletes the hook, the next upgrade does.
-pub(super) fn outliving_its_failure(object: &Object) -> Cow<'_, Value> {
-    if !goes_on_failure(object) {
-        return Cow::Borrowed(&object.body);
-    }
-    let policy =
-        object.body.annotation(DELETE_POLICY).to_lowercase().replace("hook-failed", "before-hook-creation");
-    let mut body = object.body.clone();
-    json::set(&mut body, &["metadata", "annotations", DELETE_POLICY], policy);
-    Cow::Owned(body)
-}
-
 /// helm itself would sit out its timeout on a hook's missing image, and says nothing of why a
 /// hook failed.
 async fn install_watching_hooks(
-    env: &Environment,
-    deployer: &DeployerSnapshot,
     release: &Release<'_>,
+    sources: &Sources,
     objects: &[Object],
     before: &[Option<Value>],
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
+    let env = release.env;
     let hooks: Vec<(&Id, &str)> = objects
         .iter()
         .zip(before)
@@ -90,7 +67,7 @@ async fn install_watching_hooks(
         .collect();
     let rules = Rules { must_finish: true, ..env.rules()? };
     let subjects =
-        hooks.iter().map(|(id, _)| Subject { name: deployer.name.clone(), id: (*id).clone(), rules });
+        hooks.iter().map(|(id, _)| Subject { name: release.deployer.to_owned(), id: (*id).clone(), rules });
     let mut rollout = Rollout::open(&env.api, subjects.collect()).await?;
     let watch = async {
         loop {
@@ -102,7 +79,7 @@ async fn install_watching_hooks(
     };
     let error = tokio::select! {
         failure = watch => return Ok(vec![failure?]),
-        result = release.install(deployer.sources()?, objects, timeout) => match result {
+        result = release.install(sources, objects, timeout) => match result {
             Ok(()) => return Ok(Vec::new()),
             Err(error) => error,
         },

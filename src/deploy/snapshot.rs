@@ -1,0 +1,83 @@
+//! A deployer's files, read once, so that all the steps of a call see the same.
+
+use anyhow::Result;
+use xianyun_cli_def::config::Deployer;
+use xianyun_cli_def::workloads::{Failure, Reason};
+
+use super::Environment;
+use super::source::helm::Release;
+use super::source::{self, Lookups, Sources};
+use crate::k8s::object::Object;
+use crate::k8s::redact::{Redactor, Secrets};
+use crate::project::{Project, namespace_or_default};
+use crate::sys::files;
+
+const MESSAGE_BYTES: usize = 1500;
+
+/// One deployer, with its files as they were at one moment.
+pub struct DeployerSnapshot {
+    pub name: String,
+    pub config: Deployer,
+    /// A fault in the files is the deployer's failure, which its report gives.
+    sources: Result<Sources, String>,
+    digest: String,
+}
+
+impl DeployerSnapshot {
+    pub fn read(project: &Project, name: &str) -> Self {
+        let config = project.config.deployers[name].clone();
+        let sources = Sources::of(project, &config).map_err(|error| format!("{error:#}"));
+        let files = sources.as_ref().map_or_else(Clone::clone, Sources::digest);
+        // A new build changes what the containers that name its image run.
+        let built = project.config.builds.values().map(|build| build.image.as_str());
+        let digest =
+            files::digest([namespace_or_default(&config.namespace), &files].into_iter().chain(built));
+        Self { name: name.to_owned(), config, sources, digest }
+    }
+
+    /// [`Self::read`], off the async threads.
+    pub async fn load(project: &Project, name: &str) -> Self {
+        let (project, name) = (project.clone(), name.to_owned());
+        files::blocking(move || Self::read(&project, &name)).await
+    }
+
+    pub fn namespace(&self) -> &str {
+        namespace_or_default(&self.config.namespace)
+    }
+
+    pub fn sources(&self) -> Result<&Sources> {
+        self.sources.as_ref().map_err(|fault| anyhow::anyhow!("{fault}"))
+    }
+
+    /// Changes whenever what it is made from does.
+    pub fn digest(&self) -> String {
+        self.digest.clone()
+    }
+
+    pub fn release<'a>(&'a self, env: &'a Environment) -> Option<Release<'a>> {
+        self.config.helm.as_ref().map(|_| Release::new(env, &self.name, self.namespace()))
+    }
+
+    pub async fn render(&self, env: &Environment, lookups: Lookups) -> Result<Vec<Object>> {
+        source::render(env, &self.name, self.sources()?, lookups).await
+    }
+
+    /// Covers the Secrets in its files, its objects and their namespaces.
+    pub async fn redactor(&self, env: &Environment, objects: &[Object]) -> Result<Redactor> {
+        let mut secrets = Secrets::default();
+        if let Ok(sources) = &self.sources {
+            secrets.extend(&sources.secrets);
+        }
+        for object in objects.iter().filter(|object| object.id.is_secret()) {
+            secrets.add_secret(&object.body);
+        }
+        let namespaces = objects.iter().map(|object| object.id.namespace.clone());
+        secrets.add_live(&env.api, namespaces.chain([self.namespace().to_owned()]).collect()).await?;
+        secrets.redactor()
+    }
+
+    /// An error as a failure that is fit to show.
+    pub fn failure(&self, redactor: &Redactor, reason: Reason, error: &anyhow::Error) -> Failure {
+        Failure::new(&self.name, reason, redactor.clipped(&format!("{error:#}"), MESSAGE_BYTES))
+    }
+}
