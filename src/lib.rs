@@ -7,6 +7,7 @@ mod images;
 mod k8s;
 mod programs;
 mod project;
+mod rollout;
 mod session;
 mod sys;
 mod verdict;

@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 use self::imports::Crate;
 
 /// From the top down.
-const LAYERS: [&str; 10] =
-    ["commands", "verdict", "deploy", "images", "cluster", "k8s", "programs", "session", "project", "sys"];
+const LAYERS: [&str; 11] = [
+    "commands", "verdict", "deploy", "images", "cluster", "rollout", "k8s", "programs", "session", "project",
+    "sys",
+];
 
 /// The folders that are checked for circles.
 const WITHOUT_CIRCLES: &[&str] = &["deploy"];

@@ -21,7 +21,7 @@ use crate::deploy::risks::{self, Risks};
 use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, stamps, time_limit};
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
-use crate::verdict::wait::{self, Outcome, Peers};
+use crate::verdict::wait::{self, Batch, Outcome};
 use crate::verdict::{self, checks::Checks, report};
 
 const DEPLOYERS_AT_ONCE: usize = 8;
@@ -113,7 +113,7 @@ pub async fn deploy(env: &Environment, plan: &Plan, timeout: Option<Wait>) -> Re
         plan,
         applied: watch::Sender::default(),
         timeout,
-        peers: Peers::new(plan.deployers.iter().map(|deployer| deployer.name.clone())),
+        batch: Batch::new(plan.deployers.iter().map(|deployer| deployer.name.clone())),
     };
     let result = run.all(&plan.deployers).await;
     let mut report = match result {
@@ -143,7 +143,7 @@ struct Run<'a> {
     /// The deployers whose objects have been sent.
     applied: watch::Sender<BTreeSet<String>>,
     timeout: Option<Wait>,
-    peers: Peers,
+    batch: Batch,
 }
 
 /// How one deployer ended.
@@ -166,7 +166,7 @@ impl Run<'_> {
         };
         report.built = built;
         if !report.failures.is_empty() {
-            self.peers.fail();
+            self.batch.fail();
         }
         let mut applied = self.applied.subscribe();
         let mut states = BTreeMap::new();
@@ -174,7 +174,7 @@ impl Run<'_> {
         let mut running = FuturesUnordered::new();
         loop {
             // A failure is flagged before it is diagnosed, and others may end in between.
-            while running.len() < DEPLOYERS_AT_ONCE && !self.peers.has_failed() {
+            while running.len() < DEPLOYERS_AT_ONCE && !self.batch.has_failed() {
                 let is_due = |deployer: &&DeployerSnapshot| {
                     deployer.config.needs.iter().all(|need| states.contains_key(need))
                         && self.plan.lenders[&deployer.name].is_subset(&applied.borrow())
@@ -192,7 +192,7 @@ impl Run<'_> {
             report.failures.extend(ending.failures);
             report.notes.extend(ending.notes);
             if !report.failures.is_empty() {
-                self.peers.fail();
+                self.batch.fail();
             }
         }
         for DeployerSnapshot { name, .. } in deployers {
@@ -239,11 +239,11 @@ impl Run<'_> {
                 .extend((!ids.is_empty()).then(|| format!("{name}: {what}: {}", output::some_of(&ids))));
         }
         if !ending.failures.is_empty() {
-            self.peers.fail();
+            self.batch.fail();
             report::explain(env, &mut ending.failures).await?;
             return Ok(ending);
         }
-        self.peers.applied(name);
+        self.batch.applied(name);
         self.applied.send_modify(|applied| applied.extend([name.to_owned()]));
 
         ending.state = DeployState::Applied;
@@ -252,7 +252,7 @@ impl Run<'_> {
             ending.notes.push(format!("no rollout was waited for, since pods cannot run here: {why}"));
             return Ok(ending);
         }
-        match wait::for_deployer(env, name, &entry, timeout, &self.peers).await? {
+        match wait::for_deployer(env, name, &entry, timeout, &self.batch).await? {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;
                 if started_job {

@@ -11,24 +11,17 @@ use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
 use crate::deploy::Environment;
 use crate::k8s::api::Resource;
+use crate::k8s::kinds::WorkloadKind;
 use crate::k8s::logs::{Window, default_container, fetch, follow};
 use crate::k8s::object::Id;
 use crate::k8s::redact::Redactor;
-use crate::k8s::rollout::Workload;
 use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::{Typed, spell};
 use crate::k8s::{discovery, pod};
+use crate::rollout::Workload;
 use crate::session::output::{self, Report};
 
 const LINE_BYTES: usize = 2000;
-const WORKLOADS: [(&str, &str); 6] = [
-    ("apps/v1", "Deployment"),
-    ("apps/v1", "StatefulSet"),
-    ("apps/v1", "DaemonSet"),
-    ("batch/v1", "Job"),
-    ("apps/v1", "ReplicaSet"),
-    ("v1", "Pod"),
-];
 
 pub async fn command(env: &Environment, args: &LogsArgs) -> Result<u8> {
     if let Some(why) = env.cluster.why_no_pods()? {
@@ -89,18 +82,18 @@ pub async fn command(env: &Environment, args: &LogsArgs) -> Result<u8> {
 }
 
 async fn find(env: &Environment, args: &LogsArgs) -> Result<(Id, Snapshot)> {
-    let mut wanted = WORKLOADS.to_vec();
+    let mut wanted = Vec::from_iter(WorkloadKind::ALL.into_iter().filter(|it| *it != WorkloadKind::CronJob));
     let mut name = args.workload.as_str();
     if let Some((kind, rest)) = name.split_once('/') {
         let kind = discovery::find(&env.api, kind).await?.kind;
-        wanted.retain(|(_, each)| *each == kind);
+        wanted.retain(|each| each.name() == kind);
         ensure!(!wanted.is_empty(), "a {kind} has no logs of its own; name a Deployment, Job or pod");
         name = rest;
     }
     let namespaces = scope::namespaces(env, args.namespace.as_deref())?;
     let mut ids = Vec::new();
     for namespace in &namespaces {
-        ids.extend(wanted.iter().map(|(api_version, kind)| Id::new(api_version, kind, namespace, name)));
+        ids.extend(wanted.iter().map(|kind| Id::new(kind.api_version(), kind.name(), namespace, name)));
     }
     let live = env.api.get_all(&ids).await?;
     let mut found: Vec<_> = ids.into_iter().zip(live).filter_map(|(id, live)| Some((id, live?))).collect();

@@ -9,13 +9,13 @@ use crate::deploy::ledger::Entry;
 use crate::deploy::risks::Risks;
 use crate::deploy::{Environment, ROLLOUT_TIMEOUT, plan, time_limit};
 use crate::k8s::object::Id;
-use crate::k8s::rollout::{GONE, Rules, Subject, Workload};
 use crate::k8s::typed::Typed;
 use crate::k8s::{discovery, pod};
+use crate::rollout::{GONE, Rules, Subject, Workload};
 use crate::session::Impact;
 use crate::session::output::{Report, some_of};
 use crate::verdict::causes::alternatives;
-use crate::verdict::wait::{Goal, Peers, Waiter};
+use crate::verdict::wait::{Batch, Goal, Waiter};
 
 pub async fn review(env: &Environment, args: &RestartArgs) -> Result<Impact> {
     impact(env, &find(env, args).await?.1)
@@ -60,7 +60,7 @@ pub async fn command(env: &Environment, args: &RestartArgs) -> Result<u8> {
         }
         waiter.resume().await?;
         let goal = if index == last { Goal::Available } else { Goal::Ready };
-        report.failures = waiter.until(goal, &Peers::default()).await?.failures();
+        report.failures = waiter.until(goal, &Batch::default()).await?.failures();
         if !report.failures.is_empty() {
             break;
         }
@@ -78,8 +78,7 @@ async fn find(env: &Environment, args: &RestartArgs) -> Result<(String, Id)> {
     let mut all = Vec::new();
     for deployer in env.project.config.deployers.keys() {
         let entry = Entry::load(&env.cluster, deployer)?.unwrap_or_default();
-        let makes_pods = |id: &Id| id.is_workload() || id.kind == "ReplicationController";
-        all.extend(entry.objects.into_iter().filter(makes_pods).map(|id| (deployer.clone(), id)));
+        all.extend(entry.objects.into_iter().filter(Id::is_workload).map(|id| (deployer.clone(), id)));
     }
     let is_meant = |id: &Id| {
         id.name == name

@@ -19,8 +19,8 @@ use super::{
 use crate::k8s::api::{self, Api, status_of};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
-use crate::k8s::rollout::FAILURES_SHOWN;
 use crate::k8s::{POLL, discovery};
+use crate::rollout::FAILURES_SHOWN;
 
 const DEFINITION_TIMEOUT: Duration = Duration::from_secs(30);
 

@@ -13,8 +13,8 @@ use super::{Environment, stamps};
 use crate::k8s::api::{self, status_of};
 use crate::k8s::object::{DIGEST, Id, Object};
 use crate::k8s::redact::{self, Redactor};
-use crate::k8s::rollout::FAILURES_SHOWN;
 use crate::k8s::yaml;
+use crate::rollout::FAILURES_SHOWN;
 
 const RESULT_BYTES: usize = 32 * 1024;
 const OBJECT_BYTES: usize = 8 * 1024;

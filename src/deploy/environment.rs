@@ -8,8 +8,8 @@ use xianyun_cli_def::config::Driver;
 use super::{EXTERNAL_CONSEQUENCE, ledger};
 use crate::cluster::Cluster;
 use crate::k8s::api::Api;
-use crate::k8s::rollout::Rules;
 use crate::project::{Project, namespace_or_default};
+use crate::rollout::Rules;
 use crate::session::{Impact, Session};
 
 /// A project and its running cluster, for the length of one command.

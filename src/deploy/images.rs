@@ -115,7 +115,9 @@ async fn build_and_deliver(env: &Environment, names: &BTreeSet<String>) -> Prepa
 /// The node asks for the others, and for those with a login of the pod's own, when it needs them.
 fn images_to_pull(object: &Object) -> Vec<(&str, bool)> {
     let spec = &object.body["spec"];
-    let pod = if object.id.kind == "Pod" { spec } else { &spec["template"]["spec"] };
+    let Some(pod) = object.id.workload_kind().and_then(|kind| object.body.pointer(kind.pod_spec())) else {
+        return Vec::new();
+    };
     let starts_now =
         object.id.is_workload() && spec["replicas"] != 0 && spec["suspend"] != true && !object.is_helm_hook();
     let may_have_login = !pod["imagePullSecrets"].list().is_empty() || pod["serviceAccountName"].is_string();

@@ -7,7 +7,7 @@ use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use serde_json::Value;
 
 use crate::k8s::api::{Api, status_of};
-use crate::k8s::json::Fields;
+use crate::k8s::kinds::WorkloadKind;
 use crate::k8s::object::Id;
 
 /// A live object, kept as text. As a [`Value`] it takes ten times the memory, and there may be 10,000.
@@ -29,11 +29,9 @@ impl Live {
 
 /// The replicas of a built-in kind that can be scaled.
 pub fn replicas(object: &Value) -> Option<i64> {
-    let is_scalable = matches!(
-        (object["apiVersion"].text(), object["kind"].text()),
-        ("apps/v1", "Deployment" | "StatefulSet" | "ReplicaSet") | ("v1", "ReplicationController")
-    );
-    object["spec"]["replicas"].as_i64().filter(|_| is_scalable)
+    object["spec"]["replicas"]
+        .as_i64()
+        .filter(|_| Id::of(object).workload_kind().is_some_and(WorkloadKind::has_replicas))
 }
 
 /// For each object, whether an autoscaler has given it other replicas than `is_expected` wants,

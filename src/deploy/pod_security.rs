@@ -14,6 +14,7 @@ use super::ledger::{self, Entry};
 use super::{Environment, ownership};
 use crate::k8s::api::Resource;
 use crate::k8s::json::{self, Fields};
+use crate::k8s::kinds::WorkloadKind;
 use crate::k8s::object::{Id, Object};
 
 pub const LEVEL: &str = "pod-security.kubernetes.io/enforce";
@@ -35,17 +36,6 @@ const SAFE_SYSCTLS: [&str; 12] = [
 ];
 const SELINUX_TYPES: [&str; 5] =
     ["", "container_t", "container_init_t", "container_kvm_t", "container_engine_t"];
-
-/// The built-in kinds that keep making pods.
-const POD_MAKERS: [(&str, &str); 7] = [
-    ("apps/v1", "Deployment"),
-    ("apps/v1", "StatefulSet"),
-    ("apps/v1", "DaemonSet"),
-    ("apps/v1", "ReplicaSet"),
-    ("batch/v1", "Job"),
-    ("batch/v1", "CronJob"),
-    ("v1", "ReplicationController"),
-];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Admission {
@@ -82,7 +72,8 @@ pub async fn admission(env: &Environment, namespace: &str, objects: &[Object]) -
 /// The workloads that a namespace has now, apart from those that others own.
 pub async fn workloads_in(env: &Environment, namespace: &str) -> Result<Vec<(Id, Value)>> {
     let mut workloads = Vec::new();
-    for (api_version, kind) in POD_MAKERS {
+    for maker in WorkloadKind::ALL.into_iter().filter(|kind| *kind != WorkloadKind::Pod) {
+        let (api_version, kind) = (maker.api_version(), maker.name());
         let keep = |live: Value| {
             if live["metadata"]["ownerReferences"].list().is_empty() {
                 workloads.push((Id::new(api_version, kind, namespace, live.name()), live));

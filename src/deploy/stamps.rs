@@ -13,9 +13,10 @@ use crate::images::archive::{archived_images, full_name};
 use crate::images::build;
 use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
+use crate::k8s::kinds::WorkloadKind;
 use crate::k8s::object::{DIGEST, Id, Object};
-use crate::k8s::rollout;
 use crate::project::Project;
+use crate::rollout;
 use crate::sys::files;
 
 /// `PROJECT/DEPLOYER`, on what xianyun created. Nothing without it is ever deleted.
@@ -58,7 +59,7 @@ pub async fn stamp(
                     [..16],
             );
         }
-        if object.id.group_kind() == ("apps", "ReplicaSet") {
+        if object.id.workload_kind().is_some_and(WorkloadKind::ignores_template_changes) {
             let digest = files::digest([object.body["spec"]["template"].to_string()]);
             json::set(
                 &mut object.body,

@@ -5,14 +5,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::json::Fields;
-use super::rollout::Rules;
 
 pub fn at(second: i64) -> String {
     Timestamp::from_second(1_700_000_000 + second).unwrap().to_string()
-}
-
-pub fn rules(second: i64) -> Rules {
-    Rules { now: at(second).parse().unwrap(), ..Rules::default() }
 }
 
 pub fn typed<K: serde::de::DeserializeOwned>(object: Value) -> K {

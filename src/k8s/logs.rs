@@ -9,7 +9,6 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::api::{self, Api, Resource};
 use super::pod::{self, Role};
-use super::rollout::pods;
 use super::typed::Typed;
 
 /// More than is shown is kept, so that a secret across the cut is still recognised.
@@ -30,7 +29,7 @@ pub struct Window {
 pub fn default_container(pod: &Pod) -> &str {
     let mut unwell = pod::containers(pod).filter(|each| {
         let is_running = each.running_since().is_some();
-        !each.status.ready && (is_running || pods::crash(pod, *each).is_some())
+        !each.status.ready && (is_running || pod::crash(pod, *each).is_some())
     });
     match (unwell.next(), pod.annotation("kubectl.kubernetes.io/default-container")) {
         (Some(container), _) => container.name(),

@@ -6,27 +6,26 @@ pub mod client;
 mod credentials;
 pub mod discovery;
 pub mod events;
-pub mod evidence;
 #[cfg(test)]
 pub mod fixtures;
 pub mod json;
+pub mod kinds;
 pub mod location;
 pub mod logs;
 pub mod object;
-pub mod observe;
 pub mod pod;
+pub mod probe;
 pub mod reach;
 pub mod redact;
 mod retry;
-pub mod rollout;
 #[cfg(test)]
-mod scripted;
+pub mod scripted;
 pub mod service;
 pub mod snapshot;
 #[allow(dead_code)]
 pub mod traffic;
 pub mod typed;
-mod watch;
+pub mod watch;
 pub mod yaml;
 
 use std::time::Duration;

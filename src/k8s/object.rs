@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::json::{self, Fields};
+use super::kinds::WorkloadKind;
 use super::location::{Location, SourceFile, Written};
 use super::yaml::{self, Document, Memory};
 use crate::sys::budget::Budget;
@@ -69,18 +70,19 @@ impl Id {
         matches!(self.group_kind(), ("", "ConfigMap" | "Secret"))
     }
 
+    pub fn workload_kind(&self) -> Option<WorkloadKind> {
+        let (group, kind) = self.group_kind();
+        WorkloadKind::of(group, kind)
+    }
+
     /// Whether it has a rollout to wait for.
     pub fn is_workload(&self) -> bool {
-        self.runs_once()
-            || matches!(
-                self.group_kind(),
-                ("apps", "Deployment" | "StatefulSet" | "DaemonSet" | "ReplicaSet")
-            )
+        self.workload_kind().is_some_and(|kind| kind != WorkloadKind::CronJob)
     }
 
     /// Whether a change means making it anew.
     pub fn runs_once(&self) -> bool {
-        matches!(self.group_kind(), ("batch", "Job") | ("", "Pod"))
+        self.workload_kind().is_some_and(WorkloadKind::runs_once)
     }
 
     pub fn is_definition(&self) -> bool {

@@ -124,6 +124,27 @@ impl<'a> PodContainer<'a> {
     }
 }
 
+/// Whether it is meant to end.
+pub fn is_meant_to_end(pod: &Pod, container: PodContainer<'_>) -> bool {
+    match container.role {
+        Role::Init => true,
+        Role::Sidecar => false,
+        Role::Main => matches!(spec(pod).restart_policy.text(), "Never" | "OnFailure"),
+    }
+}
+
+/// Its last exit, unless that was as it should be.
+pub fn crash<'a>(pod: &Pod, container: PodContainer<'a>) -> Option<&'a ContainerStateTerminated> {
+    let was_stopped = container.role == Role::Sidecar
+        && (has_ended(pod)
+            || containers(pod).all(|each| {
+                each.role != Role::Main || is_meant_to_end(pod, each) && each.terminated().is_some()
+            }));
+    container
+        .last_exit()
+        .filter(|exit| !(was_stopped || is_meant_to_end(pod, container) && exit.exit_code == 0))
+}
+
 /// The ports of the containers that run for as long as the pod does.
 pub fn declared_ports(pod: &Pod) -> impl Iterator<Item = &ContainerPort> {
     containers(pod).filter(|each| each.role != Role::Init).flat_map(|each| each.spec.ports.list())

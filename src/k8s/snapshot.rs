@@ -20,7 +20,7 @@ use super::api::{self, Api, Resource, status_of};
 use super::events;
 use super::json::{self, Fields};
 use super::object::Id;
-use super::observe::Observations;
+use super::probe::Observations;
 use super::typed::Typed;
 
 /// A longer value in a ConfigMap or Secret is no address or password, and is kept as empty.

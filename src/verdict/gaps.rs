@@ -8,7 +8,7 @@ use super::is_ignored;
 use super::wait::Waiter;
 use crate::deploy::Environment;
 use crate::k8s::object::Id;
-use crate::k8s::rollout::Standing;
+use crate::rollout::Availability;
 use crate::session::output::some_of;
 
 /// One line for each reason, with the objects that it holds for.
@@ -39,8 +39,8 @@ pub fn not_checked(
             _ => {}
         }
     }
-    for (subject, standing) in waiter.rollout.subjects.iter().zip(&waiter.standings) {
-        if let Standing::Unproven(why) = standing {
+    for (subject, availability) in waiter.rollout.subjects.iter().zip(&waiter.states) {
+        if let Availability::Unproven(why) = availability {
             add(why, &subject.id);
         }
     }

@@ -8,8 +8,8 @@ use crate::cluster::Cluster;
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::{Environment, ROLLOUT_TIMEOUT, time_limit};
 use crate::k8s::pod;
-use crate::k8s::rollout::{Rollout, Standing, Subject, Workload};
 use crate::project::Project;
+use crate::rollout::{Availability, Rollout, Subject, Workload};
 use crate::session::{Session, output};
 
 pub async fn health(session: &Session, project: &Project, is_running: bool) -> Vec<DeployerHealth> {
@@ -46,11 +46,11 @@ async fn look(project: &Project, env: Option<&Environment>, name: &str) -> Resul
     // `status` only reads, so it goes by the kubelet's own probes.
     subjects.iter_mut().for_each(|subject| subject.rules.tries_probes = false);
     let mut rollout = Rollout::open(&env.api, subjects).await?;
-    let standings = rollout.look().await?;
-    let (snapshot, all) = (rollout.snapshot(), || rollout.subjects.iter().zip(&standings));
+    let states = rollout.look().await?;
+    let (snapshot, all) = (rollout.snapshot(), || rollout.subjects.iter().zip(&states));
     let patience = time_limit(None, project.config.deployers[name].timeout, ROLLOUT_TIMEOUT);
-    let is_failing = |(subject, standing): &(&Subject, &Standing)| {
-        standing.problem().is_some_and(|problem| {
+    let is_failing = |(subject, availability): &(&Subject, &Availability)| {
+        availability.problem().is_some_and(|problem| {
             let is_stuck = problem.pod.as_ref().is_some_and(|pod| {
                 let since =
                     pod::since(pod, "Ready", "False").or_else(|| pod::since(pod, "PodScheduled", "False"));
@@ -60,14 +60,15 @@ async fn look(project: &Project, env: Option<&Environment>, name: &str) -> Resul
             problem.certain || is_stuck
         })
     };
-    let has_restarted = |(subject, _): &(&Subject, &Standing)| {
+    let has_restarted = |(subject, _): &(&Subject, &Availability)| {
         let workload = Workload::find(snapshot, &subject.id).filter(|_| subject.id.kind != "Job");
         workload.is_some_and(|workload| workload.pods.iter().any(|pod| pod::restarts(pod) > 0))
     };
     // A problem's own words may hold a secret, and finding that out would slow `status` down.
-    let describe =
-        |(subject, standing): (&Subject, &Standing)| progress::describe(snapshot, &subject.id, standing);
-    Ok(match (all().find(is_failing), all().find(|(_, standing)| !standing.is_final())) {
+    let describe = |(subject, availability): (&Subject, &Availability)| {
+        progress::describe(snapshot, &subject.id, availability)
+    };
+    Ok(match (all().find(is_failing), all().find(|(_, availability)| !availability.is_final())) {
         (Some(failing), _) => (Health::Failing, Some(format!("{}; `verify` tells more", describe(failing)))),
         (None, Some(pending)) => (Health::Progressing, Some(format!("waiting for {}", describe(pending)))),
         (None, None) => (Health::Healthy, all().find(has_restarted).map(describe)),

@@ -20,12 +20,12 @@ use anyhow::{Result, ensure};
 use xianyun_cli_def::workloads::{Failure, Reason, VerifyReport, Wait};
 
 use self::checks::Checks;
-use self::wait::{Goal, Outcome, Peers, Waiter};
+use self::wait::{Batch, Goal, Outcome, Waiter};
 use self::wiring::Deployed;
 use crate::deploy::ledger::Entry;
 use crate::deploy::{Environment, ROLLOUT_TIMEOUT, time_limit};
 use crate::k8s::object::Id;
-use crate::k8s::rollout::Standing;
+use crate::rollout::Availability;
 
 /// A check that passed while the pods were settling is run again if they took longer than this.
 const EARLY_PASS_HOLDS: Duration = Duration::from_secs(2);
@@ -84,7 +84,7 @@ async fn judge(
         objects.extend(entry.objects.iter().map(|id| Deployed { deployer: name, id, timeout: limit(name) }));
     }
     let limits = deployed.iter().map(|(name, _)| (name.clone(), limit(name))).collect();
-    let (mut waiter, alone) = (Waiter::open(env, subjects, limits).await?, &Peers::default());
+    let (mut waiter, alone) = (Waiter::open(env, subjects, limits).await?, &Batch::default());
     report.failures = waiter.until(Goal::Ready, alone).await?.failures();
     if !report.failures.is_empty() {
         return Ok(false);
@@ -100,7 +100,7 @@ async fn judge(
     if !report.failures.is_empty() {
         return Ok(false);
     }
-    let is_settling = waiter.standings.iter().any(|standing| matches!(standing, Standing::Settling));
+    let is_settling = waiter.states.iter().any(|availability| matches!(availability, Availability::Settling));
     let (tried_at, mut passed) =
         (Instant::now(), if is_settling { checks.passing_now(env).await? } else { Vec::new() });
     if let Outcome::Failed(failures) = waiter.until(Goal::Available, alone).await? {

@@ -6,8 +6,8 @@ use xianyun_cli_def::workloads::Reason;
 
 use crate::k8s::object::Id;
 use crate::k8s::pod;
-use crate::k8s::rollout::{Rollout, Standing, Workload};
 use crate::k8s::snapshot::Snapshot;
+use crate::rollout::{Availability, Rollout, Workload};
 use crate::session::Session;
 use crate::session::output::word;
 
@@ -26,14 +26,14 @@ impl<'a> Status<'a> {
         Self { session, start: Instant::now(), last: (Instant::now(), String::new()) }
     }
 
-    pub fn show(&mut self, rollout: &Rollout<'_>, standings: &[Standing]) {
+    pub fn show(&mut self, rollout: &Rollout<'_>, states: &[Availability]) {
         let mut pending: Vec<_> =
-            rollout.subjects.iter().zip(standings).filter(|(_, it)| !it.is_final()).collect();
-        pending.sort_by_key(|(_, standing)| standing.problem().is_none());
+            rollout.subjects.iter().zip(states).filter(|(_, it)| !it.is_final()).collect();
+        pending.sort_by_key(|(_, availability)| availability.problem().is_none());
         let named = pending
             .iter()
             .take(NAMED)
-            .map(|(subject, standing)| describe(rollout.snapshot(), &subject.id, standing));
+            .map(|(subject, availability)| describe(rollout.snapshot(), &subject.id, availability));
         let rest = (pending.len() > NAMED).then(|| format!("{} more", pending.len() - NAMED));
         let text = named.chain(rest).collect::<Vec<_>>().join("; ");
         if self.session.is_terminal() {
@@ -52,24 +52,26 @@ impl Drop for Status<'_> {
 }
 
 /// Such as `api: 0/1 ready, restarted twice`. It holds no text of the cluster's, so no secret.
-pub fn describe(snapshot: &Snapshot, id: &Id, standing: &Standing) -> String {
+pub fn describe(snapshot: &Snapshot, id: &Id, availability: &Availability) -> String {
     let workload = Workload::find(snapshot, id);
     let mut parts = vec![match &workload {
         Some(_) if id.kind == "Job" => {
-            if standing.is_final() { "finished" } else { "not finished" }.to_owned()
+            if availability.is_final() { "finished" } else { "not finished" }.to_owned()
         }
         Some(workload) => format!("{}/{} ready", workload.ready(), workload.wanted),
         None => id.kind.clone(),
     }];
     let restarts = workload.iter().flat_map(|workload| &workload.pods).map(|pod| pod::restarts(pod)).sum();
     parts.extend((restarts > 0).then(|| format!("restarted {}", pod::times(restarts))));
-    parts.extend(match standing {
-        Standing::Settling => Some("settling".to_owned()),
-        Standing::Unavailable(problem) if problem.reason == Reason::NotReady && workload.is_some() => {
+    parts.extend(match availability {
+        Availability::Settling => Some("settling".to_owned()),
+        Availability::Unavailable(problem) if problem.reason == Reason::NotReady && workload.is_some() => {
             Some("failing a probe".to_owned())
         }
-        Standing::Unavailable(problem) if problem.reason != Reason::Timeout => Some(word(&problem.reason)),
-        Standing::Unavailable(_) | Standing::Available | Standing::Unproven(_) => None,
+        Availability::Unavailable(problem) if problem.reason != Reason::Timeout => {
+            Some(word(&problem.reason))
+        }
+        Availability::Unavailable(_) | Availability::Available | Availability::Unproven(_) => None,
     });
     format!("{}: {}", id.name, parts.join(", "))
 }

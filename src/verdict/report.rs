@@ -10,12 +10,12 @@ use super::causes::{Cause, admission, code, pod_spec_pointer};
 use crate::deploy::ledger::Entry;
 use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment};
-use crate::k8s::evidence::Evidence;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::k8s::pod;
 use crate::k8s::redact::{Redactor, Secrets};
-use crate::k8s::rollout::Problem;
+use crate::rollout::Problem;
+use crate::rollout::evidence::Evidence;
 
 const HINT_BYTES: usize = 400;
 

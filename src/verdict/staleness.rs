@@ -16,8 +16,8 @@ use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment, hooks, images, plan, stamps};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{DIGEST, Id};
-use crate::k8s::rollout::{FAILURES_SHOWN, GONE};
 use crate::k8s::{api, discovery};
+use crate::rollout::{FAILURES_SHOWN, GONE};
 use crate::session::output;
 
 /// Adds each reason why the pods would prove nothing about the files to the report, and gives the

@@ -16,11 +16,11 @@ use xianyun_cli_def::workloads::Reason;
 
 use super::causes::{addresses, probes, routing};
 use crate::k8s::api::{self, Api};
-use crate::k8s::observe::{self, Outcome};
-use crate::k8s::rollout::Problem;
+use crate::k8s::probe::{self, Outcome};
 use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::{OptionalText, Typed};
 use crate::k8s::{pod, reach, service};
+use crate::rollout::Problem;
 
 /// Everything in these namespaces that a cause can lie in.
 pub async fn everything(api: &Api, snapshot: &mut Snapshot, namespaces: &BTreeSet<String>) -> Result<()> {
@@ -102,7 +102,7 @@ pub async fn is_about_to_be_ready(api: &Api, problem: &Problem) -> bool {
         Some((container, probes::at_fault(container, problem.reason, &problem.message)?.1))
     });
     match probe {
-        Some((container, probe)) => observe::probe(api, pod, container, probe).await == Outcome::Passed,
+        Some((container, probe)) => probe::run(api, pod, container, probe).await == Outcome::Passed,
         None => false,
     }
 }
@@ -129,7 +129,7 @@ pub async fn troubled_pods(api: &Api, snapshot: &mut Snapshot, problems: &[&Prob
             // An answer with a status shows that the scheme is right.
             if !problem.message.contains("status") || problem.message.contains("400") {
                 flips.push(async move {
-                    let passes = observe::probe(api, pod, container, &flipped).await == Outcome::Passed;
+                    let passes = probe::run(api, pod, container, &flipped).await == Outcome::Passed;
                     Ok(passes.then(|| (pod.uid().to_owned(), port)))
                 });
             }
@@ -161,7 +161,7 @@ async fn listening(api: &Api, snapshot: &mut Snapshot, mut pods: Vec<Arc<Pod>>) 
     });
     let mut reads = Vec::new();
     for pod in &pods {
-        reads.push(async move { Ok(observe::sockets(api, pod).await) });
+        reads.push(async move { Ok(probe::sockets(api, pod).await) });
     }
     let mut declared = Vec::new();
     for (pod, sockets) in pods.iter().zip(api::each(reads).await?) {

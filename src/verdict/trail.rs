@@ -15,12 +15,12 @@ use super::report::Finding;
 use super::route::Route;
 use super::{is_ignored, survey};
 use crate::deploy::Environment;
-use crate::k8s::evidence::{self, Evidence};
 use crate::k8s::object::Id;
-use crate::k8s::rollout::Problem;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::Typed;
 use crate::k8s::{pod, service};
+use crate::rollout::Problem;
+use crate::rollout::evidence::{self, Evidence};
 
 /// The most pods whose logs are read for one request.
 const WITNESSES: usize = 24;

@@ -15,9 +15,9 @@ use super::{is_ignored, progress, proxies, survey};
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::{Environment, plan};
 use crate::k8s::object::{Id, Object};
-use crate::k8s::rollout::{self, FAILURES_SHOWN, Problem, Rollout, Rules, Standing, Subject};
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::{pod, service};
+use crate::rollout::{self, Availability, FAILURES_SHOWN, Problem, Rollout, Rules, Subject};
 
 /// The most failing workloads that one wait looks into and reports.
 const FAILURES_LISTED: usize = 40;
@@ -31,12 +31,12 @@ const LINGER: Duration = Duration::from_secs(4);
 
 /// What the deployers of one `deploy` know of each other.
 #[derive(Default)]
-pub struct Peers {
+pub struct Batch {
     has_failed: AtomicBool,
     unapplied: Mutex<BTreeSet<String>>,
 }
 
-impl Peers {
+impl Batch {
     pub fn new(deployers: impl IntoIterator<Item = String>) -> Self {
         Self { has_failed: AtomicBool::new(false), unapplied: Mutex::new(deployers.into_iter().collect()) }
     }
@@ -81,14 +81,14 @@ pub async fn for_deployer(
     name: &str,
     entry: &Entry,
     limit: Duration,
-    peers: &Peers,
+    batch: &Batch,
 ) -> Result<Outcome> {
     let mut subjects = subjects(env, name, entry)?;
     subjects.retain(|subject| !rollout::is_cron_job(&subject.id));
     let mut waiter = Waiter::open(env, subjects, [(name.to_owned(), limit)].into()).await?;
     waiter.rollout.retry_stuck_pods();
-    let outcome = waiter.until(Goal::Ready, peers).await?;
-    if !matches!(outcome, Outcome::Complete) || waiter.standings.iter().all(Standing::is_final) {
+    let outcome = waiter.until(Goal::Ready, batch).await?;
+    if !matches!(outcome, Outcome::Complete) || waiter.states.iter().all(Availability::is_final) {
         return Ok(outcome);
     }
     // While the pods settle, the wait before the first check can begin. A check meets any error itself.
@@ -99,7 +99,7 @@ pub async fn for_deployer(
         std::future::pending().await
     };
     tokio::select! {
-        outcome = waiter.until(Goal::Available, peers) => outcome,
+        outcome = waiter.until(Goal::Available, batch) => outcome,
         never = head_start => never,
     }
 }
@@ -131,13 +131,13 @@ pub struct Waiter<'a> {
     env: &'a Environment,
     pub rollout: Rollout<'a>,
     /// As of the last look, for each subject.
-    pub standings: Vec<Standing>,
+    pub states: Vec<Availability>,
     /// A check's own objects, for the files that they are written in.
     pub objects: &'a [Object],
     /// By deployer or check.
     limits: BTreeMap<String, Duration>,
     start: Instant,
-    /// For each subject, whether more may come whatever its peers do.
+    /// For each subject, whether more may come whatever its batch do.
     expects_more: Vec<bool>,
 }
 
@@ -161,7 +161,7 @@ impl<'a> Waiter<'a> {
         Ok(Self {
             env,
             rollout,
-            standings: Vec::new(),
+            states: Vec::new(),
             objects: &[],
             limits,
             start: Instant::now(),
@@ -176,7 +176,7 @@ impl<'a> Waiter<'a> {
     }
 
     /// Waits until the goal is reached, a failure is certain, or the time is up.
-    pub async fn until(&mut self, goal: Goal, peers: &Peers) -> Result<Outcome> {
+    pub async fn until(&mut self, goal: Goal, batch: &Batch) -> Result<Outcome> {
         let (suspected, seen, confirmed) = Default::default();
         let mut inquiry = Inquiry { due: Instant::now(), pause: SECOND_LOOK, seen, suspected, confirmed };
         let mut status = progress::Status::new(&self.env.session);
@@ -186,18 +186,18 @@ impl<'a> Waiter<'a> {
             for (subject, expects_more) in self.rollout.subjects.iter_mut().zip(&self.expects_more) {
                 let known = may_bring_more.entry(subject.name.clone());
                 subject.rules.more_may_come =
-                    *expects_more || *known.or_insert_with(|| peers.may_bring_more(self.env, &subject.name));
+                    *expects_more || *known.or_insert_with(|| batch.may_bring_more(self.env, &subject.name));
             }
-            self.standings = self.rollout.look().await?;
-            let has_reached = |standing: &Standing| {
-                standing.is_final() || goal == Goal::Ready && standing.problem().is_none()
+            self.states = self.rollout.look().await?;
+            let has_reached = |availability: &Availability| {
+                availability.is_final() || goal == Goal::Ready && availability.problem().is_none()
             };
             let pending: Vec<usize> =
-                (0..self.standings.len()).filter(|&index| !has_reached(&self.standings[index])).collect();
+                (0..self.states.len()).filter(|&index| !has_reached(&self.states[index])).collect();
             if pending.is_empty() {
                 return Ok(Outcome::Complete);
             }
-            status.show(&self.rollout, &self.standings);
+            status.show(&self.rollout, &self.states);
             self.inquire(&mut inquiry).await?;
 
             let is_certain = |index: usize| {
@@ -209,9 +209,9 @@ impl<'a> Waiter<'a> {
             };
             let has_failed = pending.iter().any(|&index| is_certain(index) || is_late(index));
             if has_failed {
-                peers.fail();
+                batch.fail();
             }
-            if peers.has_failed() {
+            if batch.has_failed() {
                 let is_undecided = |&index: &usize| {
                     !is_certain(index)
                         && !is_late(index)
@@ -247,7 +247,7 @@ impl<'a> Waiter<'a> {
         let watch = async {
             loop {
                 self.rollout.changed(Duration::MAX).await?;
-                if let Outcome::Failed(failures) = self.until(Goal::Ready, &Peers::default()).await? {
+                if let Outcome::Failed(failures) = self.until(Goal::Ready, &Batch::default()).await? {
                     return anyhow::Ok(failures);
                 }
             }
@@ -262,7 +262,7 @@ impl<'a> Waiter<'a> {
     }
 
     fn problem(&self, index: usize) -> Option<&Problem> {
-        self.standings[index].problem()
+        self.states[index].problem()
     }
 
     fn has_not_started(&self, index: usize) -> bool {
@@ -285,7 +285,7 @@ impl<'a> Waiter<'a> {
                     && (problem.reason != Reason::NotReady || age >= STARTING)
             })
         };
-        let ripe: Vec<usize> = (0..self.standings.len()).filter(is_ripe).take(FAILURES_LISTED).collect();
+        let ripe: Vec<usize> = (0..self.states.len()).filter(is_ripe).take(FAILURES_LISTED).collect();
         inquiry.confirmed.retain(|index| ripe.contains(index));
         inquiry.suspected.retain(|index, _| ripe.contains(index));
         for (index, problem) in ripe.iter().filter_map(|&index| Some((index, self.problem(index)?))) {

@@ -10,10 +10,10 @@ use xianyun_cli_def::workloads::Reason;
 
 use super::settings::{self, Setting};
 use super::{Case, Cause, alternatives, nearest, routing};
-use crate::k8s::evidence::states_an_error;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalText, Typed};
 use crate::k8s::{pod, service};
+use crate::rollout::evidence::states_an_error;
 
 /// How programs say that they could not reach a server.
 const UNREACHED: [&str; 15] = [

@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{Case, Cause, alternatives, short};
 use crate::k8s::object::Id;
-use crate::k8s::rollout::{Workload, neighbours};
 use crate::k8s::typed::{OptionalText, Typed};
+use crate::rollout::{Workload, neighbours};
 
 pub(super) fn cause(case: Case<'_>) -> Option<Cause> {
     let Case { snapshot, workload, problem, rules, .. } = case;

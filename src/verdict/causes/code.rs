@@ -5,10 +5,10 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Pod, Service};
 
 use super::addresses;
-use crate::k8s::evidence::states_an_error;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::Typed;
 use crate::k8s::{pod, service};
+use crate::rollout::evidence::states_an_error;
 
 /// A pod that a request may have reached, and what it has logged since.
 pub struct Witness {

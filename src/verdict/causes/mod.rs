@@ -19,10 +19,11 @@ mod tests;
 use k8s_openapi::api::core::v1::Pod;
 use xianyun_cli_def::workloads::Reason;
 
+use crate::k8s::kinds::WorkloadKind;
 use crate::k8s::object::Id;
 use crate::k8s::pod::{self, PodContainer};
-use crate::k8s::rollout::{Problem, Rules};
 use crate::k8s::snapshot::Snapshot;
+use crate::rollout::{Problem, Rules};
 use crate::session::output::some_of;
 
 /// What to edit, and how.
@@ -53,11 +54,7 @@ impl Cause {
 }
 
 pub fn pod_spec_pointer(workload: &Id) -> &'static str {
-    match &*workload.kind {
-        "Pod" => "/spec",
-        "CronJob" => "/spec/jobTemplate/spec/template/spec",
-        _ => "/spec/template/spec",
-    }
+    workload.workload_kind().unwrap_or(WorkloadKind::Deployment).pod_spec()
 }
 
 /// A symptom, and all that is known around it.

@@ -11,10 +11,10 @@ use super::{Cause, short};
 use crate::k8s::object::Id;
 use crate::k8s::pod::{self, Role, protocol};
 use crate::k8s::reach::Dial;
-use crate::k8s::rollout::{Rules, Workload};
 use crate::k8s::service;
 use crate::k8s::snapshot::{Snapshot, Stored};
 use crate::k8s::typed::{Labels, OptionalLabels, Typed, has_all, spell};
+use crate::rollout::{Rules, Workload};
 use crate::session::output::some_of;
 
 /// How long a pod that already serves gets to open another port: one that its spec says nothing of,

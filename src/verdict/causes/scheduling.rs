@@ -4,8 +4,8 @@ use k8s_openapi::api::core::v1::{Node, Pod, Taint, Toleration};
 
 use super::{Case, Cause, short};
 use crate::k8s::pod::{self, Role};
-use crate::k8s::rollout::{Workload, neighbours};
 use crate::k8s::typed::{OptionalLabels, OptionalList, OptionalText, Typed, amount, selects, spell_selector};
+use crate::rollout::{Workload, neighbours};
 use crate::session::output::some_of;
 
 pub(super) fn cause(case: Case<'_>) -> Option<Cause> {

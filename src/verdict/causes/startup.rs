@@ -8,9 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::{Case, Cause, alternatives, nearest};
 use crate::k8s::object::Id;
 use crate::k8s::pod;
-use crate::k8s::rollout::neighbours;
 use crate::k8s::snapshot::{Snapshot, Stored};
 use crate::k8s::typed::{OptionalList, OptionalText};
+use crate::rollout::neighbours;
 
 pub(super) fn references(case: Case<'_>) -> Option<Cause> {
     let pod = case.pod()?;

@@ -10,10 +10,10 @@ use super::routing::{self, Extent};
 use super::{Case, Cause, addresses, ingress};
 use crate::k8s::fixtures::*;
 use crate::k8s::object::Id;
-use crate::k8s::observe::Sockets;
+use crate::k8s::probe::Sockets;
 use crate::k8s::reach::Dial;
-use crate::k8s::rollout::Problem;
 use crate::k8s::snapshot::Snapshot;
+use crate::rollout::{Problem, Rules};
 
 fn cause_in(snapshot: &Snapshot, pod: &Value, reason: Reason, message: &str, log: &str) -> Option<Cause> {
     let problem = Problem {
@@ -22,7 +22,7 @@ fn cause_in(snapshot: &Snapshot, pod: &Value, reason: Reason, message: &str, log
         ..Problem::new(reason, message, false)
     };
     let logs: Vec<String> = log.lines().map(str::to_owned).collect();
-    Case { snapshot, workload: &Id::of(pod), problem: &problem, logs: &logs, rules: rules(60) }.cause()
+    Case { snapshot, workload: &Id::of(pod), problem: &problem, logs: &logs, rules: Rules::at(60) }.cause()
 }
 
 /// The cause of the first object's problem.
@@ -188,7 +188,7 @@ fn a_server_that_opens_another_port_first_may_only_be_slow() {
 fn a_closed_target_port_is_certain_only_once_the_pod_listens_elsewhere() {
     let web = pod("web", json!({"ports": [{"containerPort": 9090}]}), running(0));
     let fault = |tcp: &[u16]| {
-        routing::faults(&listening(&web, tcp), &typed(service("web", json!({}))), rules(60)).remove(0)
+        routing::faults(&listening(&web, tcp), &typed(service("web", json!({}))), Rules::at(60)).remove(0)
     };
     assert!(!fault(&[]).cause.certain);
     assert_eq!((fault(&[9090]).extent, fault(&[9090]).cause.certain), (Extent::DeadPort(80), true));

@@ -14,8 +14,8 @@ use crate::deploy::{DELETION_TIMEOUT, Environment, apply, images, namespaces, st
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
-use crate::k8s::rollout::{Rules, Subject};
-use crate::verdict::wait::{Goal, Outcome, Peers, Waiter};
+use crate::rollout::{Rules, Subject};
+use crate::verdict::wait::{Batch, Goal, Outcome, Waiter};
 
 pub async fn read(env: &Environment, file: &Path, namespace: &str) -> Result<Vec<Object>> {
     let sources = Sources::read(&env.project, Source::Manifests(&[file.to_owned()]))?;
@@ -94,7 +94,7 @@ pub async fn run(
             let subject = Subject { name: name.to_owned(), id: id.clone(), rules };
             let mut waiter = Waiter::open(env, vec![subject], [(name.to_owned(), timeout)].into()).await?;
             waiter.objects = std::slice::from_ref(&object);
-            if let Outcome::Failed(failures) = waiter.until(Goal::Available, &Peers::default()).await? {
+            if let Outcome::Failed(failures) = waiter.until(Goal::Available, &Batch::default()).await? {
                 return Ok(failures);
             }
         }

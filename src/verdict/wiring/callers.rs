@@ -7,10 +7,11 @@ use xianyun_cli_def::workloads::Reason;
 
 use super::{Deployed, Look};
 use crate::k8s::api::Api;
-use crate::k8s::rollout::Problem;
+use crate::k8s::pod;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::Typed;
-use crate::k8s::{evidence, pod};
+use crate::rollout::Problem;
+use crate::rollout::evidence;
 use crate::verdict::causes::addresses;
 
 /// Fails those whose logs show that they tried, since a setting may be unused. Says whether there are any.

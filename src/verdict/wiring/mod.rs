@@ -16,10 +16,10 @@ use super::causes::Cause;
 use super::report::{Finding, Reporter};
 use super::{is_ignored, survey};
 use crate::deploy::Environment;
-use crate::k8s::evidence::Evidence;
 use crate::k8s::object::Id;
-use crate::k8s::rollout::{self, Problem};
 use crate::k8s::snapshot::{Snapshot, Source};
+use crate::rollout::evidence::Evidence;
+use crate::rollout::{self, Problem};
 
 const FAILURES_LISTED: usize = 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

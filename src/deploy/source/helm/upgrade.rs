@@ -16,8 +16,8 @@ use crate::deploy::source::Sources;
 use crate::deploy::stamps;
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
-use crate::k8s::rollout::{Problem, Rollout, Rules, Subject};
 use crate::k8s::typed::Typed;
+use crate::rollout::{Problem, Rollout, Rules, Subject};
 
 /// Runs helm, which must not prune what has moved to another deployer.
 pub async fn upgrade(
@@ -94,15 +94,16 @@ async fn failing_hook(
     hooks: &[(&Id, &str)],
     only_certain: bool,
 ) -> Result<Option<Failure>> {
-    for (index, standing) in rollout.look().await?.iter().enumerate() {
+    for (index, availability) in rollout.look().await?.iter().enumerate() {
         let (id, old_uid) = hooks[index];
         let is_old = |problem: &&Problem| {
             let owner = |pod: &Arc<Pod>| pod.controller().map_or(pod.uid(), |job| &job.uid) == old_uid;
             let job = rollout.snapshot().get::<Job>(&id.namespace, &id.name);
             job.is_some_and(|job| job.uid() == old_uid) || problem.pod.as_ref().is_some_and(owner)
         };
-        let problem =
-            standing.problem().filter(|it| it.reason != Reason::NotDeployed && (it.certain || !only_certain));
+        let problem = availability
+            .problem()
+            .filter(|it| it.reason != Reason::NotDeployed && (it.certain || !only_certain));
         if let Some(problem) = problem.filter(|problem| !is_old(problem)) {
             return rollout.failure(index, problem).await.map(Some);
         }

@@ -56,7 +56,7 @@ pub struct Sockets {
 }
 
 /// Does what the kubelet will do, without waiting for its initial delay and its periods.
-pub async fn probe(api: &Api, pod: &Pod, container: PodContainer<'_>, probe: &Probe) -> Outcome {
+pub async fn run(api: &Api, pod: &Pod, container: PodContainer<'_>, probe: &Probe) -> Outcome {
     let patience = seconds(probe.timeout_seconds.unwrap_or(1)) + DETOUR;
     if let Some(action) = &probe.exec {
         let command = action.command.list().iter().map(|word| expanded(word, container)).collect();

@@ -1,11 +1,14 @@
 //! Whether workloads are available, and watching until they are.
 
 mod custom;
+pub mod evidence;
 mod jobs;
 pub mod neighbours;
 pub mod pods;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod watch_tests;
 mod workload;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -20,17 +23,17 @@ use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 pub use self::custom::is_custom;
+use self::evidence::Evidence;
 pub use self::jobs::has_failed;
 pub use self::workload::Workload;
-use super::api::{self, Api};
-use super::evidence::Evidence;
-use super::object::Id;
-use super::observe::{self, Run};
-use super::pod;
-use super::redact::Redactor;
-use super::snapshot::{Snapshot, Source};
-use super::typed::{Typed, between};
-use super::watch::Watcher;
+use crate::k8s::api::{self, Api};
+use crate::k8s::object::Id;
+use crate::k8s::pod;
+use crate::k8s::probe::{self, Run};
+use crate::k8s::redact::Redactor;
+use crate::k8s::snapshot::{Snapshot, Source};
+use crate::k8s::typed::{Typed, between};
+use crate::k8s::watch::Watcher;
 
 /// The most failures of one kind that a deployer reports in full: more tend to share a cause.
 pub const FAILURES_SHOWN: usize = 5;
@@ -39,10 +42,7 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Whether an object can be available or not.
 pub fn is_judged(id: &Id) -> bool {
-    id.is_workload()
-        || is_cron_job(id)
-        || id.group_kind() == ("", "ReplicationController")
-        || custom::is_custom(id)
+    id.workload_kind().is_some() || custom::is_custom(id)
 }
 
 pub fn is_cron_job(id: &Id) -> bool {
@@ -70,6 +70,12 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// At this second of the fixtures' time.
+    #[cfg(test)]
+    pub fn at(second: i64) -> Self {
+        Self { now: crate::k8s::fixtures::at(second).parse().unwrap(), ..Self::default() }
+    }
+
     pub fn age(&self, time: Option<Timestamp>) -> Duration {
         time.map_or(Duration::ZERO, |time| between(time, self.now))
     }
@@ -93,7 +99,7 @@ impl Problem {
 }
 
 #[derive(Clone, Debug)]
-pub enum Standing {
+pub enum Availability {
     Available,
     /// Nothing speaks against it, and this is why nothing speaks for it.
     Unproven(String),
@@ -102,7 +108,7 @@ pub enum Standing {
     Unavailable(Problem),
 }
 
-impl Standing {
+impl Availability {
     /// Under way, with nothing wrong to be seen.
     fn waiting(progress: &str, pod: Option<&Arc<Pod>>) -> Self {
         Self::Unavailable(Problem { pod: pod.cloned(), ..Problem::new(Reason::Timeout, progress, false) })
@@ -110,7 +116,7 @@ impl Standing {
 
     pub fn of(snapshot: &Snapshot, id: &Id, rules: Rules) -> Self {
         let (namespace, name) = (&*id.namespace, &*id.name);
-        let standing = match id.group_kind() {
+        let availability = match id.group_kind() {
             ("batch", "Job") => {
                 snapshot.get::<Job>(namespace, name).map(|job| jobs::job(snapshot, job, rules))
             }
@@ -118,16 +124,18 @@ impl Standing {
                 snapshot.get(namespace, name).map(|it: &Arc<_>| jobs::cron_job(snapshot, it, rules))
             }
             ("", "Pod") => snapshot.get(namespace, name).map(|pod| jobs::bare_pod(snapshot, pod, rules)),
-            _ if custom::is_custom(id) => snapshot.custom(id).map(|object| custom::standing(object, rules)),
-            _ => Workload::find(snapshot, id).map(|workload| match workload.standing(snapshot, rules) {
+            _ if custom::is_custom(id) => {
+                snapshot.custom(id).map(|object| custom::availability(object, rules))
+            }
+            _ => Workload::find(snapshot, id).map(|workload| match workload.availability(snapshot, rules) {
                 Self::Available if workload.wanted == 0 && id.kind == "DaemonSet" => {
                     Self::Unproven("it matches no node".to_owned())
                 }
-                standing => standing,
+                availability => availability,
             }),
         };
-        match standing {
-            Some(standing) => standing,
+        match availability {
+            Some(availability) => availability,
             None if id.kind == "Job" && rules.may_be_gone => Self::Available,
             None => Self::Unavailable(Problem::new(Reason::NotDeployed, GONE, true)),
         }
@@ -207,13 +215,13 @@ impl<'a> Rollout<'a> {
     }
 
     /// How each subject stands. That all are available is said only of a snapshot that was just listed.
-    pub async fn look(&mut self) -> Result<Vec<Standing>> {
+    pub async fn look(&mut self) -> Result<Vec<Availability>> {
         loop {
             self.replace_stuck_pods().await?;
             self.try_liveness_probes().await?;
-            let standings = self.judge().await;
-            if !self.watcher.is_watching() || !standings.iter().all(Standing::is_final) {
-                return Ok(standings);
+            let states = self.judge().await;
+            if !self.watcher.is_watching() || !states.iter().all(Availability::is_final) {
+                return Ok(states);
             }
             self.watcher.refresh().await?;
         }
@@ -230,12 +238,12 @@ impl<'a> Rollout<'a> {
         self.watcher.changed(patience.min(Duration::from_secs(1) - past)).await
     }
 
-    async fn judge(&mut self) -> Vec<Standing> {
+    async fn judge(&mut self) -> Vec<Availability> {
         let snapshot = &self.watcher.snapshot;
-        let mut standings = Vec::new();
+        let mut states = Vec::new();
         for (index, Subject { id, rules, .. }) in self.subjects.iter_mut().enumerate() {
             rules.now = Timestamp::now();
-            let mut standing = Standing::of(snapshot, id, *rules);
+            let mut availability = Availability::of(snapshot, id, *rules);
             // A helm hook's Job is made anew under the same name.
             let job = snapshot.get::<Job>(&id.namespace, &id.name).map(|job| job.uid());
             let owner =
@@ -247,10 +255,10 @@ impl<'a> Rollout<'a> {
             let try_of = |problem: &Problem| {
                 problem.pod.as_ref().map(|pod| (pod.uid().to_owned(), pod::restarts(pod)))
             };
-            if let Standing::Unavailable(problem) = &mut standing {
+            if let Availability::Unavailable(problem) = &mut availability {
                 let has_failed = matches!(problem.reason, Reason::JobFailed | Reason::OutOfMemory);
                 if problem.pod.as_ref().is_some_and(|pod| self.replaced.contains(pod.uid())) {
-                    standing = Standing::waiting("its stuck pods are being replaced", None);
+                    availability = Availability::waiting("its stuck pods are being replaced", None);
                 } else if has_failed && problem.container.is_some() && id.runs_once() {
                     if known.map(try_of) != Some(try_of(problem)) {
                         let evidence = Evidence::of(self.api, snapshot, problem).await;
@@ -263,9 +271,9 @@ impl<'a> Rollout<'a> {
                     *problem = Problem { message, certain: problem.certain, ..known.clone() };
                 }
             }
-            standings.push(standing);
+            states.push(availability);
         }
-        standings
+        states
     }
 
     async fn replace_stuck_pods(&mut self) -> Result<()> {
@@ -304,12 +312,11 @@ impl<'a> Rollout<'a> {
             let rules = Rules { now: Timestamp::now(), ..*rules };
             for pod in Workload::find(snapshot, id).map(|workload| workload.pods).unwrap_or_default() {
                 for container in pods::untried_liveness(snapshot, pod, rules).filter(|_| id.kind != "Job") {
-                    let run = observe::run_of(pod, container);
+                    let run = probe::run_of(pod, container);
                     if let Some(probe) = &container.spec.liveness_probe
                         && self.probed.get(&run).is_none_or(|last| last.elapsed() >= PROBE_INTERVAL)
                     {
-                        tries
-                            .push(async move { Ok((run, observe::probe(api, pod, container, probe).await)) });
+                        tries.push(async move { Ok((run, probe::run(api, pod, container, probe).await)) });
                     }
                 }
             }

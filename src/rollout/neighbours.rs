@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Rules, pods};
+use super::Rules;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalText, Typed};
 use crate::k8s::{pod, service};
@@ -56,7 +56,7 @@ pub fn is_own_fault(
         {
             continue;
         }
-        let crash = pod::containers(other).find_map(|container| pods::crash(other, container));
+        let crash = pod::containers(other).find_map(|container| pod::crash(other, container));
         if pod::phase(other) == "Succeeded" {
             let ends =
                 pod::containers(other).filter_map(|each| Some(each.terminated()?.finished_at.as_ref()?.0));

@@ -6,13 +6,13 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use super::api::Api;
-use super::logs::{self, Window};
-use super::redact::Redactor;
-use super::rollout::Problem;
-use super::snapshot::Snapshot;
-use super::typed::{OptionalText, Typed};
-use super::{events, pod, reach};
+use super::Problem;
+use crate::k8s::api::Api;
+use crate::k8s::logs::{self, Window};
+use crate::k8s::redact::Redactor;
+use crate::k8s::snapshot::Snapshot;
+use crate::k8s::typed::{OptionalText, Typed};
+use crate::k8s::{events, pod, reach};
 
 const EVENTS_SHOWN: usize = 2;
 const LINES_READ: u16 = 400;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, Event, Pod};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use xianyun_cli_def::workloads::Reason;
 
 use super::{Problem, Rules, neighbours};
 use crate::k8s::events;
-use crate::k8s::observe::{Outcome, run_of};
 use crate::k8s::pod::{self, PodContainer, Role};
+use crate::k8s::probe::{Outcome, run_of};
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalText, Typed, between, seconds};
 
@@ -24,27 +24,9 @@ const FORGIVEN_RUN: Duration = Duration::from_secs(600);
 /// How long something that the cluster may yet fix by itself must last.
 pub const GRACE: Duration = Duration::from_secs(10);
 
-/// Whether it is meant to end.
-fn ends(pod: &Pod, container: PodContainer<'_>) -> bool {
-    match container.role {
-        Role::Init => true,
-        Role::Sidecar => false,
-        Role::Main => matches!(pod::spec(pod).restart_policy.text(), "Never" | "OnFailure"),
-    }
-}
-
-/// Its last exit, unless that was as it should be.
-pub fn crash<'a>(pod: &Pod, container: PodContainer<'a>) -> Option<&'a ContainerStateTerminated> {
-    let was_stopped = container.role == Role::Sidecar
-        && (pod::has_ended(pod)
-            || pod::containers(pod)
-                .all(|each| each.role != Role::Main || ends(pod, each) && each.terminated().is_some()));
-    container.last_exit().filter(|exit| !(was_stopped || ends(pod, container) && exit.exit_code == 0))
-}
-
 /// How long a container must run to show that it has got over its crash.
 fn probation(pod: &Pod, container: PodContainer<'_>) -> Duration {
-    let Some(exit) = crash(pod, container) else { return Duration::ZERO };
+    let Some(exit) = pod::crash(pod, container) else { return Duration::ZERO };
     let run = match (&exit.started_at, &exit.finished_at) {
         (Some(start), Some(end)) => between(start.0, end.0),
         _ => Duration::ZERO,
@@ -61,7 +43,7 @@ pub fn has_settled(snapshot: &Snapshot, pod: &Pod, min_ready: Duration, rules: R
     rules.age(pod::since(pod, "Ready", "True")) >= min_ready
         && untried_liveness(snapshot, pod, rules).next().is_none()
         && pod::containers(pod).all(|container| {
-            let Some(start) = container.running_since() else { return ends(pod, container) };
+            let Some(start) = container.running_since() else { return pod::is_meant_to_end(pod, container) };
             let settle = if container.spec.readiness_probe.is_some() { SETTLE_WITH_PROBE } else { SETTLE };
             rules.age(Some(start)) >= settle.max(rules.stable_for).max(probation(pod, container))
         })
@@ -177,8 +159,8 @@ fn examine_container(
         let event = latest(snapshot, pod, container, "Unhealthy", &format!("{probe} probe"));
         event.map(|event| event.message.text().trim())
     };
-    let crash =
-        crash(pod, container).filter(|_| running.is_none() || rules.age(running) < probation(pod, container));
+    let crash = pod::crash(pod, container)
+        .filter(|_| running.is_none() || rules.age(running) < probation(pod, container));
     let kill =
         latest(snapshot, pod, container, "Killing", "probe, will be restarted").and_then(events::last_seen);
     let is_being_killed = running.is_some() && kill > running;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 use xianyun_cli_def::workloads::Reason;
 
-use super::{Problem, Rules, Standing};
+use super::{Availability, Problem, Rules};
 use crate::k8s::json::Fields;
 use crate::k8s::object::Id;
 
@@ -37,7 +37,7 @@ pub fn is_custom(id: &Id) -> bool {
     group.contains('.') && !BUILT_IN.contains(&group)
 }
 
-pub fn standing(object: &Value, rules: Rules) -> Standing {
+pub fn availability(object: &Value, rules: Rules) -> Availability {
     let generation = object["metadata"]["generation"].count();
     let is_behind =
         |holder: &Value| holder["observedGeneration"].as_i64().is_some_and(|seen| seen < generation);
@@ -45,7 +45,7 @@ pub fn standing(object: &Value, rules: Rules) -> Standing {
     let find = |kind: &str| conditions.iter().find(|each| each["type"] == kind);
     let ready = find("Ready").or_else(|| find("Available"));
     if is_behind(&object["status"]) || ready.is_some_and(is_behind) {
-        return Standing::waiting("its controller has not seen the change", None);
+        return Availability::waiting("its controller has not seen the change", None);
     }
     let stalled = object.condition("Stalled", "True");
     let unready = ready.filter(|condition| condition["status"] != "True");
@@ -54,12 +54,12 @@ pub fn standing(object: &Value, rules: Rules) -> Standing {
             ["type", "status", "reason", "message"].map(|key| condition[key].text());
         let said = [&*format!("{kind} is {status}"), reason, message].map(str::to_owned);
         let message = said.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
-        return Standing::Unavailable(Problem::new(Reason::NotReady, message, stalled.is_some()));
+        return Availability::Unavailable(Problem::new(Reason::NotReady, message, stalled.is_some()));
     }
     let is_new = rules.age(object["metadata"]["creationTimestamp"].text().parse().ok()) < FIRST_WORD;
     match ready {
-        Some(_) => Standing::Available,
-        None if is_new && conditions.is_empty() && rules.runs_pods => Standing::Settling,
-        None => Standing::Unproven("it has no Ready condition".to_owned()),
+        Some(_) => Availability::Available,
+        None if is_new && conditions.is_empty() && rules.runs_pods => Availability::Settling,
+        None => Availability::Unproven("it has no Ready condition".to_owned()),
     }
 }

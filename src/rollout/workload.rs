@@ -12,7 +12,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use xianyun_cli_def::workloads::Reason;
 
 use super::pods::{self, GRACE};
-use super::{Problem, Rules, Standing};
+use super::{Availability, Problem, Rules};
+use crate::k8s::kinds::WorkloadKind;
 use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalLabels, OptionalList, OptionalText, Typed, last_edit, seconds};
@@ -51,22 +52,22 @@ impl<'a> Workload<'a> {
     /// `None` if there is no such workload.
     pub fn find(snapshot: &'a Snapshot, id: &Id) -> Option<Self> {
         let (namespace, name) = (&*id.namespace, &*id.name);
-        let mut workload = match id.group_kind() {
-            ("apps", "Deployment") => Self::deployment(snapshot, snapshot.get(namespace, name)?)?,
-            ("apps", "StatefulSet") => Self::stateful_set(snapshot, snapshot.get(namespace, name)?)?,
-            ("apps", "DaemonSet") => Self::daemon_set(snapshot, snapshot.get(namespace, name)?)?,
-            ("apps", "ReplicaSet") => Self::replica_set(snapshot, snapshot.get(namespace, name)?)?,
-            ("", "ReplicationController") => {
+        let mut workload = match id.workload_kind()? {
+            WorkloadKind::Deployment => Self::deployment(snapshot, snapshot.get(namespace, name)?)?,
+            WorkloadKind::StatefulSet => Self::stateful_set(snapshot, snapshot.get(namespace, name)?)?,
+            WorkloadKind::DaemonSet => Self::daemon_set(snapshot, snapshot.get(namespace, name)?)?,
+            WorkloadKind::ReplicaSet => Self::replica_set(snapshot, snapshot.get(namespace, name)?)?,
+            WorkloadKind::ReplicationController => {
                 Self::replication_controller(snapshot, snapshot.get(namespace, name)?)?
             }
-            ("batch", "Job") => Self::job(snapshot, snapshot.get(namespace, name)?),
-            ("", "Pod") => Self {
+            WorkloadKind::Job => Self::job(snapshot, snapshot.get(namespace, name)?),
+            WorkloadKind::Pod => Self {
                 pods: vec![snapshot.get(namespace, name)?],
                 wanted: 1,
                 is_observed: true,
                 ..Self::default()
             },
-            _ => return None,
+            WorkloadKind::CronJob => return None,
         };
         workload.pods.sort_by_key(|pod| Reverse(pod.created()));
         Some(workload)
@@ -188,9 +189,9 @@ impl<'a> Workload<'a> {
     }
 
     /// For the kinds whose pods keep running.
-    pub(super) fn standing(&self, snapshot: &Snapshot, rules: Rules) -> Standing {
+    pub(super) fn availability(&self, snapshot: &Snapshot, rules: Rules) -> Availability {
         if !self.is_observed {
-            return Standing::waiting("its controller has not seen the change", None);
+            return Availability::waiting("its controller has not seen the change", None);
         }
         if let Some(pod) = self.old_pods.first().filter(|_| self.keeps_old_pods) {
             let message = format!(
@@ -198,7 +199,7 @@ impl<'a> Workload<'a> {
                  have a person delete the old pods",
                 pod.name()
             );
-            return Standing::Unavailable(Problem::new(Reason::Outdated, message, true));
+            return Availability::Unavailable(Problem::new(Reason::Outdated, message, true));
         }
         let problem =
             pods::weightiest(self.pods.iter().filter_map(|pod| pods::examine(snapshot, pod, rules)));
@@ -211,26 +212,26 @@ impl<'a> Workload<'a> {
                 problem.message = format!("it has exceeded its progress deadline; {}", problem.message);
                 problem.certain = true;
             }
-            return Standing::Unavailable(problem);
+            return Availability::Unavailable(problem);
         }
         let unready = self.pods.iter().find(|pod| !pod::is_serving(pod)).copied();
         if unready.is_some() || self.ready() < self.wanted {
             let progress = format!("{} of {} new pods are ready", self.ready(), self.wanted);
-            return Standing::waiting(
+            return Availability::waiting(
                 if self.is_paused { "its rollout is paused" } else { &progress },
                 unready,
             );
         }
         let has_settled = self.pods.iter().all(|pod| pods::has_settled(snapshot, pod, self.min_ready, rules));
         if !self.old_pods.is_empty() {
-            Standing::waiting(
+            Availability::waiting(
                 if self.is_paused { "its rollout is paused" } else { "its old pods still run" },
                 None,
             )
         } else if self.is_rolled_out && has_settled {
-            Standing::Available
+            Availability::Available
         } else {
-            Standing::Settling
+            Availability::Settling
         }
     }
 

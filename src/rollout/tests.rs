@@ -5,25 +5,25 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use xianyun_cli_def::workloads::Reason;
 
-use super::{Rules, Standing};
+use super::{Availability, Rules};
 use crate::k8s::fixtures::*;
 use crate::k8s::object::Id;
-use crate::k8s::observe::Outcome;
+use crate::k8s::probe::Outcome;
 use crate::k8s::snapshot::Snapshot;
 
 /// How the first object stands.
-fn standing(objects: &[Value], rules: Rules) -> Standing {
-    Standing::of(&Snapshot::of(objects.to_vec()), &Id::of(&objects[0]), rules)
+fn availability(objects: &[Value], rules: Rules) -> Availability {
+    Availability::of(&Snapshot::of(objects.to_vec()), &Id::of(&objects[0]), rules)
 }
 
 fn is_available(objects: &[Value], second: i64) -> bool {
-    matches!(standing(objects, rules(second)), Standing::Available)
+    matches!(availability(objects, Rules::at(second)), Availability::Available)
 }
 
 /// Its reason, and whether that is certain.
 fn trouble(objects: &[Value], second: i64) -> (Reason, bool) {
-    let standing = standing(objects, rules(second));
-    standing.problem().map(|it| (it.reason, it.certain)).unwrap_or_else(|| panic!("{standing:?}"))
+    let availability = availability(objects, Rules::at(second));
+    availability.problem().map(|it| (it.reason, it.certain)).unwrap_or_else(|| panic!("{availability:?}"))
 }
 
 fn web(status: Value) -> Value {
@@ -43,8 +43,9 @@ fn a_container_that_has_only_just_started_is_not_believed() {
 #[test]
 fn stable_for_lengthens_the_watch() {
     let objects = deployment(json!({}), web(running(0)));
-    let at = |second| standing(&objects, Rules { stable_for: Duration::from_secs(60), ..rules(second) });
-    assert!(matches!((at(59), at(60)), (Standing::Settling, Standing::Available)));
+    let at =
+        |second| availability(&objects, Rules { stable_for: Duration::from_secs(60), ..Rules::at(second) });
+    assert!(matches!((at(59), at(60)), (Availability::Settling, Availability::Available)));
 }
 
 #[test]
@@ -115,11 +116,11 @@ fn a_pod_that_its_liveness_probe_will_kill_is_not_available() {
             .observed
             .liveness
             .extend(outcome.map(|it| (("Pod-web".to_owned(), "app".to_owned(), 0), it)));
-        Standing::of(&snapshot, &Id::of(&probed), Rules { tries_probes: true, ..rules(20) })
+        Availability::of(&snapshot, &Id::of(&probed), Rules { tries_probes: true, ..Rules::at(20) })
     };
-    assert!(matches!(with_outcome(None), Standing::Settling));
-    assert!(matches!(with_outcome(Some(Outcome::Failed("refused".into()))), Standing::Unavailable(_)));
-    assert!(matches!(with_outcome(Some(Outcome::Passed)), Standing::Available));
+    assert!(matches!(with_outcome(None), Availability::Settling));
+    assert!(matches!(with_outcome(Some(Outcome::Failed("refused".into()))), Availability::Unavailable(_)));
+    assert!(matches!(with_outcome(Some(Outcome::Passed)), Availability::Available));
 }
 
 #[test]
@@ -134,7 +135,9 @@ fn an_unschedulable_pod_is_waited_for_where_room_may_come() {
     let conditions = json!([{"type": "PodScheduled", "status": "False"}]);
     let objects = [with(web(json!({})), json!({"status": {"conditions": conditions}}))];
     assert!(!trouble(&objects, 5).1 && trouble(&objects, 20).1);
-    assert!(!standing(&objects, Rules { room_may_come: true, ..rules(20) }).problem().unwrap().certain);
+    assert!(
+        !availability(&objects, Rules { room_may_come: true, ..Rules::at(20) }).problem().unwrap().certain
+    );
 }
 
 #[test]
@@ -209,7 +212,7 @@ fn a_cron_job_stands_as_the_last_run_of_its_present_template() {
     };
     assert_eq!(trouble(&after("new", "Failed"), 60), (Reason::JobFailed, true));
     assert!(is_available(&after("new", "Complete"), 60));
-    assert!(matches!(standing(&after("old", "Failed"), rules(60)), Standing::Unproven(_)));
+    assert!(matches!(availability(&after("old", "Failed"), Rules::at(60)), Availability::Unproven(_)));
 }
 
 #[test]
@@ -217,7 +220,7 @@ fn a_pod_that_does_not_restart_may_serve_but_a_test_must_end() {
     let server = pod("web", json!({"ports": [{"containerPort": 80}]}), running(0));
     let objects = [with(server, json!({"spec": {"restartPolicy": "Never"}}))];
     assert!(is_available(&objects, 6));
-    assert!(!standing(&objects, Rules { must_finish: true, ..rules(600) }).is_final());
+    assert!(!availability(&objects, Rules { must_finish: true, ..Rules::at(600) }).is_final());
 }
 
 #[test]
@@ -231,5 +234,5 @@ fn a_custom_resource_goes_by_its_standard_conditions() {
     assert_eq!(trouble(&widget(says("Reconciling", "True")), 60), (Reason::NotReady, false));
     assert_eq!(trouble(&widget(says("Stalled", "True")), 60), (Reason::NotReady, true));
     assert!(!is_available(&widget(with(says("Ready", "True"), json!({"observedGeneration": 1}))), 60));
-    assert!(matches!(standing(&widget(json!({})), rules(60)), Standing::Unproven(_)));
+    assert!(matches!(availability(&widget(json!({})), Rules::at(60)), Availability::Unproven(_)));
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use serde_json::Value;
 use xianyun_cli_def::workloads::Reason;
 
-use super::{Problem, Rules, Standing, Workload, neighbours, pods};
+use super::{Availability, Problem, Rules, Workload, neighbours, pods};
 use crate::k8s::json::Fields;
 use crate::k8s::pod;
 use crate::k8s::snapshot::Snapshot;
@@ -34,12 +34,12 @@ fn failure(job: &Job) -> Option<&JobCondition> {
     condition(job, "Failed").or_else(|| condition(job, "FailureTarget"))
 }
 
-pub fn job(snapshot: &Snapshot, job: &Job, rules: Rules) -> Standing {
+pub fn job(snapshot: &Snapshot, job: &Job, rules: Rules) -> Availability {
     if condition(job, "Complete").is_some() {
-        return Standing::Available;
+        return Availability::Available;
     } else if job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true) || spec.parallelism == Some(0))
     {
-        return Standing::Unproven("it is suspended, and has not run".to_owned());
+        return Availability::Unproven("it is suspended, and has not run".to_owned());
     }
     let workload = Workload::find(snapshot, &job.id()).unwrap_or_default();
     let unfinished = workload.pods.iter().filter(|pod| pod::phase(pod) != "Succeeded");
@@ -65,9 +65,9 @@ pub fn job(snapshot: &Snapshot, job: &Job, rules: Rules) -> Standing {
                 );
                 problem.certain = true;
             }
-            Standing::Unavailable(problem)
+            Availability::Unavailable(problem)
         }
-        None => Standing::waiting("it has not finished", workload.pods.first().copied()),
+        None => Availability::waiting("it has not finished", workload.pods.first().copied()),
     }
 }
 
@@ -86,8 +86,7 @@ fn hopeless_tries(snapshot: &Snapshot, job: &Job, workload: &Workload<'_>, rules
     }
     let (mut tries, mut last) = (0, None);
     for pod in &workload.pods {
-        let (container, exit) =
-            pod::containers(pod).find_map(|each| Some((each, pods::crash(pod, each)?)))?;
+        let (container, exit) = pod::containers(pod).find_map(|each| Some((each, pod::crash(pod, each)?)))?;
         if container.running_since().is_some() || last.get_or_insert(exit).exit_code != exit.exit_code {
             return None;
         }
@@ -98,7 +97,7 @@ fn hopeless_tries(snapshot: &Snapshot, job: &Job, workload: &Workload<'_>, rules
         .then_some(tries)
 }
 
-fn ended(verdict: &str, problem: Option<Problem>, pod: Option<&Arc<Pod>>) -> Standing {
+fn ended(verdict: &str, problem: Option<Problem>, pod: Option<&Arc<Pod>>) -> Availability {
     let mut problem =
         problem.unwrap_or_else(|| Problem { pod: pod.cloned(), ..Problem::new(Reason::JobFailed, "", true) });
     let verdict = if verdict.is_empty() { "it failed" } else { verdict };
@@ -106,7 +105,7 @@ fn ended(verdict: &str, problem: Option<Problem>, pod: Option<&Arc<Pod>>) -> Sta
     if problem.reason != Reason::OutOfMemory {
         problem.reason = Reason::JobFailed;
     }
-    Standing::Unavailable(Problem { certain: true, ..problem })
+    Availability::Unavailable(Problem { certain: true, ..problem })
 }
 
 /// The Jobs that a CronJob has made from its present template, newest first.
@@ -125,39 +124,39 @@ pub fn runs<'a>(snapshot: &'a Snapshot, cron_job: &CronJob) -> Vec<&'a Arc<Job>>
 }
 
 /// A CronJob stands as its latest run does, passing over one that is under way and doing well.
-pub fn cron_job(snapshot: &Snapshot, cron_job: &CronJob, rules: Rules) -> Standing {
+pub fn cron_job(snapshot: &Snapshot, cron_job: &CronJob, rules: Rules) -> Availability {
     let runs = runs(snapshot, cron_job);
     for run in &runs {
         match job(snapshot, run, rules) {
-            Standing::Unavailable(problem) if problem.reason == Reason::Timeout => {}
-            Standing::Unavailable(mut problem) => {
+            Availability::Unavailable(problem) if problem.reason == Reason::Timeout => {}
+            Availability::Unavailable(mut problem) => {
                 problem.message = format!("its Job {}: {}", run.name(), problem.message);
-                return Standing::Unavailable(problem);
+                return Availability::Unavailable(problem);
             }
-            standing => return standing,
+            availability => return availability,
         }
     }
-    Standing::Unproven(
+    Availability::Unproven(
         if runs.is_empty() { "it has not run yet" } else { "its first run has not ended" }.to_owned(),
     )
 }
 
-pub fn bare_pod(snapshot: &Snapshot, pod: &Arc<Pod>, rules: Rules) -> Standing {
+pub fn bare_pod(snapshot: &Snapshot, pod: &Arc<Pod>, rules: Rules) -> Availability {
     let problem = pods::examine(snapshot, pod, rules);
     let is_meant_to_end = matches!(pod::spec(pod).restart_policy.text(), "Never" | "OnFailure");
     match (pod::phase(pod), problem) {
-        ("Succeeded", _) => Standing::Available,
+        ("Succeeded", _) => Availability::Available,
         ("Failed", problem) => {
             ended(pod.status.as_ref().map_or("", |status| status.message.text()), problem, Some(pod))
         }
-        (_, Some(problem)) => Standing::Unavailable(problem),
-        _ if is_meant_to_end && rules.must_finish => Standing::waiting("it has not finished", Some(pod)),
-        _ if !pod::is_serving(pod) => Standing::waiting("it is not ready", Some(pod)),
-        _ if !pods::has_settled(snapshot, pod, Duration::ZERO, rules) => Standing::Settling,
-        _ if !is_meant_to_end || pod::declared_ports(pod).next().is_some() => Standing::Available,
+        (_, Some(problem)) => Availability::Unavailable(problem),
+        _ if is_meant_to_end && rules.must_finish => Availability::waiting("it has not finished", Some(pod)),
+        _ if !pod::is_serving(pod) => Availability::waiting("it is not ready", Some(pod)),
+        _ if !pods::has_settled(snapshot, pod, Duration::ZERO, rules) => Availability::Settling,
+        _ if !is_meant_to_end || pod::declared_ports(pod).next().is_some() => Availability::Available,
         _ if rules.age(pod::since(pod, "Ready", "True")) < ONE_OFF => {
-            Standing::waiting("it has not finished", Some(pod))
+            Availability::waiting("it has not finished", Some(pod))
         }
-        _ => Standing::Unproven("it is running, and has not finished".to_owned()),
+        _ => Availability::Unproven("it is running, and has not finished".to_owned()),
     }
 }
