@@ -18,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use xianyun_cli_def::{Cli, Command};
+use xianyun_mcp::Dispatch;
 
 use crate::cluster::driver::native;
 use crate::commands::server;
@@ -60,7 +61,11 @@ fn run(cli: Cli) -> Result<u8> {
         return images::build::sandbox::run(job);
     }
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-    let result = runtime.block_on(commands::run(&Session::standalone(&cli), cli.command));
+    let session = Session::standalone(&cli);
+    let result = runtime.block_on(async {
+        sys::spawn::tie_children();
+        cli.run(&session).await
+    });
     runtime.shutdown_background();
     sys::spawn::release_children();
     result

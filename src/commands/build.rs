@@ -8,7 +8,7 @@ use crate::deploy::Environment;
 use crate::project::check_known;
 use crate::session::output::{self, Report};
 
-pub async fn command(env: &Environment, args: &BuildArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &BuildArgs) -> Result<BuildReport> {
     let all = &env.project.config.builds;
     for name in &args.builds {
         check_known("build", name, all.keys())?;
@@ -27,11 +27,14 @@ pub async fn command(env: &Environment, args: &BuildArgs) -> Result<u8> {
         Some(failure) => operation.fail(output::headline(failure)),
         None => operation.finish(Ok(()))?,
     }
-    env.session.report(&report)?;
-    Ok(u8::from(!report.failures.is_empty()))
+    Ok(report)
 }
 
 impl Report for BuildReport {
+    fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
     fn render(&self) -> String {
         let rows = self
             .builds

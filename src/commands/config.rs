@@ -17,7 +17,7 @@ use crate::session::output::{Report, clip};
 const WARNING_BYTES: usize = 500;
 
 /// A file that is missing or broken is a warning, since a hook or `update` may yet write it.
-pub fn validate(session: &Session) -> Result<()> {
+pub fn validate(session: &Session) -> Result<ValidateReport> {
     let project = session.project()?;
     let config = &project.config;
     let jobs = config.checks.values().filter_map(|check| check.job.as_ref());
@@ -36,7 +36,7 @@ pub fn validate(session: &Session) -> Result<()> {
     };
     let (errors, warnings): (Vec<_>, _) = faults.into_iter().partition(|fault| fault.is::<Unsupported>());
     ensure!(errors.is_empty(), "{} is not valid\n{}", project.file.display(), lines(errors).join("\n"));
-    session.report(&ValidateReport { file: project.file.display().to_string(), warnings: lines(warnings) })
+    Ok(ValidateReport { file: project.file.display().to_string(), warnings: lines(warnings) })
 }
 
 fn missing_paths(project: &Project, deployer: &Deployer) -> Vec<anyhow::Error> {

@@ -52,7 +52,7 @@ pub async fn review(env: &Environment, args: &DeployArgs) -> Result<Impact> {
     Survey::of(env, args).await?.impact(env)
 }
 
-pub async fn command(env: &Environment, args: &DeployArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &DeployArgs) -> Result<DeployReport> {
     let survey = Survey::of(env, args).await?;
     let impact = survey.impact(env)?;
     let Survey { mut plan, mut checks } = survey;
@@ -74,8 +74,7 @@ pub async fn command(env: &Environment, args: &DeployArgs) -> Result<u8> {
         report.verify =
             Some(verify(env, &checks, &plan.risks, args.deployers.is_empty(), args.timeout).await?);
     }
-    env.session.report(&report)?;
-    Ok(u8::from(!report.failures.is_empty() || report.verify.is_some_and(|verdict| !verdict.passed)))
+    Ok(report)
 }
 
 /// The verdict after a deploy, unless the checks have come to need more than was `approved`.
@@ -271,6 +270,10 @@ impl Run<'_> {
 }
 
 impl Report for DeployReport {
+    fn has_failed(&self) -> bool {
+        !self.failures.is_empty() || self.verify.as_ref().is_some_and(Report::has_failed)
+    }
+
     fn render(&self) -> String {
         let rows = self.deployers.iter().map(|deployer| [deployer.name.clone(), word(&deployer.state)]);
         let verdict = self.verify.as_ref().map(Report::render).unwrap_or_default();

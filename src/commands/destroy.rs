@@ -20,7 +20,7 @@ pub async fn review(session: &Session, project: &Project, cluster: &Cluster) -> 
     Ok((impact, remains))
 }
 
-pub async fn command(session: &Session, yes: bool) -> Result<()> {
+pub async fn command(session: &Session, yes: bool) -> Result<StopReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
     let (impact, _) = review(session, &project, &cluster).await?;
@@ -37,5 +37,5 @@ pub async fn command(session: &Session, yes: bool) -> Result<()> {
         Ok(()) => operation.forget()?,
         failed => operation.finish(failed)?,
     }
-    session.report(&StopReport { name: cluster.name().to_owned(), state: State::Absent, changed })
+    Ok(StopReport { name: cluster.name().to_owned(), state: State::Absent, changed })
 }

@@ -9,13 +9,15 @@ use super::failures::with_more;
 use crate::deploy::{Environment, diff};
 use crate::session::output::{Report, word};
 
-pub async fn command(env: &Environment, args: &DiffArgs) -> Result<u8> {
-    let report = diff::report(env, args).await?;
-    env.session.report(&report)?;
-    Ok(u8::from(!report.errors.is_empty()))
+pub async fn command(env: &Environment, args: &DiffArgs) -> Result<DiffReport> {
+    diff::report(env, args).await
 }
 
 impl Report for DiffReport {
+    fn has_failed(&self) -> bool {
+        !self.errors.is_empty()
+    }
+
     fn render(&self) -> String {
         let mut text = String::new();
         for change in &self.changes {

@@ -53,7 +53,7 @@ impl Findings {
     }
 }
 
-pub async fn command(session: &Session) -> Result<u8> {
+pub async fn command(session: &Session) -> Result<DoctorReport> {
     let mut findings = Findings::default();
     let project = session.project();
     let home = paths::home().and_then(|home| paths::ensure_own_state(&home).and_then(|()| writable(&home)));
@@ -81,8 +81,7 @@ pub async fn command(session: &Session) -> Result<u8> {
     }
     let ready = findings.all.iter().all(|finding| finding.level != Level::Error);
     let command = needs::one_command(&findings.missing);
-    session.report(&DoctorReport { ready, findings: findings.all, command })?;
-    Ok(u8::from(!ready))
+    Ok(DoctorReport { ready, findings: findings.all, command })
 }
 
 fn check_project(findings: &mut Findings, project: &Project, cluster: &Cluster) {
@@ -266,6 +265,10 @@ fn writable(folder: &Path) -> Result<String> {
 }
 
 impl Report for DoctorReport {
+    fn has_failed(&self) -> bool {
+        !self.ready
+    }
+
     fn render(&self) -> String {
         let mut rows = Vec::new();
         for Finding { subject, level, detail, fix } in &self.findings {

@@ -14,7 +14,7 @@ pub fn review(project: &Project, cluster: &Cluster) -> Result<Impact> {
     cluster.describe(Impact::new(project))
 }
 
-pub async fn command(session: &Session, yes: bool) -> Result<()> {
+pub async fn command(session: &Session, yes: bool) -> Result<StopReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
     let impact = review(&project, &cluster)?;
@@ -28,7 +28,7 @@ pub async fn command(session: &Session, yes: bool) -> Result<()> {
         Ok(StopReport { name: cluster.name().to_owned(), state, changed: state != before })
     };
     let result = result.await;
-    session.report(&operation.finish(result)?)
+    operation.finish(result)
 }
 
 impl Report for StopReport {

@@ -21,7 +21,7 @@ use crate::session::output::{Report, table};
 
 const MESSAGE_BYTES: usize = 500;
 
-pub async fn command(env: &Environment, args: &EventsArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &EventsArgs) -> Result<EventsReport> {
     let (skip, limit) = (usize::from(args.skip), usize::from(args.limit));
     let wanted = args.object.as_deref().map(|object| object.rsplit('/').next().unwrap_or(object));
     let filter = [("fieldSelector", if args.warnings { "type=Warning" } else { "" })];
@@ -67,8 +67,7 @@ pub async fn command(env: &Environment, args: &EventsArgs) -> Result<u8> {
     report.more = (total > shown).then(|| {
         format!("{} older events; repeat with skip {shown}, or narrow with object or warnings", total - shown)
     });
-    env.session.report(&report)?;
-    Ok(0)
+    Ok(report)
 }
 
 fn summary(event: &Noted) -> Event {

@@ -18,19 +18,17 @@ use crate::session::output::{self, Report, table};
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1";
 const CELL_BYTES: usize = 200;
 
-pub async fn command(env: &Environment, args: &GetArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &GetArgs) -> Result<GetReport> {
     let (kind, name) = match (args.kind.split_once('/'), &args.name) {
         (Some((kind, name)), None) => (kind, Some(name)),
         _ => (args.kind.as_str(), args.name.as_deref()),
     };
-    let report = match (&discovery::find_all(&env.api, kind).await?[..], name) {
-        ([resource], Some(name)) => one(env, resource, &namespaces(env, resource, args)?, name, args).await?,
-        ([resource], None) => page(env, resource, args, RESULT_BYTES).await?,
+    match (&discovery::find_all(&env.api, kind).await?[..], name) {
+        ([resource], Some(name)) => one(env, resource, &namespaces(env, resource, args)?, name, args).await,
+        ([resource], None) => page(env, resource, args, RESULT_BYTES).await,
         (_, Some(_)) => bail!("with a name, give one kind"),
-        (resources, None) => tables(env, resources, args).await?,
-    };
-    env.session.report(&report)?;
-    Ok(0)
+        (resources, None) => tables(env, resources, args).await,
+    }
 }
 
 fn namespaces(env: &Environment, resource: &Resource, args: &GetArgs) -> Result<Vec<String>> {

@@ -23,7 +23,7 @@ use crate::session::output::{self, Report};
 
 const LINE_BYTES: usize = 2000;
 
-pub async fn command(env: &Environment, args: &LogsArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &LogsArgs) -> Result<LogsReport> {
     if let Some(why) = env.cluster.why_no_pods()? {
         bail!("there are no logs, since pods cannot run here: {why}");
     }
@@ -43,12 +43,15 @@ pub async fn command(env: &Environment, args: &LogsArgs) -> Result<u8> {
     others.retain(|other| *other != container);
 
     let redactor = Redactor::for_namespaces(&env.api, [id.namespace].into()).await?;
+    let report =
+        |text, more| LogsReport { pod: pod.name().to_owned(), container: container.to_owned(), text, more };
     if args.follow {
         let print = |line: &[u8], _| {
             let line = redactor.clipped(String::from_utf8_lossy(line).trim_end_matches('\r'), LINE_BYTES);
             writeln!(std::io::stdout(), "{}", output::printable(&line)).is_ok()
         };
-        return follow(&env.api, pod, container, args.tail, print).await.map(|()| 0);
+        follow(&env.api, pod, container, args.tail, print).await?;
+        return Ok(report(String::new(), None));
     }
     let window = Window { tail: args.tail, skip: args.skip, previous: args.previous, since: None };
     let (lines, has_earlier) = fetch(&env.api, pod, container, window).await?;
@@ -72,13 +75,7 @@ pub async fn command(env: &Environment, args: &LogsArgs) -> Result<u8> {
         let names: Vec<&str> = other_pods.iter().map(|pod| pod.name()).collect();
         more.push(format!("other pods: {}", output::some_of(&names)));
     }
-    env.session.report(&LogsReport {
-        pod: pod.name().to_owned(),
-        container: container.to_owned(),
-        text: shown.into_iter().rev().collect(),
-        more: (!more.is_empty()).then(|| more.join("; ")),
-    })?;
-    Ok(0)
+    Ok(report(shown.into_iter().rev().collect(), (!more.is_empty()).then(|| more.join("; "))))
 }
 
 async fn find(env: &Environment, args: &LogsArgs) -> Result<(Id, Snapshot)> {

@@ -53,7 +53,7 @@ fn impact(env: &Environment, args: &RequestArgs, route: &Route, request: &Reques
     Ok(if request.method.is_safe() { impact.unchanging() } else { impact })
 }
 
-pub async fn command(env: &Environment, args: &RequestArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &RequestArgs) -> Result<RequestReport> {
     let route = route(env, args).await?;
     let request = request(args, &route)?;
     plan::gate(env, &impact(env, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
@@ -101,8 +101,7 @@ pub async fn command(env: &Environment, args: &RequestArgs) -> Result<u8> {
         );
     }
     let body = body(&response, &redactor);
-    env.session.report(&RequestReport { status: response.status, headers, body, logs, hint })?;
-    Ok(0)
+    Ok(RequestReport { status: response.status, headers, body, logs, hint })
 }
 
 fn body(response: &Response, redactor: &Redactor) -> String {

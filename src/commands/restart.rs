@@ -26,7 +26,7 @@ fn impact(env: &Environment, id: &Id) -> Result<Impact> {
     env.ask_if_external(impact.detail("Restarts the pods of", id.to_string()))
 }
 
-pub async fn command(env: &Environment, args: &RestartArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &RestartArgs) -> Result<RestartReport> {
     let (name, id) = find(env, args).await?;
     plan::gate(env, &impact(env, &id)?, &Risks::new(), true, args.yes.yes)?;
     if let Some(why) = env.cluster.why_no_pods()? {
@@ -65,8 +65,7 @@ pub async fn command(env: &Environment, args: &RestartArgs) -> Result<u8> {
             break;
         }
     }
-    env.session.report(&report)?;
-    Ok(u8::from(!report.failures.is_empty()))
+    Ok(report)
 }
 
 /// The workload and its deployer. Only what the project has deployed can be named.
@@ -105,6 +104,10 @@ async fn find(env: &Environment, args: &RestartArgs) -> Result<(String, Id)> {
 }
 
 impl Report for RestartReport {
+    fn has_failed(&self) -> bool {
+        !self.failures.is_empty()
+    }
+
     fn render(&self) -> String {
         let state = if self.failures.is_empty() { "ready" } else { "failed" };
         with_findings(

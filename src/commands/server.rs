@@ -1,9 +1,8 @@
 //! xianyun as an MCP server.
 
 use xianyun_cli_def::Cli;
-use xianyun_mcp::{BoxError, Builder, Context, Review};
+use xianyun_mcp::Builder;
 
-use crate::commands;
 use crate::session::Session;
 use crate::sys::spawn;
 
@@ -31,16 +30,8 @@ pub fn builder() -> Builder<Cli> {
         .instructions(INSTRUCTIONS)
         .install_env(INSTALLED_VARIABLES.split(' '))
         .default_setting("max_unconfirmed_changes", 100)
-        .reviewer(|cli: Cli, call: Context| async move {
+        .handlers(|cli, call| {
             spawn::tie_children();
-            let session = Session::in_process(&cli, call);
-            commands::review(&session, &cli.command).await.map(Review::from).map_err(flatten)
+            Ok(Session::in_process(cli, call))
         })
-        .handler(|cli: Cli, call: Context| async move {
-            commands::run(&Session::in_process(&cli, call), cli.command).await.map_err(flatten)
-        })
-}
-
-fn flatten(error: anyhow::Error) -> BoxError {
-    format!("{error:#}").into()
 }

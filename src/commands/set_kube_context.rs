@@ -39,11 +39,11 @@ pub fn review(project: &Project) -> Result<Impact> {
     Ok(selection(project)?.impact)
 }
 
-pub fn command(session: &Session, yes: bool) -> Result<()> {
+pub fn command(session: &Session, yes: bool) -> Result<ContextReport> {
     let Selection { file, context, source, impact } = selection(&session.project()?)?;
     session.confirm(consequence::SET_KUBE_CONTEXT, &impact, yes)?;
     kubeconfig::select(&file, &context, source.as_deref())?;
-    session.report(&ContextReport { file: file.display().to_string(), context })
+    Ok(ContextReport { file: file.display().to_string(), context })
 }
 
 impl Report for ContextReport {

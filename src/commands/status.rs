@@ -11,7 +11,7 @@ use crate::session::Session;
 use crate::session::output::{self, Report};
 use crate::verdict::health::health as deployer_health;
 
-pub async fn command(session: &Session) -> Result<()> {
+pub async fn command(session: &Session) -> Result<StatusReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
     let driver = cluster.driver()?;
@@ -34,7 +34,7 @@ pub async fn command(session: &Session) -> Result<()> {
         deployers = deployer_health(session, &project, false).await;
     }
     let why_no_pods = cluster.why_no_pods()?;
-    session.report(&StatusReport {
+    Ok(StatusReport {
         name: cluster.name().to_owned(),
         driver,
         state,

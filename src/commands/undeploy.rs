@@ -19,7 +19,7 @@ fn impact(env: &Environment, args: &UndeployArgs, removal: &Removal) -> Result<I
     Ok(removal.describe(impact.detail("Deployers", args.deployers.join(", "))))
 }
 
-pub async fn command(env: &Environment, args: &UndeployArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &UndeployArgs) -> Result<UndeployReport> {
     let asked = review(env, args).await?;
     env.session.confirm(consequence::UNDEPLOY, &asked, args.yes.yes)?;
     let operation = env.cluster.lock(&env.session, "undeploy").await?;
@@ -29,8 +29,7 @@ pub async fn command(env: &Environment, args: &UndeployArgs) -> Result<u8> {
         removal.carry_out(env, &operation).await
     }
     .await;
-    env.session.report(&operation.finish(result)?)?;
-    Ok(0)
+    operation.finish(result)
 }
 
 impl Report for UndeployReport {

@@ -15,7 +15,7 @@ pub fn review(project: &Project) -> Result<Impact> {
     Ok(hooks::describe(Cluster::ignoring_conflicts(project)?.ask_for_network(impact), project))
 }
 
-pub async fn command(session: &Session, yes: bool) -> Result<()> {
+pub async fn command(session: &Session, yes: bool) -> Result<UpReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
     session.confirm(network::CONSEQUENCE, &review(&project)?, yes || !cluster.network_needs_consent())?;
@@ -23,8 +23,8 @@ pub async fn command(session: &Session, yes: bool) -> Result<()> {
     hooks::run_as_part_of("up", session, &project, HookKey::PreUp).await?;
     let operation = cluster.lock(session, "up").await?;
     let result = bring_up(&project, &cluster, &operation).await;
-    session.report(&operation.finish(result)?)?;
-    hooks::run_as_part_of("up", session, &project, HookKey::PostUp).await
+    let report = operation.finish(result)?;
+    session.report_despite(hooks::run_as_part_of("up", session, &project, HookKey::PostUp).await, report)
 }
 
 async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {

@@ -14,7 +14,7 @@ pub fn review(project: &Project) -> Impact {
     hooks::describe(Impact::new(project).detail("Project", project.root.display().to_string()), project)
 }
 
-pub async fn command(session: &Session) -> Result<u8> {
+pub async fn command(session: &Session) -> Result<UpdateReport> {
     let project = session.project()?;
     session.check_reviewed(&review(&project))?;
     let repositories = &project.config.repositories;
@@ -27,15 +27,17 @@ pub async fn command(session: &Session) -> Result<u8> {
             .unwrap_or_else(|error| (Failed, output::clip(&format!("{error:#}"), 1000)));
         report.repositories.push(Checkout { name: name.clone(), outcome, detail });
     }
-    session.report(&report)?;
-    if report.repositories.iter().any(|checkout| checkout.outcome == Failed) {
-        return Ok(1);
+    if report.has_failed() {
+        return Ok(report);
     }
-    hooks::run(session, &project, HookKey::PostUpdate).await?;
-    Ok(0)
+    session.report_despite(hooks::run(session, &project, HookKey::PostUpdate).await, report)
 }
 
 impl Report for UpdateReport {
+    fn has_failed(&self) -> bool {
+        self.repositories.iter().any(|checkout| checkout.outcome == Failed)
+    }
+
     fn render(&self) -> String {
         table(
             self.repositories

@@ -96,7 +96,7 @@ pub fn review(project: &Project, remove: bool) -> Result<Impact> {
     plan().with_context(|| format!("cannot update {}", file.display()))
 }
 
-pub fn command(session: &Session, remove: bool, yes: bool) -> Result<()> {
+pub fn command(session: &Session, remove: bool, yes: bool) -> Result<HostsReport> {
     let project = session.project()?;
     let confirmed = review(&project, remove)?;
     session.confirm(consequence::UPDATE_ETC_HOSTS, &confirmed, yes)?;
@@ -115,7 +115,7 @@ pub fn command(session: &Session, remove: bool, yes: bool) -> Result<()> {
         }
         anyhow::Ok(HostsReport { file: path.display().to_string(), lines: edit.new_lines, changed })
     };
-    session.report(&apply().with_context(|| format!("cannot update {}", path.display()))?)
+    apply().with_context(|| format!("cannot update {}", path.display()))
 }
 
 /// Changes the file in place, since in a container it is a mount point and cannot be replaced.

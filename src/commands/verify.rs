@@ -14,15 +14,17 @@ pub async fn review(env: &Environment, args: &VerifyArgs) -> Result<Impact> {
     Checks::survey(env, &args.checks).await?.impact(env)
 }
 
-pub async fn command(env: &Environment, args: &VerifyArgs) -> Result<u8> {
+pub async fn command(env: &Environment, args: &VerifyArgs) -> Result<VerifyReport> {
     let checks = Checks::survey(env, &args.checks).await?;
     plan::gate(env, &checks.impact(env)?, &checks.risks, checks.changes_anything(), args.yes.yes)?;
-    let report = verify(env, &checks, args.checks.is_empty(), args.timeout).await?;
-    env.session.report(&report)?;
-    Ok(u8::from(!report.passed))
+    verify(env, &checks, args.checks.is_empty(), args.timeout).await
 }
 
 impl Report for VerifyReport {
+    fn has_failed(&self) -> bool {
+        !self.passed
+    }
+
     fn render(&self) -> String {
         let mut text = table(self.checks_passed.iter().map(|name| [name, "passed"]));
         text += if self.passed { "verify passed\n" } else { "verify failed\n" };

@@ -1,20 +1,18 @@
 //! `version`.
 
-use anyhow::Result;
 use xianyun_cli_def::reports::{ProgramVersion, VersionReport};
 
 use crate::programs;
-use crate::session::Session;
 use crate::session::output::{self, Report};
 
-pub fn command(session: &Session) -> Result<()> {
+pub fn command() -> VersionReport {
     let programs = programs::all()
         .map(|program| ProgramVersion {
             name: program.name.to_owned(),
             version: program.version().to_owned(),
         })
         .collect();
-    session.report(&VersionReport { version: env!("CARGO_PKG_VERSION").to_owned(), programs })
+    VersionReport { version: env!("CARGO_PKG_VERSION").to_owned(), programs }
 }
 
 impl Report for VersionReport {

@@ -131,7 +131,15 @@ impl Session {
                 if is_watched && console::colors_enabled() { report.colour(&text) } else { text }
             }
         };
-        self.print(format!("{text}\n").as_bytes())
+        if text.is_empty() { Ok(()) } else { self.print(format!("{text}\n").as_bytes()) }
+    }
+
+    /// Passes `report` on if the step after the work went well. If not, it is printed before the error.
+    pub fn report_despite<T, R: Report>(&self, afterwards: Result<T>, report: R) -> Result<R> {
+        if afterwards.is_err() {
+            self.report(&report)?;
+        }
+        afterwards.map(|_| report)
     }
 
     /// Says what is going on, in one line of standard error. Agents pay for these: be brief.
@@ -154,6 +162,17 @@ impl Session {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             other => Ok(other?),
         }
+    }
+}
+
+impl xianyun_mcp::Application for Session {
+    type Error = anyhow::Error;
+}
+
+impl<R: Report> xianyun_mcp::Report<R> for Session {
+    fn report(&self, report: R) -> Result<u8> {
+        Session::report(self, &report)?;
+        Ok(u8::from(report.has_failed()))
     }
 }
 

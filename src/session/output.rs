@@ -9,6 +9,11 @@ use xianyun_cli_def::workloads::Failure;
 pub trait Report: Serialize {
     fn render(&self) -> String;
 
+    /// Whether the command exits with 1.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
     /// Whether a person would like to know how long the command took.
     fn is_timed(&self) -> bool {
         false

@@ -14,6 +14,7 @@ use crate::reports::{
 /// Runs a project's local Kubernetes cluster from its xianyun.yaml
 #[derive(Debug, Parser, Mcp)]
 #[command(name = "xianyun", version)]
+#[mcp(root, handlers)]
 pub struct Cli {
     /// The project's file [default: the nearest xianyun.yaml upward]
     #[arg(long, global = true, env = "XIANYUN_CONFIG", value_name = "FILE")]
@@ -47,6 +48,7 @@ pub enum Format {
 
 /// A command of xianyun.
 #[derive(Debug, Subcommand, Mcp)]
+#[mcp(handlers = Commands)]
 pub enum Command {
     /// Write a xianyun.yaml for the Dockerfiles, charts and manifests here; never overwrites
     #[mcp(expose, output = InitReport)]
@@ -208,6 +210,7 @@ pub enum Command {
 
 /// A command about `xianyun.yaml`.
 #[derive(Debug, Subcommand, Mcp)]
+#[mcp(handlers = ConfigCommands)]
 pub enum ConfigCommand {
     /// Check xianyun.yaml; errors show the line
     #[mcp(expose, read_only, in_process, output = ValidateReport)]

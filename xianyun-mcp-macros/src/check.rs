@@ -128,6 +128,13 @@ pub(crate) fn foreign(field: &Argument<'_>, errors: &mut Errors) {
     }
 }
 
+pub(crate) fn excluded_fields(ident: &Ident, fields: &syn::Fields, errors: &mut Errors) {
+    for mark in fields.iter().flat_map(|field| &field.attrs).filter(|mark| mark.path().is_ident("mcp")) {
+        errors
+            .at(mark, format!("`{ident}` is excluded, so a mark on its arguments has no effect; remove it"));
+    }
+}
+
 pub(crate) fn unique_names(variants: &[Variant<'_>], errors: &mut Errors) {
     let mut owners = HashMap::new();
     for Variant { ident, mcp, .. } in variants {

@@ -108,6 +108,11 @@ impl ClapAttrs {
         if let Expr::Range(range) = checked { Some(range) } else { None }
     }
 
+    /// Whether the command may get arguments or subcommands that no field accounts for.
+    pub(crate) fn adds_arguments(&self) -> bool {
+        ["arg", "args", "mut_arg", "mut_args", "defer", "subcommands"].iter().any(|key| self.has(key))
+    }
+
     pub(crate) fn may_be_optional(&self) -> bool {
         self.0.iter().any(|entry| !KEEP_REQUIRED.iter().any(|key| entry.key == key))
     }

@@ -1,6 +1,8 @@
 //! Writes the `Mcp` impl: the type's shape as constant data, and the code that tells which
 //! variant a parsed value is.
 
+use std::collections::HashSet;
+
 use heck::ToKebabCase;
 use proc_macro_crate::{FoundCrate, crate_name};
 use proc_macro2::{Span, TokenStream};
@@ -9,17 +11,13 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{DeriveInput, Ident, Type, parse_quote};
 
+use crate::clap_attr::ClapAttrs;
 use crate::mcp_attr::McpAttrs;
-use crate::model::{Argument, Contents, Item, Variant};
+use crate::model::{Argument, Contents, Forward, Item, Variant};
 use crate::types;
 
 pub(crate) fn implementation(input: &DeriveInput, item: &Item<'_>) -> TokenStream {
-    let library = library();
-    // Named for this release, as in the library, so that nothing else comes to depend on it.
-    let private = format_ident!("__private_{}", env!("CARGO_PKG_VERSION").replace(['.', '-', '+'], "_"));
     let ident = &input.ident;
-    let type_name = ident.unraw().to_string();
-
     let mut generics = input.generics.clone();
     if generics.type_params().next().is_some() {
         for ty in item.nested_types().map(types::innermost) {
@@ -34,44 +32,91 @@ pub(crate) fn implementation(input: &DeriveInput, item: &Item<'_>) -> TokenStrea
             .map(|(index, Variant { ident, contents, .. })| arm(quote!(Self::#ident), Some(index), contents))
             .collect(),
     };
-    let mut shape = Members::default();
-    shape.set("name", type_name);
+    let mut shape = new_shape(ident, &item.clap, item.contents.as_ref());
+    if let syn::Data::Struct(data) = &input.data {
+        shape.flag("forwards", Forward::of_fields(&data.fields).is_some());
+    }
     shape.set("package", quote!(::std::option_env!("CARGO_PKG_NAME")));
     shape.some("command", item.mcp.command.as_ref());
     shape.some("rename_all", item.mcp.rename_all.as_ref().map(|case| quote!(__mcp::Case::#case)));
     shape.some("marks", item.mcp.command_keys().next().map(|_| marks(&item.mcp)));
-    shape.list("variants", item.variants.iter().map(variant));
-    if let Some(contents) = &item.contents {
-        add_contents(&mut shape, contents);
-    }
+    shape.list("variants", item.variants.iter().map(|each| variant(each, &item.clap)));
     let shape = shape.into_struct("Shape");
+    let values = unmarked_values(item);
 
+    hygienic(quote! {
+        use __mcp::Otherwise as _;
+
+        #[automatically_derived]
+        #[diagnostic::do_not_recommend]
+        impl #impl_generics __mcp::Mcp for #ident #type_generics #where_clause {
+            const __SHAPE: &'static __mcp::Shape = &#shape;
+
+            fn __trace(&self, __variants: &mut ::std::vec::Vec<usize>) {
+                #(#values)*
+                match *self {
+                    #(#arms)*
+                    // A skipped or excluded external variant, which is no tool's.
+                    _ => __variants.push(usize::MAX),
+                }
+            }
+        }
+    })
+}
+
+/// The checks that need other types' shapes. `cargo check` evaluates a free constant, and so runs them.
+pub(crate) fn checks(input: &DeriveInput, item: &Item<'_>) -> TokenStream {
+    let ident = &input.ident;
+    let shape = quote!(<#ident as __mcp::Mcp>::__SHAPE);
+    let checks = [
+        ("root", quote!(__mcp::check_root::<{ __mcp::slots(#shape) }>(#shape))),
+        ("handlers", quote!(__mcp::check_handlers(#shape))),
+    ];
+    let checks =
+        checks.into_iter().filter(|_| input.generics.params.is_empty()).filter_map(|(key, check)| {
+            let fail = quote_spanned!(item.mcp.get(key)?.span()=> ::std::panic!("{}", __mistakes));
+            Some(hygienic(quote! {
+                let __message = #check;
+                if let ::std::option::Option::Some(__mistakes) = __message.text() {
+                    #fail
+                }
+            }))
+        });
+    checks.collect()
+}
+
+/// Keeps generated code apart from the user's names and lints, and gives it the library as `__mcp`.
+pub(crate) fn hygienic(code: TokenStream) -> TokenStream {
+    let (library, private) = (library(), private_module());
     quote! {
-        #[allow(deprecated, unreachable_patterns, unused, unused_qualifications)]
+        #[allow(deprecated, long_running_const_eval, unreachable_patterns, unused, unused_qualifications)]
         #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
         const _: () = {
             use ::#library::#private as __mcp;
-            use __mcp::NotJson as _;
-
-            #[automatically_derived]
-            #[diagnostic::do_not_recommend]
-            impl #impl_generics __mcp::Mcp for #ident #type_generics #where_clause {
-                const __SHAPE: &'static __mcp::Shape = &#shape;
-
-                fn __trace(&self, __variants: &mut ::std::vec::Vec<usize>) {
-                    match *self {
-                        #(#arms)*
-                        // A skipped or excluded external variant, which is no tool's.
-                        _ => __variants.push(usize::MAX),
-                    }
-                }
-            }
+            #code
         };
     }
 }
 
+/// Named for this release, as in the library, so that nothing else comes to depend on it.
+pub(crate) fn private_module() -> Ident {
+    format_ident!("__private_{}", env!("CARGO_PKG_VERSION").replace(['.', '-', '+'], "_"))
+}
+
+/// Statements that compile only if no input's type has marks, which nothing would heed.
+fn unmarked_values(item: &Item<'_>) -> Vec<TokenStream> {
+    let mut seen = HashSet::new();
+    let arguments = item.all_contents().flat_map(|contents| &contents.arguments);
+    let inputs = arguments.filter(|argument| !argument.mcp.has("exclude") && !argument.mcp.has("fixed"));
+    let values = inputs.map(|input| types::peel(input.ty).value);
+    let distinct = values.filter(|value| seen.insert(value.to_token_stream().to_string()));
+    distinct
+        .map(|value| quote_spanned!(value.span()=> __mcp::unmarked(__mcp::Probe::<#value>::MARKS);))
+        .collect()
+}
+
 /// The name under which the user's crate depends on the library.
-fn library() -> Ident {
+pub(crate) fn library() -> Ident {
     match crate_name("xianyun-mcp") {
         Ok(FoundCrate::Name(name)) => Ident::new(&name, Span::call_site()),
         Ok(FoundCrate::Itself) | Err(_) => format_ident!("xianyun_mcp"),
@@ -113,17 +158,31 @@ impl Members {
     }
 }
 
-fn add_contents(shape: &mut Members, contents: &Contents<'_>) {
+fn new_shape(ident: &Ident, clap: &ClapAttrs, contents: Option<&Contents<'_>>) -> Members {
+    let mut shape = Members::default();
+    shape.set("name", ident.unraw().to_string());
+    shape.set("file", quote_spanned!(ident.span()=> ::std::file!()));
+    shape.set("line", quote_spanned!(ident.span()=> ::std::line!()));
+    shape.flag("has_unseen_arguments", clap.adds_arguments());
+    if clap.has("subcommand_required") {
+        shape.set("needs", quote!(__mcp::Need::Unknown));
+    } else if contents.is_some_and(|contents| contents.requires_subcommand) {
+        shape.set("needs", quote!(__mcp::Need::Subcommand));
+    }
+    let Some(contents) = contents else { return shape };
     shape.list("fields", contents.arguments.iter().map(field));
     shape.list("nested", contents.nested.iter().map(|(_, ty)| member_of(ty, "__SHAPE")));
-    let arguments_of = |ty| {
+    let flattened = |ty: &&Type, is_foreign: bool| {
         let ty = types::innermost(ty);
-        quote!(<#ty as __mcp::Args>::augment_args)
+        let offered = optional(is_foreign.then(|| quote!(<#ty as __mcp::Args>::augment_args)));
+        quote!(__mcp::Flattened { shape: __mcp::Probe::<#ty>::SHAPE, offered: #offered })
     };
-    shape.list("foreign", contents.foreign.iter().copied().map(arguments_of));
+    let foreign = contents.foreign.iter().map(|ty| flattened(ty, true));
+    shape.list("flattened", foreign.chain(contents.excluded.iter().map(|ty| flattened(ty, false))));
+    shape
 }
 
-fn variant(variant: &Variant<'_>) -> TokenStream {
+fn variant(variant: &Variant<'_>, of_the_enum: &ClapAttrs) -> TokenStream {
     let ident = variant.ident.unraw().to_string();
     let spelling = if variant.clap.has("flatten") {
         quote!(Flattened)
@@ -138,9 +197,9 @@ fn variant(variant: &Variant<'_>) -> TokenStream {
         quote!(Derived(#usual))
     };
     let marks = marks(&variant.mcp);
-    let mut shape = Members::default();
-    shape.set("name", ident);
-    add_contents(&mut shape, &variant.contents);
+    let mut shape = new_shape(variant.ident, &variant.clap, Some(&variant.contents));
+    shape.flag("is_respelt", of_the_enum.has("rename_all") || variant.clap.has("rename_all"));
+    shape.flag("forwards", variant.forward.is_some());
     let shape = shape.into_struct("Shape");
     quote!(__mcp::Variant { spelling: __mcp::Spelling::#spelling, marks: #marks, shape: #shape })
 }
@@ -166,7 +225,8 @@ fn marks(mcp: &McpAttrs) -> TokenStream {
         "timeout",
         timeout.map(|(seconds, nanos)| quote!(::std::time::Duration::new(#seconds, #nanos))),
     );
-    marks.some("output", mcp.output.as_ref().map(|ty| quote!(<#ty as __mcp::OutputType>::schema)));
+    let output = mcp.output.as_ref().filter(|_| mcp.has("output"));
+    marks.some("output", output.map(|ty| quote!(<#ty as __mcp::OutputType>::schema)));
     marks.list("fixed", mcp.fixed_arguments.iter().map(|(id, value)| quote!((#id, || __mcp::fixed(#value)))));
     marks.list("without", &mcp.without);
     marks.some("only", mcp.only.as_ref().map(|ids| quote!(&[#(#ids),*])));
@@ -176,11 +236,12 @@ fn marks(mcp: &McpAttrs) -> TokenStream {
 
 fn field(Argument { ident, ty, clap, mcp }: &Argument<'_>) -> TokenStream {
     let mut field = Members::default();
-    let id = match clap.explicit_name() {
-        Some(id) => quote!(Explicit(|| __mcp::argument_id(#id))),
-        None => {
+    let id = match (clap.literal_name(), clap.explicit_name()) {
+        (Some(id), _) => quote!(Known(#id)),
+        (None, Some(id)) => quote!(Computed(|| __mcp::argument_id(#id))),
+        (None, None) => {
             let ident = ident.unraw().to_string();
-            quote!(Derived(#ident))
+            quote!(Known(#ident))
         }
     };
     field.set("id", quote!(__mcp::Id::#id));

@@ -20,8 +20,8 @@ const OPTIONS: &[&str] = &[
     "only",
 ];
 /// Keys about a whole type, which say nothing of its class.
-pub(crate) const TYPE_KEYS: &[&str] = &["command", "rename_all"];
-const ARGUMENT_KEYS: &[&str] = &["exclude", "fixed", "secret", "description", "foreign"];
+pub(crate) const TYPE_KEYS: &[&str] = &["command", "rename_all", "root", "handlers"];
+const ARGUMENT_KEYS: &[&str] = &["exclude", "fixed", "secret", "description", "foreign", "handlers"];
 
 /// What an attribute stands on.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,7 +40,7 @@ impl Place {
         match self {
             Self::Struct => [CLASSES, OPTIONS, &["also"], TYPE_KEYS].concat(),
             Self::Enum => TYPE_KEYS.to_vec(),
-            Self::Variant => [CLASSES, OPTIONS, &["also"]].concat(),
+            Self::Variant => [CLASSES, OPTIONS, &["also", "handlers"]].concat(),
             Self::Also => [&["expose", "gated"], OPTIONS].concat(),
             Self::Argument => ARGUMENT_KEYS.to_vec(),
             Self::TupleField => vec!["foreign"],
@@ -68,6 +68,8 @@ impl Place {
             _ if key == "command" => {
                 "`command` names the server's subcommand; move it to the root type".to_owned()
             }
+            _ if key == "root" => "`root` goes on the type that `main` parses; move it there".to_owned(),
+            _ if key == "handlers" => "`handlers` goes on a struct or an enum; move it there".to_owned(),
             _ if key == "rename_all" => "`rename_all` goes on a struct or an enum; move it there".to_owned(),
             Self::Argument if marks_a_command => format!(
                 "`{key}` marks a command; move it to the variant (an argument takes {})",

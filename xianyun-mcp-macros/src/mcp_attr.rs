@@ -41,6 +41,8 @@ pub(crate) struct McpAttrs {
     pub(crate) also: Vec<(Ident, McpAttrs)>,
     pub(crate) command: Option<LitStr>,
     pub(crate) rename_all: Option<Ident>,
+    /// The trait's name in `handlers = Name`.
+    pub(crate) handlers: Option<Ident>,
     /// A mistake was reported here, so a missing class would be follow-on noise.
     pub(crate) faulty: bool,
 }
@@ -106,6 +108,9 @@ impl McpAttrs {
             "name" => self.name = Some(name("a tool name", value(input, &key, "\"deploy\"")?)?),
             "command" => self.command = Some(subcommand_name(value(input, &key, "\"agent\"")?)?),
             "rename_all" => self.rename_all = Some(case(&value(input, &key, "\"snake_case\"")?)?),
+            "handlers" if input.peek(Token![=]) && matches!(place, Place::Struct | Place::Enum) => {
+                self.handlers = Some(value(input, &key, "Commands")?);
+            }
             "description" => {
                 let text = value(input, &key, "\"Lists the orders.\"")?;
                 self.description = Some(sentence(text, &key, "say what an agent should know")?);

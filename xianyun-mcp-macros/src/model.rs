@@ -11,9 +11,12 @@ use crate::{check, types};
 
 /// A struct, which has no variants, or an enum, which has no contents of its own.
 pub(crate) struct Item<'a> {
+    pub(crate) clap: ClapAttrs,
     pub(crate) mcp: McpAttrs,
     pub(crate) contents: Option<Contents<'a>>,
     pub(crate) variants: Vec<Variant<'a>>,
+    /// Variants that clap skips, and an excluded external subcommand. They only have handlers.
+    pub(crate) unlisted: Vec<Variant<'a>>,
 }
 
 /// The fields of a struct or variant that matter to MCP.
@@ -24,6 +27,9 @@ pub(crate) struct Contents<'a> {
     pub(crate) nested: Vec<(Member, &'a Type)>,
     /// Flattened types without the derive, whose arguments are taken from clap.
     pub(crate) foreign: Vec<&'a Type>,
+    /// Flattened types whose arguments are no inputs.
+    pub(crate) excluded: Vec<&'a Type>,
+    pub(crate) requires_subcommand: bool,
 }
 
 pub(crate) struct Argument<'a> {
@@ -38,66 +44,118 @@ pub(crate) struct Variant<'a> {
     pub(crate) clap: ClapAttrs,
     pub(crate) mcp: McpAttrs,
     pub(crate) contents: Contents<'a>,
+    pub(crate) fields: &'a Fields,
+    pub(crate) forward: Option<Forward<'a>>,
+}
+
+/// The field that holds a command's subcommands, and so leads to their handlers.
+#[derive(Clone, Copy)]
+pub(crate) struct Forward<'a> {
+    pub(crate) index: usize,
+    pub(crate) ty: &'a Type,
+    /// clap's attribute on the variant says that it is nothing but a group.
+    pub(crate) is_group: bool,
+}
+
+impl<'a> Forward<'a> {
+    pub(crate) fn of_fields(fields: &'a Fields) -> Option<Self> {
+        let (index, field) = fields.iter().enumerate().find(|(_, field)| {
+            // Mistakes in these marks are reported where the field is read.
+            let mcp = McpAttrs::read(&field.attrs, Place::Argument, &mut Errors::default());
+            mcp.has("handlers") || (ClapAttrs::read(&field.attrs).has("subcommand") && !mcp.has("exclude"))
+        })?;
+        Some(Self { index, ty: &field.ty, is_group: false })
+    }
+
+    pub(crate) fn is_optional(self) -> bool {
+        types::inside_option(self.ty).is_some()
+    }
 }
 
 impl<'a> Item<'a> {
     pub(crate) fn read(input: &'a DeriveInput, errors: &mut Errors) -> Self {
+        let place = if matches!(input.data, Data::Struct(_)) { Place::Struct } else { Place::Enum };
+        let (clap, mcp) = (ClapAttrs::read(&input.attrs), McpAttrs::read(&input.attrs, place, errors));
+        if let (Some(root), false) = (mcp.get("root"), input.generics.params.is_empty()) {
+            errors.at(root, "a generic type cannot be checked at compile time; remove `root`, and call `assert_valid` in a test");
+        }
+        let mut item = Self { clap, mcp, contents: None, variants: Vec::new(), unlisted: Vec::new() };
         match &input.data {
             Data::Struct(data) => {
-                let mcp = McpAttrs::read(&input.attrs, Place::Struct, errors);
-                // Only a root needs a class, and no macro can tell a root from an `Args` type.
-                if mcp.command_keys().next().is_some() {
-                    check::command(&input.ident, "command", &mcp, errors);
+                // Only a root needs a class, and without `root` no macro can tell one from an `Args` type.
+                if item.mcp.command_keys().next().is_some() {
+                    check::command(&input.ident, "command", &item.mcp, errors);
                 }
-                let contents = Contents::read(&data.fields, mcp.has("exclude"), errors);
-                Self { mcp, contents: Some(contents), variants: Vec::new() }
+                item.contents = Some(Contents::read(&data.fields, item.mcp.has("exclude"), errors));
             }
             Data::Enum(data) => {
-                let mcp = McpAttrs::read(&input.attrs, Place::Enum, errors);
-                let variants: Vec<_> =
-                    data.variants.iter().filter_map(|variant| Variant::read(variant, errors)).collect();
-                check::unique_names(&variants, errors);
-                check::server_command(&mcp, &variants, errors);
-                Self { mcp, contents: None, variants }
+                let has_handlers = item.mcp.has("handlers");
+                let variants =
+                    data.variants.iter().map(|variant| Variant::read(variant, has_handlers, errors));
+                (item.variants, item.unlisted) = variants.partition(Variant::is_listed);
+                check::unique_names(&item.variants, errors);
+                check::server_command(&item.mcp, &item.variants, errors);
             }
             Data::Union(data) => {
                 errors.at(data.union_token, "`Mcp` is derived on clap's structs and enums, not on a union");
-                Self { mcp: McpAttrs::default(), contents: None, variants: Vec::new() }
             }
         }
+        item
+    }
+
+    pub(crate) fn all_contents(&self) -> impl Iterator<Item = &Contents<'a>> {
+        self.contents.iter().chain(self.variants.iter().map(|variant| &variant.contents))
     }
 
     pub(crate) fn nested_types(&self) -> impl Iterator<Item = &'a Type> {
-        let contents = self.contents.iter().chain(self.variants.iter().map(|variant| &variant.contents));
-        contents.flat_map(|contents| &contents.nested).map(|(_, ty)| *ty)
+        self.all_contents().flat_map(|contents| &contents.nested).map(|(_, ty)| *ty)
     }
 }
 
 impl<'a> Variant<'a> {
-    fn read(variant: &'a syn::Variant, errors: &mut Errors) -> Option<Self> {
-        let ident = &variant.ident;
+    fn read(variant: &'a syn::Variant, has_handlers: bool, errors: &mut Errors) -> Self {
+        let (ident, fields) = (&variant.ident, &variant.fields);
         let clap = ClapAttrs::read(&variant.attrs);
-        let mcp = McpAttrs::read(&variant.attrs, Place::Variant, errors);
+        let mut mcp = McpAttrs::read(&variant.attrs, Place::Variant, errors);
+        if has_handlers && mcp.has("exclude") {
+            // There it only gives the handler's return type, which needs no schema.
+            mcp.keys.retain(|key| key != "output");
+            check::excluded_fields(ident, fields, errors);
+        }
         let offered = mcp.among(&["expose", "gated"]).next();
+        let is_group = clap.has("subcommand") || clap.has("flatten");
+        let mut contents = Contents::default();
 
         if clap.has("skip") {
             if let Some(class) = offered {
                 errors.at(class, format!("clap skips `{ident}`, so it cannot be a tool; remove `{class}`"));
             }
-            return None;
-        }
-        if clap.has("external_subcommand") {
+        } else if clap.has("external_subcommand") {
             check::external(ident, &mcp, errors);
-            return mcp.has("gated").then(|| Self { ident, clap, mcp, contents: Contents::default() });
+        } else {
+            check::command(ident, "subcommand", &mcp, errors);
+            if offered.is_some() && is_group {
+                check::group(ident, &mcp, errors);
+            }
+            // Until there is a class, nobody knows whether the nested types need the derive.
+            contents = Contents::read(fields, offered.is_none() || mcp.has("exclude"), errors);
+            contents.requires_subcommand |= clap.has("subcommand");
         }
+        let forward = match fields {
+            _ if mcp.has("exclude") || clap.has("skip") => None,
+            Fields::Unnamed(only) if is_group || mcp.has("handlers") => {
+                only.unnamed.first().map(|field| Forward { index: 0, ty: &field.ty, is_group })
+            }
+            _ => Forward::of_fields(fields),
+        };
+        if let (Some(key), false) = (mcp.get("handlers"), has_handlers && forward.is_some()) {
+            errors.at(key, "on a variant, `handlers` forwards to the subcommands of the type that it holds\nit needs `handlers` on the enum, and a variant that is not excluded");
+        }
+        Self { ident, clap, mcp, contents, fields, forward }
+    }
 
-        check::command(ident, "subcommand", &mcp, errors);
-        if offered.is_some() && (clap.has("subcommand") || clap.has("flatten")) {
-            check::group(ident, &mcp, errors);
-        }
-        // Until there is a class, nobody knows whether the nested types need the derive.
-        let contents = Contents::read(&variant.fields, offered.is_none() || mcp.has("exclude"), errors);
-        Some(Self { ident, clap, mcp, contents })
+    fn is_listed(&self) -> bool {
+        !self.clap.has("skip") && (!self.clap.has("external_subcommand") || self.mcp.has("gated"))
     }
 }
 
@@ -149,6 +207,13 @@ impl<'a> Contents<'a> {
             return;
         }
         check::foreign(&field, errors);
+        if let (Some(key), false) = (mcp.get("handlers"), clap.has("flatten") && mcp.keys.len() == 1) {
+            errors.at(
+                key,
+                "on a field, `handlers` stands alone, and forwards to the subcommands of a flattened type",
+            );
+        }
+        self.requires_subcommand |= clap.has("subcommand") && types::inside_option(ty).is_none();
 
         let is_nested = clap.has("flatten") || clap.has("subcommand");
         if let Some(exclude) = mcp.get("exclude") {
@@ -163,12 +228,17 @@ impl<'a> Contents<'a> {
                     ),
                 );
             }
+            for mark in mcp.among(&["secret", "description"]).filter(|_| is_nested) {
+                errors.at(mark, format!("`{mark}` marks one argument; move it to a field of this type"));
+            }
             // An excluded argument is still described, since `fixed(...)` or an operator may pass it.
-            if !is_nested {
+            if clap.has("flatten") {
+                self.excluded.push(field.ty);
+            } else if !is_nested {
                 self.arguments.push(field);
             }
         } else if is_nested {
-            for mark in mcp.keys.iter().filter(|mark| *mark != "foreign") {
+            for mark in mcp.keys.iter().filter(|mark| *mark != "foreign" && *mark != "handlers") {
                 errors.at(mark, format!("`{mark}` marks one argument; move it to a field of this type"));
             }
             match (mcp.has("foreign"), clap.has("flatten")) {

@@ -77,7 +77,7 @@ fn a_mistake_names_its_source() {
         ("WORKSHOP_MCP_ALLOWED_HOSTS", "a.test:80", "without a scheme or port"),
         ("WORKSHOP_MCP_ALLOWED_ORIGINS", "*", "not an origin"),
         ("WORKSHOP_MCP_PORT", "70000", "from 0 to 65535"),
-        ("WORKSHOP_MCP_PAGE_SIZE", "101", "from 1 to 100"),
+        ("WORKSHOP_MCP_PAGE_SIZE", "0", "nonzero"),
         ("WORKSHOP_MCP_READONLY", "1", "did you mean `read_only`"),
     ] {
         assert_has(

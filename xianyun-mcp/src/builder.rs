@@ -1,7 +1,8 @@
 //! The library's entry points.
 
+use std::io::{self, Write};
 use std::marker::PhantomData;
-use std::ops::RangeInclusive;
+use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, fmt, process};
 
@@ -15,7 +16,7 @@ use crate::catalog::{Catalog, Definition, Invalid, Pins};
 use crate::exit::sealed::Sealed;
 use crate::program::{self, ArgumentFiles, Program};
 use crate::settings::{self, OwnSetting};
-use crate::{BoxError, Context, Exit, Mcp, Review, commands};
+use crate::{Application, BoxError, Context, Dispatch, Exit, Mcp, Review, commands, text};
 
 /// Runs the `mcp` command that the command line asks for, such as the server, and exits the process.
 /// With any other command line it returns at once.
@@ -100,19 +101,7 @@ impl<C: Parser + Mcp> Builder<C> {
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
-        self.app.own_settings.push(OwnSetting::of_any_type(key, default, help));
-        self
-    }
-
-    /// Adds a [`setting`](Self::setting) that is an integer within `range`, for [`Context::integer_setting`] to read.
-    pub fn integer_setting(
-        mut self,
-        key: &'static str,
-        default: i64,
-        range: RangeInclusive<i64>,
-        help: &'static str,
-    ) -> Self {
-        self.app.own_settings.push(OwnSetting::integer(key, default, range, help));
+        self.app.own_settings.push(OwnSetting::new(key, default, help));
         self
     }
 
@@ -179,6 +168,67 @@ impl<C: Parser + Mcp> Builder<C> {
     {
         self.app.handler = Some(erase(handler, Sealed::code));
         self
+    }
+
+    /// Takes reviews and `in_process` commands to the [handlers](crate#handlers) of what `application` makes.
+    ///
+    /// It is called for each review and each such run. It takes the place of [`reviewer`](Self::reviewer)
+    /// and [`handler`](Self::handler). [`run`](Self::run) does this and the rest of `main`.
+    pub fn handlers<A, F>(self, application: F) -> Self
+    where
+        C: Dispatch<A> + Send + 'static,
+        A: Application + 'static,
+        F: Fn(&C, Context) -> Result<A, A::Error> + Send + Sync + 'static,
+    {
+        let for_reviews = Arc::new(application);
+        let for_runs = for_reviews.clone();
+        self.reviewer(move |cli, context| {
+            let app = for_reviews(&cli, context);
+            async move {
+                let app = app.map_err(Into::into)?;
+                let review = cli.review(&app).ok_or("it is marked `review`, but no review serves it")?;
+                review.await.map_err(Into::into)
+            }
+        })
+        .handler(move |cli, context| {
+            let app = for_runs(&cli, context);
+            async move {
+                let app = app.map_err(Into::into)?;
+                cli.run(&app).await.map_err(Into::into)
+            }
+        })
+    }
+
+    /// The whole of `main` for a CLI with [handlers](crate#handlers): serves if asked, and otherwise
+    /// parses the command line and runs its handler on a Tokio runtime of its own.
+    ///
+    /// `application` gets a [`Context`] inside the server, and `None` where the command has a process to
+    /// itself. An error is printed to standard error, with exit code 1.
+    ///
+    /// # Panics
+    ///
+    /// Inside another runtime. There, use [`handlers`](Self::handlers) and [`Dispatch::run`].
+    pub fn run<A, F>(self, application: F) -> ExitCode
+    where
+        C: Dispatch<A> + Send + 'static,
+        A: Application + 'static,
+        F: Fn(&C, Option<Context>) -> Result<A, A::Error> + Send + Sync + 'static,
+    {
+        let application = Arc::new(application);
+        let in_server = application.clone();
+        let cli = self.handlers(move |cli, context| in_server(cli, Some(context))).parse_or_serve();
+        let run = || -> Result<u8, BoxError> {
+            let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+            let outcome = runtime.block_on(async {
+                let app = application(&cli, None)?;
+                cli.run(&app).await
+            });
+            outcome.map_err(Into::into)
+        };
+        run().map(ExitCode::from).unwrap_or_else(|error| {
+            let _ = writeln!(io::stderr(), "error: {}", text::chain(&*error));
+            ExitCode::FAILURE
+        })
     }
 
     /// The CLI's clap command with `mcp` added, for help, shell completions and manual pages.

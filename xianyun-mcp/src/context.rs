@@ -42,11 +42,6 @@ impl Context {
         self.settings.read_only
     }
 
-    /// The value of a setting added with [`Builder::integer_setting`](crate::Builder::integer_setting).
-    pub fn integer_setting(&self, key: &str) -> Option<i64> {
-        self.setting(key).copied()
-    }
-
     /// The value of a setting added with [`Builder::setting`](crate::Builder::setting), if `T` is its type.
     pub fn setting<T: 'static>(&self, key: &str) -> Option<&T> {
         self.settings.own.get(key)?.downcast_ref()

@@ -10,6 +10,7 @@ mod builder;
 mod catalog;
 mod commands;
 mod context;
+mod dispatch;
 mod environment;
 mod exit;
 mod files;
@@ -32,6 +33,7 @@ pub use xianyun_mcp_macros::Mcp;
 pub use crate::app::BoxError;
 pub use crate::builder::{Builder, assert_valid, parse_or_serve, serve_if_asked};
 pub use crate::context::{Context, Output};
+pub use crate::dispatch::{Application, Dispatch, Pending, Report};
 pub use crate::exit::Exit;
 pub use crate::files::config_files;
 pub use crate::json::Json;
@@ -41,5 +43,7 @@ pub use crate::shape::Mcp;
 /// For the derive's code alone, which is released in step with this crate. Rename it with each version.
 #[doc(hidden)]
 pub mod __private_0_1_0 {
+    pub use crate::dispatch::private::*;
     pub use crate::shape::*;
+    pub use crate::{Application, Dispatch, Pending, Report, Review};
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use xianyun_mcp::Context;
 
 use crate::cli::Paging;
-use crate::config::Config;
+use crate::config::{Config, PageSize};
 use crate::error::{Error, Result, require};
 use crate::http::{self, Unreadable, read_reply, root_cause};
 use crate::input::RESERVED_NAMES;
@@ -124,9 +124,8 @@ impl Api {
 
     /// The page that was asked for, cut to `max_page_size`.
     pub fn cap(&self, page: Paging) -> Paging {
-        let setting = self.cx.as_ref().and_then(|cx| cx.integer_setting("max_page_size"));
-        let most = setting.and_then(|most| most.try_into().ok());
-        Paging { limit: page.limit.min(most.unwrap_or(u32::MAX)), ..page }
+        let most = self.cx.as_ref().and_then(|cx| cx.setting::<PageSize>("max_page_size"));
+        Paging { limit: page.limit.min(most.map_or(u32::MAX, |most| most.0)), ..page }
     }
 
     /// Makes a call. The reply is not redacted, since parts of it may be sent back.

@@ -16,6 +16,7 @@ use crate::report;
     version,
     after_help = "Set XYOPS_BASE_URL and XYOPS_API_KEY, or base_url and api_key in ~/.config/xyops/cli.json."
 )]
+#[mcp(root, handlers)]
 pub struct Cli {
     /// Print lists as JSON instead of a table
     #[arg(long, global = true)]
@@ -26,7 +27,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand, Mcp)]
-#[mcp(rename_all = "snake_case")]
+#[mcp(rename_all = "snake_case", handlers = Commands)]
 pub enum Command {
     /// List events and workflows, as summaries
     #[mcp(expose, read_only, open_world, in_process, output = report::Page<report::EventSummary>)]

@@ -85,3 +85,22 @@ impl Config {
         )))
     }
 }
+
+/// The setting `max_page_size`.
+#[derive(serde::Deserialize)]
+#[serde(try_from = "i64")]
+pub struct PageSize(pub u32);
+
+impl Default for PageSize {
+    fn default() -> Self {
+        Self(100)
+    }
+}
+
+impl TryFrom<i64> for PageSize {
+    type Error = &'static str;
+
+    fn try_from(rows: i64) -> std::result::Result<Self, Self::Error> {
+        (1..=100).contains(&rows).then_some(Self(rows as u32)).ok_or("expected an integer from 1 to 100")
+    }
+}

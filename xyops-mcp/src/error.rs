@@ -13,6 +13,8 @@ pub enum Error {
     TooLarge(String),
     #[error("{0}. The outcome is uncertain: see whether the change was made before you repeat it")]
     Uncertain(String),
+    #[error("cannot print the result: {0}")]
+    Print(std::io::Error),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -10,19 +10,19 @@ mod http;
 mod input;
 mod pace;
 mod report;
+mod session;
 mod terminal;
 mod text;
 mod value;
 mod warnings;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use xianyun_mcp::{BoxError, Builder, Context, Review};
+use xianyun_mcp::Builder;
 
-use crate::api::Api;
 use crate::cli::Cli;
-use crate::config::Config;
+use crate::config::{Config, PageSize};
+use crate::session::Session;
 
 /// A JSON object whose keys xyOps or its plugins define.
 type Object = serde_json::Map<String, serde_json::Value>;
@@ -41,25 +41,13 @@ fn main() -> ExitCode {
         .instructions(INSTRUCTIONS)
         // The key's privileges already say what an agent may change.
         .default_setting("max_unconfirmed_changes", "off")
-        .integer_setting("max_page_size", 100, 1..=100, "Most rows in a page")
+        .setting("max_page_size", PageSize::default(), "Most rows in a page")
         .pass_bearer_through()
         .hide_env(config::KEY_VARIABLE)
-        .reviewer(review)
-        .handler(handle);
+        .handlers(|_, cx| Session::of_call(cx));
     // A bad configuration is reported by the command that needs it.
     if let Ok(key) = Config::load().and_then(|config| config.api_key()) {
         builder = builder.redact(key);
     }
     terminal::run(builder.parse_or_serve())
-}
-
-async fn review(cli: Cli, cx: Context) -> Result<Review, BoxError> {
-    Ok(commands::review(&Api::new(Some(cx))?, &cli.command).await?)
-}
-
-async fn handle(cli: Cli, cx: Context) -> Result<u8, BoxError> {
-    let api = Api::new(Some(cx.clone()))?;
-    let report = commands::run(&api, cli.command, cx.fingerprint()).await?;
-    cx.stdout().write_all(&serde_json::to_vec(&report)?)?;
-    Ok(0)
 }

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde_json::Value;
-use xianyun_mcp::{BoxError, NotConfirmed, Review};
+use xianyun_mcp::{BoxError, Dispatch, NotConfirmed, Review};
 
 use crate::api::Api;
 use crate::cli::{Cli, Command, Consent};
-use crate::commands;
+use crate::session::{Reader, Session};
 
 pub fn run(cli: Cli) -> ExitCode {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -23,10 +23,14 @@ pub fn run(cli: Cli) -> ExitCode {
 }
 
 async fn execute(cli: Cli) -> Result<(), BoxError> {
-    let api = Api::new(None)?;
-    let mut review = Review::new();
-    if consent(&cli.command).is_some_and(|consent| !consent.yes) {
-        review = commands::review(&api, &cli.command).await?;
+    let reader = Reader::Person(columns(&cli.command).filter(|_| !cli.json));
+    let mut session = Session { api: Api::new(None)?, reviewed: None, reader };
+    let has_consent = consent(&cli.command).is_some_and(|consent| consent.yes);
+    let review = match cli.review(&session).filter(|_| !has_consent) {
+        Some(review) => Some(review.await?),
+        None => None,
+    };
+    if let Some(review) = review {
         let consequence = match cli.command {
             Command::DeleteEvent(_) | Command::DeleteTicket(_) => {
                 Some("This deletes what is named below, and cannot be undone.")
@@ -37,15 +41,19 @@ async fn execute(cli: Cli) -> Result<(), BoxError> {
             Some(Err(NotConfirmed::NoTerminal)) => return Err(no_terminal(&review).into()),
             outcome => outcome.transpose()?,
         };
+        session.reviewed = review.get_fingerprint().map(str::to_owned);
     }
-    let columns = columns(&cli.command).filter(|_| !cli.json);
-    let report = commands::run(&api, cli.command, review.get_fingerprint()).await?;
+    cli.run(&session).await?;
+    Ok(())
+}
+
+pub fn print(report: &Value, columns: Option<&[&str]>) -> io::Result<()> {
     let text = match columns {
-        Some(columns) => table(&report, columns),
+        Some(columns) => table(report, columns),
         None => format!("{report:#}\n"),
     };
     match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error.into()),
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error),
         _ => {}
     }
     for warning in report["warnings"].as_array().into_iter().flatten() {

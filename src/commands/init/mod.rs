@@ -27,7 +27,7 @@ use crate::sys::{files, spawn};
 
 const MAX_LEFT_OUT: usize = 30;
 
-pub async fn command(session: &Session, name: Option<String>) -> Result<()> {
+pub async fn command(session: &Session, name: Option<String>) -> Result<InitReport> {
     let file = std::path::absolute(session.given_config().unwrap_or(Path::new(FILE_NAME)))?;
     let folder = file.parent().unwrap_or(&file);
     let name = name.unwrap_or_else(|| name_like(&folder.file_name().unwrap_or_default().to_string_lossy()));
@@ -52,7 +52,7 @@ pub async fn command(session: &Session, name: Option<String>) -> Result<()> {
         left_out.truncate(MAX_LEFT_OUT);
         left_out.push(format!("and {more} more"));
     }
-    session.report(&InitReport {
+    Ok(InitReport {
         file: file.display().to_string(),
         name,
         driver,

@@ -29,7 +29,7 @@ use crate::verdict::checks::Checks;
 /// a row, they are taken to write it themselves.
 const MOST_HOOK_RUNS: usize = 3;
 
-pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
+pub async fn command(session: &Session, args: &RunArgs) -> Result<()> {
     let env = Environment::open(session).await?;
     for path in &args.watch {
         path.metadata().with_context(|| format!("cannot watch {}", path.display()))?;
@@ -54,7 +54,7 @@ pub async fn command(session: &Session, args: &RunArgs) -> Result<u8> {
         () = processes.stop() => {}
         () = signals.next() => {}
     }
-    Ok(0)
+    Ok(())
 }
 
 struct Editor<'a> {

@@ -49,7 +49,7 @@ impl Processes {
     }
 }
 
-pub async fn supervise(SupervisorArgs { name, command }: &SupervisorArgs) -> Result<u8> {
+pub async fn supervise(SupervisorArgs { name, command }: &SupervisorArgs) -> Result<()> {
     let mut signals = super::StopSignals::listen()?;
     let input = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink()));
     let mut stop = std::pin::pin!(async {
@@ -68,14 +68,14 @@ pub async fn supervise(SupervisorArgs { name, command }: &SupervisorArgs) -> Res
             () = &mut stop => None,
         };
         end_group(group, &mut child).await;
-        let Some(status) = status else { return Ok(0) };
+        let Some(status) = status else { return Ok(()) };
         if started.elapsed() > LONGEST_PAUSE {
             pause = SHORTEST_PAUSE;
         }
         say(name, format!("ended ({status}); restarting in {pause:?}").as_bytes());
         tokio::select! {
             () = tokio::time::sleep(pause) => pause = (2 * pause).min(LONGEST_PAUSE),
-            () = &mut stop => return Ok(0),
+            () = &mut stop => return Ok(()),
         }
     }
 }

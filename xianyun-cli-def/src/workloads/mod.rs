@@ -16,6 +16,7 @@ use crate::config::Timeout;
 // The commands of the verification loop. A doc comment here would replace the CLI's own.
 #[allow(missing_docs)]
 #[derive(Clone, Debug, Subcommand, Mcp)]
+#[mcp(handlers = WorkloadCommands)]
 pub enum WorkloadCommand {
     /// Build what has changed, apply the deployers in `needs` order and wait for their rollouts; a failure comes with its cause
     #[mcp(expose, idempotent, review, timeout = "1h", output = DeployReport)]

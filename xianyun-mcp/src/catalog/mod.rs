@@ -29,7 +29,7 @@ use crate::shape::Shape;
 use crate::{Mcp, text};
 
 /// The longest name of a tool or an input that every client takes.
-const MAX_NAME: usize = 64;
+pub(crate) const MAX_NAME: usize = 64;
 
 /// The arguments that an operator has given with the setting `set`, by id.
 pub(crate) type Pins = BTreeMap<String, Value>;

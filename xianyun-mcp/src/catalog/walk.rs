@@ -52,10 +52,30 @@ pub(super) struct Position<'a> {
 /// The fields and variants of one command, gathered through everything that it flattens.
 #[derive(Default)]
 struct Level {
-    fields: Vec<&'static Field>,
+    /// Each with whether it comes from a `foreign` type.
+    fields: Vec<(Field, bool)>,
     foreign: Vec<fn(Command) -> Command>,
     children: Vec<(&'static Variant, Inherited)>,
     external: Option<(&'static Variant, Inherited)>,
+}
+
+impl Level {
+    /// Adds the fields of `shape` itself, and of the types that it flattens as `foreign` or excluded.
+    fn add_fields(&mut self, shape: &Shape, excluded: bool, foreign: bool) {
+        let marked = |field: &Field| (Field { excluded: field.excluded || excluded, ..*field }, foreign);
+        self.fields.extend(shape.fields.iter().map(marked));
+        for flattened in shape.flattened {
+            let excluded = excluded || flattened.offered.is_none();
+            match flattened.shape {
+                Some(shape) => self.add_fields(shape, excluded, !excluded),
+                None => self.foreign.extend(flattened.offered.filter(|_| !excluded)),
+            }
+        }
+        // Below those the walk does not go, since it offers none of their subcommands.
+        for nested in shape.nested.iter().filter(|_| excluded || foreign) {
+            self.add_fields(nested, excluded, foreign);
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -188,8 +208,7 @@ impl<'a> Walk<'a> {
 
     fn gather(&mut self, shape: &'static Shape, mut above: Inherited, level: &mut Level) {
         above.case = shape.rename_all.or(above.case);
-        level.fields.extend(shape.fields);
-        level.foreign.extend(shape.foreign);
+        level.add_fields(shape, false, false);
         for nested in shape.nested {
             if nested.marks.is_some() {
                 self.report(Problem::ClassBelowRoot { inner: nested.name, outer: shape.name });
@@ -236,13 +255,13 @@ impl<'a> Walk<'a> {
         let (command, depth) = (here.command(), here.depth());
         let find = |id: &str| command.get_arguments().find(|arg| arg.get_id() == id);
         let mut own = Vec::new();
-        for field in &level.fields {
+        for &(field, foreign) in &level.fields {
             let id = match field.id {
-                Id::Derived(id) => id.to_owned(),
-                Id::Explicit(id) => id(),
+                Id::Known(id) => id.to_owned(),
+                Id::Computed(id) => id(),
             };
             match find(&id) {
-                Some(arg) => own.push(Declared { arg, field: **field, depth, foreign: false }),
+                Some(arg) => own.push(Declared { arg, field, depth, foreign }),
                 None if field.excluded => {}
                 None => self.report(Problem::NoArgument { id, label: here.label(depth) }),
             }
@@ -265,6 +284,9 @@ impl<'a> Walk<'a> {
                 let field = Field { excluded: true, ..input::infer_field(arg) };
                 own.push(Declared { arg, field, depth, foreign: false });
             }
+        }
+        for declared in &mut own {
+            declared.field.secret |= declared.arg.is_hide_env_values_set();
         }
         here.declared.extend(own.into_iter().filter(|declared| holds_a_value(declared.arg)));
     }

@@ -1,7 +1,6 @@
 //! The settings that an app adds, of types that only it knows.
 
 use std::any::Any;
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
@@ -22,17 +21,7 @@ pub(crate) struct OwnSetting {
 }
 
 impl OwnSetting {
-    pub(crate) fn integer(
-        key: &'static str,
-        default: i64,
-        range: RangeInclusive<i64>,
-        help: &'static str,
-    ) -> Self {
-        let read: Reader = Box::new(move |raw| Ok(Arc::new(raw.integer(range.clone())?)));
-        Self { key, value_name: "N", help, default: Arc::new(default), read }
-    }
-
-    pub(crate) fn of_any_type<T>(key: &'static str, default: T, help: &'static str) -> Self
+    pub(crate) fn new<T>(key: &'static str, default: T, help: &'static str) -> Self
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {

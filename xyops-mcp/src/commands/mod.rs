@@ -2,6 +2,7 @@
 
 mod chain;
 mod events;
+mod handlers;
 mod jobs;
 mod monitoring;
 mod output;
@@ -13,66 +14,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-pub use self::review::review;
 use crate::api::{Api, Call};
-use crate::cli::{Command, Paging, Search};
+use crate::cli::{Paging, Search};
 use crate::error::{Error, Result, require};
-use crate::input::Id;
-use crate::report::{Deleted, DeletedEvent, Page};
+use crate::report::Page;
 use crate::{Object, text};
-
-/// Runs a command and returns its report, without the key.
-///
-/// `reviewed` is the fingerprint of its [`review()`], if it had one.
-pub async fn run(api: &Api, command: Command, reviewed: Option<&str>) -> Result<Value> {
-    let report = match command {
-        Command::ListEvents(filter) => json!(events::list(api, filter).await?),
-        Command::GetEvent { id, fields } => json!(events::get(api, &id, fields.as_deref()).await?),
-        Command::GetEventOptions { plugin_id, describe, page } => {
-            json!(events::options(api, plugin_id, &describe, page).await?)
-        }
-        Command::CreateEvent { event, .. } => {
-            json!(events::plan_creation(api, &event).await?.save(api, reviewed).await?)
-        }
-        Command::UpdateEvent { id, revision, changes, .. } => {
-            json!(events::update(api, &id, revision, &changes, reviewed).await?)
-        }
-        Command::DeleteEvent(deletion) => json!(DeletedEvent {
-            event: delete(api, Call::DeleteEvent, deletion.id).await?,
-            historical_jobs_retained: true,
-        }),
-        Command::RunEvent { id, params, input, .. } => {
-            json!(
-                jobs::plan(api, &id, params.as_deref(), input.as_deref())
-                    .await?
-                    .launch(api, reviewed)
-                    .await?
-            )
-        }
-        Command::GetJob { id, fields, output } => {
-            json!(jobs::get(api, &id, fields.as_deref(), output).await?)
-        }
-        Command::SearchJobs { search, sort_by } => json!(jobs::find(api, search, sort_by).await?),
-        Command::CreateTicket { ticket } => json!(tickets::create(api, ticket.0).await?),
-        Command::UpdateTicket { id, changes } => json!(tickets::update(api, id, changes.0).await?),
-        Command::DeleteTicket(deletion) => json!(delete(api, Call::DeleteTicket, deletion.id).await?),
-        Command::CommentTicket { id, body } => json!(tickets::comment(api, id, body).await?),
-        Command::SearchAlerts { search, sort_by } => {
-            json!(monitoring::alerts(api, search, sort_by).await?)
-        }
-        Command::SearchSnapshots { search, sort_by, verbose } => {
-            json!(monitoring::snapshots(api, search, sort_by, verbose).await?)
-        }
-        Command::TakeSnapshot(target) => json!(monitoring::take_snapshot(api, target).await?),
-        Command::ListServers(filter) => json!(monitoring::servers(api, filter).await?),
-    };
-    Ok(api.redact_all(report))
-}
-
-async fn delete(api: &Api, call: Call, id: Id) -> Result<Deleted> {
-    let _: Value = api.call(call, &json!({"id": id})).await?;
-    Ok(Deleted { id: id.0, deleted: true })
-}
 
 #[derive(Deserialize)]
 struct Rows<T> {

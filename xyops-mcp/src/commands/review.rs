@@ -6,14 +6,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde_json::{Value, json};
 use xianyun_mcp::Review;
 
-use super::{events, jobs};
 use crate::api::{Api, Call};
-use crate::cli::Command;
 use crate::error::{Result, require};
 use crate::input::Id;
 use crate::value::word;
 
 const MAX_LISTED: usize = 20;
+pub const SAVES: &str = "With this definition, a run can delete an event. That cannot be undone.";
+pub const RUNS: &str = "This run can delete an event. That cannot be undone.";
 
 /// The deletions that a command would set up or set off.
 pub struct Stakes {
@@ -41,7 +41,7 @@ impl Stakes {
         format!("{:016x}", hasher.finish())
     }
 
-    fn review(&self, api: &Api, reason: &str) -> Review {
+    pub fn review(&self, api: &Api, reason: &str) -> Review {
         let mut review = Review::new().fingerprint(self.fingerprint());
         if self.deletions.is_empty() {
             return review;
@@ -57,32 +57,8 @@ impl Stakes {
     }
 }
 
-/// Also refuses what the command would refuse, so that nobody is asked in vain.
-pub async fn review(api: &Api, command: &Command) -> Result<Review> {
-    const SAVES: &str = "With this definition, a run can delete an event. That cannot be undone.";
-    const RUNS: &str = "This run can delete an event. That cannot be undone.";
-    Ok(match command {
-        Command::DeleteEvent(deletion) => {
-            named(api, Call::GetEvent, &deletion.id, "Event", "/event/title").await?
-        }
-        Command::DeleteTicket(deletion) => {
-            named(api, Call::GetTicket, &deletion.id, "Ticket", "/ticket/subject").await?
-        }
-        Command::CreateEvent { event, .. } => {
-            events::plan_creation(api, event).await?.stakes.review(api, SAVES)
-        }
-        Command::UpdateEvent { id, revision, changes, .. } => {
-            events::plan_update(api, id, *revision, changes).await?.stakes.review(api, SAVES)
-        }
-        Command::RunEvent { id, params, input, .. } => {
-            jobs::plan(api, id, params.as_deref(), input.as_deref()).await?.stakes.review(api, RUNS)
-        }
-        _ => Review::new(),
-    })
-}
-
 /// Names what a command deletes, since a generated ID tells a person nothing.
-async fn named(api: &Api, call: Call, id: &Id, label: &str, pointer: &str) -> Result<Review> {
+pub async fn named(api: &Api, call: Call, id: &Id, label: &str, pointer: &str) -> Result<Review> {
     let reply: Value = api.call(call, &json!({"id": id})).await?;
     let name = reply.pointer(pointer).and_then(Value::as_str).unwrap_or(&id.0);
     Ok(Review::new().detail(label, shown(api, name)).detail("xyOps", api.base_url()))

@@ -2,7 +2,10 @@
 
 #![allow(missing_docs)]
 
-use std::marker::PhantomData;
+mod check;
+mod message;
+mod probe;
+
 use std::time::Duration;
 
 pub use clap::Args;
@@ -10,7 +13,8 @@ use clap::Command;
 use schemars::JsonSchema;
 use serde_json::Value;
 
-use crate::Json;
+pub use self::check::{check_handlers, check_root, slots};
+pub use self::probe::{Otherwise, Probe, unmarked};
 use crate::catalog::schema;
 
 /// A clap type whose commands are all classified for MCP.
@@ -51,32 +55,63 @@ impl<T: Mcp> Mcp for Option<T> {
     }
 }
 
-/// A struct, an enum or the inside of a variant. Excluded types that it holds are left out.
+/// A struct, an enum or the inside of a variant. Excluded subcommands' types are left out.
 pub struct Shape {
     pub name: &'static str,
+    pub file: &'static str,
+    pub line: u32,
     /// The package that defines it, whose name clap gives a command that has none.
     pub package: Option<&'static str>,
     pub command: Option<&'static str>,
     pub rename_all: Option<Case>,
     pub marks: Option<Marks>,
     pub fields: &'static [Field],
-    /// Each adds the arguments of a flattened type that has no derive.
-    pub foreign: &'static [fn(Command) -> Command],
+    pub flattened: &'static [Flattened],
     pub nested: &'static [&'static Shape],
     pub variants: &'static [Variant],
+    pub needs: Need,
+    /// An attribute of clap's gives it arguments that no field accounts for.
+    pub has_unseen_arguments: bool,
+    /// clap's `rename_all` applies to its name.
+    pub is_respelt: bool,
+    /// Its dispatch goes on to its subcommands' handlers.
+    pub forwards: bool,
+}
+
+/// A flattened type that is `foreign` or excluded, and so need not have the derive.
+pub struct Flattened {
+    /// If it has the derive all the same, its fields' marks hold.
+    pub shape: Option<&'static Shape>,
+    /// Adds its arguments to a command. `None` if they are excluded.
+    pub offered: Option<fn(Command) -> Command>,
+}
+
+/// What must follow a command. Of several types that make up one command, the last in this order decides.
+#[derive(Clone, Copy)]
+pub enum Need {
+    Nothing,
+    Subcommand,
+    /// An attribute tells clap.
+    Unknown,
 }
 
 impl Shape {
     pub const EMPTY: Self = Self {
         name: "",
+        file: "",
+        line: 0,
         package: None,
         command: None,
         rename_all: None,
         marks: None,
         fields: &[],
-        foreign: &[],
+        flattened: &[],
         nested: &[],
         variants: &[],
+        needs: Need::Nothing,
+        has_unseen_arguments: false,
+        is_respelt: false,
+        forwards: false,
     };
 
     /// The subcommand that holds the server, if this is the root.
@@ -215,7 +250,7 @@ pub struct Field {
 
 impl Field {
     pub const EMPTY: Self = Self {
-        id: Id::Derived(""),
+        id: Id::Known(""),
         list: false,
         custom_parser: false,
         range: None,
@@ -233,22 +268,9 @@ pub type Bounds = [Option<i128>; 2];
 
 #[derive(Clone, Copy)]
 pub enum Id {
-    Derived(&'static str),
-    Explicit(fn() -> String),
+    Known(&'static str),
+    Computed(fn() -> String),
 }
-
-/// Finds [`Json`] behind any alias: the inherent constant wins over [`NotJson`]'s where it exists.
-pub struct Probe<T: ?Sized>(PhantomData<T>);
-
-impl<T: JsonSchema> Probe<Json<T>> {
-    pub const SCHEMA: Option<fn() -> Value> = Some(schema::of_input::<T>);
-}
-
-pub trait NotJson {
-    const SCHEMA: Option<fn() -> Value> = None;
-}
-
-impl<T: ?Sized> NotJson for Probe<T> {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no JSON schema, which `output` needs",

@@ -1,0 +1,215 @@
+//! The handlers that `xianyun-cli-def` asks for. Each opens what its command needs, and hands over.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap_complete::Shell;
+use xianyun_cli_def::reports::*;
+use xianyun_cli_def::workloads::*;
+use xianyun_cli_def::{Commands, ConfigCommands, PassThrough, Yes};
+use xianyun_mcp::Review;
+
+use super::*;
+use crate::cluster::Cluster;
+use crate::deploy::Environment;
+use crate::programs;
+use crate::session::Session;
+
+/// These enter their namespaces before any runtime starts, so `main` runs them itself.
+const NEEDS_A_PROCESS: &str = "this needs a process of its own";
+
+impl Commands for Session {
+    async fn init(&self, name: Option<String>) -> Result<InitReport> {
+        init::command(self, name).await
+    }
+
+    async fn review_up(&self, _: &Yes) -> Result<Review> {
+        Ok(up::review(&self.project()?)?.into())
+    }
+
+    async fn up(&self, Yes { yes }: Yes) -> Result<UpReport> {
+        up::command(self, yes).await
+    }
+
+    async fn status(&self) -> Result<StatusReport> {
+        status::command(self).await
+    }
+
+    async fn review_down(&self, _: &Yes) -> Result<Review> {
+        let project = self.project()?;
+        Ok(down::review(&project, &Cluster::ignoring_conflicts(&project)?)?.into())
+    }
+
+    async fn down(&self, Yes { yes }: Yes) -> Result<StopReport> {
+        down::command(self, yes).await
+    }
+
+    async fn review_destroy(&self, _: &Yes) -> Result<Review> {
+        let project = self.project()?;
+        Ok(destroy::review(self, &project, &Cluster::ignoring_conflicts(&project)?).await?.0.into())
+    }
+
+    async fn destroy(&self, Yes { yes }: Yes) -> Result<StopReport> {
+        destroy::command(self, yes).await
+    }
+
+    async fn review_update_etc_hosts(&self, remove: &bool, _: &Yes) -> Result<Review> {
+        Ok(update_etc_hosts::review(&self.project()?, *remove)?.into())
+    }
+
+    async fn update_etc_hosts(&self, remove: bool, Yes { yes }: Yes) -> Result<HostsReport> {
+        update_etc_hosts::command(self, remove, yes)
+    }
+
+    async fn review_set_kube_context(&self, _: &Yes) -> Result<Review> {
+        Ok(set_kube_context::review(&self.project()?)?.into())
+    }
+
+    async fn set_kube_context(&self, Yes { yes }: Yes) -> Result<ContextReport> {
+        set_kube_context::command(self, yes)
+    }
+
+    async fn trust(
+        &self,
+        unattended_deploys: bool,
+        hooks: bool,
+        revoke: bool,
+        Yes { yes }: Yes,
+    ) -> Result<()> {
+        if revoke {
+            trust::revoke(self)
+        } else if hooks {
+            trust::hooks(self, yes)
+        } else {
+            trust::command(self, unattended_deploys, yes)
+        }
+    }
+
+    async fn kubectl(&self, rest: PassThrough) -> Result<()> {
+        pass_through::exec(self, programs::KUBECTL.name, rest).await
+    }
+
+    async fn k9s(&self, rest: PassThrough) -> Result<()> {
+        pass_through::exec(self, programs::K9S.name, rest).await
+    }
+
+    async fn stern(&self, rest: PassThrough) -> Result<()> {
+        pass_through::exec(self, programs::STERN.name, rest).await
+    }
+
+    async fn tool(&self, program: String, rest: PassThrough) -> Result<()> {
+        pass_through::exec(self, &program, rest).await
+    }
+
+    async fn doctor(&self) -> Result<DoctorReport> {
+        doctor::command(self).await
+    }
+
+    async fn version(&self) -> Result<VersionReport> {
+        Ok(version::command())
+    }
+
+    async fn completions(&self, shell: Shell) -> Result<()> {
+        completions::command(self, shell)
+    }
+
+    async fn cluster_supervisor(&self, _dir: PathBuf, _node: bool, _remove: bool) -> Result<()> {
+        bail!(NEEDS_A_PROCESS)
+    }
+
+    async fn image_builder(&self, _job: PathBuf) -> Result<()> {
+        bail!(NEEDS_A_PROCESS)
+    }
+
+    async fn image_mirror(&self, dir: PathBuf) -> Result<()> {
+        crate::images::mirror::serve(&dir).await
+    }
+}
+
+impl WorkloadCommands for Session {
+    async fn review_deploy(&self, args: &DeployArgs) -> Result<Review> {
+        Ok(deploy::review(&Environment::open(self).await?, args).await?.into())
+    }
+
+    async fn deploy(&self, args: DeployArgs) -> Result<DeployReport> {
+        deploy::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn review_verify(&self, args: &VerifyArgs) -> Result<Review> {
+        Ok(verify::review(&Environment::open(self).await?, args).await?.into())
+    }
+
+    async fn verify(&self, args: VerifyArgs) -> Result<VerifyReport> {
+        verify::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn build(&self, args: BuildArgs) -> Result<BuildReport> {
+        build::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn diff(&self, args: DiffArgs) -> Result<DiffReport> {
+        diff::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn get(&self, args: GetArgs) -> Result<GetReport> {
+        get::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn events(&self, args: EventsArgs) -> Result<EventsReport> {
+        events::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn logs(&self, args: LogsArgs) -> Result<LogsReport> {
+        logs::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn review_request(&self, args: &RequestArgs) -> Result<Review> {
+        Ok(request::review(&Environment::open(self).await?, args).await?.into())
+    }
+
+    async fn request(&self, args: RequestArgs) -> Result<RequestReport> {
+        request::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn review_restart(&self, args: &RestartArgs) -> Result<Review> {
+        Ok(restart::review(&Environment::open(self).await?, args).await?.into())
+    }
+
+    async fn restart(&self, args: RestartArgs) -> Result<RestartReport> {
+        restart::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn review_undeploy(&self, args: &UndeployArgs) -> Result<Review> {
+        Ok(undeploy::review(&Environment::open(self).await?, args).await?.into())
+    }
+
+    async fn undeploy(&self, args: UndeployArgs) -> Result<UndeployReport> {
+        undeploy::command(&Environment::open(self).await?, &args).await
+    }
+
+    async fn review_update(&self) -> Result<Review> {
+        Ok(update::review(&self.project()?).into())
+    }
+
+    async fn update(&self) -> Result<UpdateReport> {
+        update::command(self).await
+    }
+
+    async fn run(&self, args: RunArgs) -> Result<()> {
+        run::command(self, &args).await
+    }
+
+    async fn edit_mode_process_supervisor(&self, args: SupervisorArgs) -> Result<()> {
+        run::supervise(&args).await
+    }
+}
+
+impl ConfigCommands for Session {
+    async fn validate(&self) -> Result<ValidateReport> {
+        config::validate(self)
+    }
+
+    async fn schema(&self) -> Result<()> {
+        config::schema(self)
+    }
+}
