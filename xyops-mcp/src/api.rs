@@ -25,9 +25,11 @@ const MAX_TRIES: usize = 10;
 const REDACTED: &str = "[redacted API key]";
 
 /// Every call that this program can make.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Call {
+    Config,
     GetActiveServers,
+    GetApiKey,
     GetCategories,
     GetChannels,
     GetEvent,
@@ -63,6 +65,8 @@ impl Call {
     fn describe(self) -> (&'static str, Effect) {
         use Effect::{Read, Write};
         match self {
+            Self::Config => ("config", Read),
+            Self::GetApiKey => ("get_api_key", Read),
             Self::GetActiveServers => ("get_active_servers", Read),
             Self::GetCategories => ("get_categories", Read),
             Self::GetChannels => ("get_channels", Read),
@@ -166,7 +170,10 @@ impl Api {
             require(self.cx.as_ref().is_none_or(|cx| !cx.is_cancelled()), "the call was cancelled")?;
             let outcome = read(self.send(call, body).await?).await;
             let is_limited = matches!(&outcome, Err(Error::Refused { code, .. }) if code == "rate");
-            self.pace.record(is_read, is_limited);
+            // xyOps answers this one without looking at the key.
+            if call != Call::Config {
+                self.pace.record(is_read, is_limited);
+            }
             tries += 1;
             if !(is_read && is_limited && tries < MAX_TRIES) {
                 return outcome;
@@ -176,7 +183,7 @@ impl Api {
     }
 
     async fn send(&self, call: Call, body: &Value) -> Result<Response> {
-        self.request(call.describe().0, body)?.send().await.map_err(|error| match error.is_connect() {
+        self.request(call, body)?.send().await.map_err(|error| match error.is_connect() {
             true => Error::NoAnswer(format!(
                 "cannot connect to xyOps at {}: {}; nothing was sent",
                 self.base_url,
@@ -209,13 +216,15 @@ impl Api {
         }
     }
 
-    fn request(&self, name: &str, body: &Value) -> Result<reqwest::RequestBuilder> {
+    fn request(&self, call: Call, body: &Value) -> Result<reqwest::RequestBuilder> {
         let pool = http::pool(&self.base_url).map_err(Error::Config)?;
         let mut key = HeaderValue::from_str(&self.key)
             .map_err(|_| Error::Config("the API key holds a control character".into()))?;
         key.set_sensitive(true);
+        // It would come as a script for the browser.
+        let query = if call == Call::Config { "?format=json" } else { "" };
         Ok(pool
-            .post(format!("{}/api/app/{name}/v1", self.base_url))
+            .post(format!("{}/api/app/{}/v1{query}", self.base_url, call.describe().0))
             .header("X-API-Key", key)
             .header(CONTENT_TYPE, "application/json")
             .body(body.to_string()))
@@ -265,7 +274,8 @@ impl Api {
     }
 }
 
-fn check_request(value: &Value) -> Result<()> {
+/// Refuses a request that is unsafe, or that xyOps would not keep as it is.
+pub fn check_request(value: &Value) -> Result<()> {
     match value {
         Value::Array(items) => items.iter().try_for_each(check_request),
         Value::Object(members) => members.iter().try_for_each(|(name, member)| {
@@ -279,6 +289,11 @@ fn check_request(value: &Value) -> Result<()> {
             "the input holds `{REDACTED}`, which would be saved in place of the key: \
              leave that field out, or keep the key in a xyOps secret"
         ))),
+        Value::Number(number)
+            if !number.is_f64() && number.as_f64().is_some_and(|it| it.to_string() != number.to_string()) =>
+        {
+            Err(Error::Input(format!("xyOps would round the number {number}: give it as a string")))
+        }
         _ => Ok(()),
     }
 }

@@ -60,7 +60,8 @@ pub enum Command {
     ///
     /// An event needs plugin, targets and algo; a workflow needs type "workflow" and workflow. It can
     /// be run on demand only if triggers holds {"type":"manual","enabled":true}. get_event_options
-    /// describes every kind of trigger, limit, action and node. A definition that deletes needs confirmation.
+    /// describes every kind of trigger, limit, action and node. A definition with code, or whose runs delete or
+    /// overwrite, needs confirmation.
     #[mcp(
         expose,
         destructive,
@@ -80,7 +81,8 @@ pub enum Command {
     /// Change an event, unless it has changed since you read it
     ///
     /// Omitted fields stay as they are. A given list or object replaces the saved one. get_event_options
-    /// describes every kind of trigger, limit, action and node. A change that deletes needs confirmation.
+    /// describes every kind of trigger, limit, action and node. A change that overwrites a saved value, brings code
+    /// or can lead to a deletion needs confirmation.
     #[mcp(
         expose,
         destructive,
@@ -116,7 +118,7 @@ pub enum Command {
     /// Start a job from an event, without waiting for it
     ///
     /// The event must be enabled and have a manual trigger. Each call starts another job. A run that
-    /// can delete an event needs confirmation.
+    /// can delete or overwrite something, or that brings code, needs confirmation.
     #[mcp(
         expose,
         destructive,
@@ -178,13 +180,24 @@ pub enum Command {
 
     /// Change a ticket
     ///
-    /// Omitted fields stay as they are. A given list replaces the saved one.
-    #[mcp(expose, destructive, open_world, in_process, output = report::SavedTicket)]
+    /// Omitted fields stay as they are. A given list replaces the saved one. A change that overwrites a saved
+    /// value, other than the status, needs confirmation.
+    #[mcp(
+        expose,
+        destructive,
+        open_world,
+        review,
+        in_process,
+        consequence = "Changes this xyOps ticket.",
+        output = report::SavedTicket
+    )]
     UpdateTicket {
         /// The ticket's ID, not its number
         id: Id,
         /// The fields to change, a JSON object
         changes: Json<TicketChanges>,
+        #[command(flatten)]
+        consent: Consent,
     },
 
     /// Delete a ticket and its comments
@@ -319,7 +332,7 @@ pub struct Deletion {
 
 #[derive(Args, Mcp)]
 pub struct Consent {
-    /// Do not ask before a delete
+    /// Do not ask before deleting, overwriting or running new code
     #[arg(long, short)]
     #[mcp(fixed = true)]
     pub yes: bool,

@@ -1,4 +1,4 @@
-//! Runs a command for a person: asks before a delete, and prints lists as tables.
+//! Runs a command for a person: asks before anything is lost, and prints lists as tables.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -71,6 +71,7 @@ fn consent(command: &Command) -> Option<&Consent> {
         Command::DeleteEvent(deletion) | Command::DeleteTicket(deletion) => Some(&deletion.consent),
         Command::CreateEvent { consent, .. }
         | Command::UpdateEvent { consent, .. }
+        | Command::UpdateTicket { consent, .. }
         | Command::RunEvent { consent, .. } => Some(consent),
         _ => None,
     }
@@ -79,7 +80,7 @@ fn consent(command: &Command) -> Option<&Consent> {
 fn no_terminal(review: &Review) -> String {
     let details: Vec<_> =
         review.get_details().iter().map(|(label, value)| format!("{label}: {value}")).collect();
-    format!("there is no terminal to ask at: pass --yes to delete ({})", details.join("; "))
+    format!("there is no terminal to ask at: pass --yes to go ahead ({})", details.join("; "))
 }
 
 fn columns(command: &Command) -> Option<&'static [&'static str]> {

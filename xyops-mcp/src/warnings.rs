@@ -12,7 +12,7 @@ pub fn not_kept(sent: &Object, kept: &Object) -> Vec<String> {
     compare_members(sent, kept, "", &mut paths);
     // xyOps keeps a magic link's key as a hash, in `token`.
     paths.retain(|path| !(path.starts_with("triggers[") && path.ends_with("].key")));
-    paths.iter().map(|path| explain(path)).collect()
+    paths.iter().map(|path| format!("xyOps did not keep `{path}` as it was sent")).collect()
 }
 
 fn compare_members(sent: &Object, kept: &Object, prefix: &str, paths: &mut Vec<String>) {
@@ -37,15 +37,4 @@ fn compare(sent: &Value, kept: &Value, path: String, paths: &mut Vec<String>) {
         _ if sent != kept && paths.len() < MAX_WARNINGS => paths.push(path),
         _ => {}
     }
-}
-
-fn explain(path: &str) -> String {
-    let reason = if path.starts_with("params.") || path.contains(".data.params.") {
-        ": only an administrator's key can set a locked parameter"
-    } else if matches!(path, "subject" | "body" | "notes") {
-        ": it removes anything that looks like an HTML tag"
-    } else {
-        ""
-    };
-    format!("xyOps did not keep `{path}` as it was sent{reason}")
 }

@@ -87,7 +87,7 @@ fn nothing_more_is_sent_after_a_cancel() {
     site.xyops.fail_next("get_event", Misbehavior::Hold);
     let mut client = site.client(WRITER);
     let call =
-        client.start("update_event", json!({"id": "backup", "revision": 1, "changes": {"title": "New"}}));
+        client.start("update_event", json!({"id": "backup", "revision": 1, "changes": {"notes": "New"}}));
     eventually("the event is being read", || site.xyops.calls() == ["get_event"]);
     client.cancel(call);
     eventually("the call is over", || site.audit_log().contains("cancelled"));

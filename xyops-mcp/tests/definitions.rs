@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::stand_in::{ADMIN, World};
-use crate::support::{Site, assert_fails, data, event_with, job_node, node, workflow};
+use crate::stand_in::{ADMIN, DEFAULT_SCRIPT, World};
+use crate::support::{Site, approving, assert_fails, data, event_with, job_node, node, workflow};
 
 /// Creating `definition` is refused with `cause`, and nothing is written.
 #[track_caller]
@@ -228,14 +228,14 @@ fn macros_must_not_grow_without_end() {
     assert_harmful_and_refused(&event_with("e", json!({"params": params})), "`params.name` has {{macros}}");
     let params = json!({"script": "echo {{stringify(params)}}", "all": "{{stringify(params)}}"});
     assert_refused(&event_with("e", json!({"params": params})), "grow without end");
-    create(&event_with("e", json!({"params": {"script": "echo {{stringify(params)}}"}})));
+    create(&event_with("e", json!({"params": {"script": DEFAULT_SCRIPT, "all": "{{stringify(params)}}"}})));
 
     let site = Site::new();
     site.add_event("e", json!({"params": {"script": "echo {{ data.who }} {{params.script}}"}}));
     let mut client = site.client(ADMIN);
     let run = |who| json!({"id": "e", "input": {"data": {"who": who}}});
     assert_fails(client.call("run_event", run("{{data.who}}{{input.data['who']}}")), "grow without end");
-    data(client.call("run_event", run("{{workflow.params.who}} {{workflow.params.who}}")));
+    data(approving(&mut client, "run_event", run("{{workflow.params.who}} {{workflow.params.who}}")));
 }
 
 #[test]
@@ -302,7 +302,7 @@ fn what_is_stored_passes_and_what_changes_is_checked() {
     let enabled = json!({"type": "precision", "enabled": true, "seconds": "30"});
     assert_fails(client.call("update_event", update("e", json!({"triggers": [enabled]}))), "seconds");
     let triggers = json!([schedule(4), odd]);
-    data(client.call("update_event", update("e", json!({"triggers": triggers}))));
+    data(approving(&mut client, "update_event", update("e", json!({"triggers": triggers}))));
     assert_eq!(site.saved_event("e")["triggers"], triggers);
 }
 

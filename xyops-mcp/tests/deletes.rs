@@ -1,10 +1,12 @@
 //! Every route by which an event gets deleted leads past a person.
 
 use serde_json::{Value, json};
-use testbed::{Client, accept, decline};
+use testbed::{accept, decline};
 
-use crate::stand_in::{CONFINED, WRITER};
-use crate::support::{Site, assert_fails, data, event, event_with, job_node, node, workflow};
+use crate::stand_in::{CONFIG, CONFINED, Misbehavior, WRITER};
+use crate::support::{
+    Site, assert_asks, assert_creating_asks, assert_fails, data, event, event_with, job_node, node, workflow,
+};
 
 fn delete_on(condition: &str) -> Value {
     json!({"type": "delete", "enabled": true, "condition": condition})
@@ -16,22 +18,6 @@ fn starts(id: &str) -> Value {
 
 fn update(changes: Value) -> Value {
     json!({"id": "e", "revision": 1, "changes": changes})
-}
-
-/// The call asks a question that holds `expected`, and writes nothing after a no.
-#[track_caller]
-fn assert_asks(site: &Site, client: &mut Client, tool: &str, arguments: Value, expected: &str) {
-    let reply = client.call_answering(tool, arguments, |question| {
-        assert!(question.contains(expected), "no `{expected}` in {question}");
-        decline()
-    });
-    assert_fails(reply, "aborted at the user's request");
-    assert!(site.writes().is_empty());
-}
-
-#[track_caller]
-fn assert_creating_asks(site: &Site, definition: Value, expected: &str) {
-    assert_asks(site, &mut site.client(WRITER), "create_event", json!({"event": definition}), expected);
 }
 
 #[test]
@@ -122,15 +108,15 @@ fn a_change_that_can_set_off_a_stored_delete_asks() {
 #[test]
 fn a_change_that_cannot_delete_does_not_ask() {
     let snapshot = json!({"type": "snapshot", "enabled": true, "condition": "error"});
-    let disabled = json!({"type": "delete", "enabled": false, "condition": "complete"});
+    let disabled = json!({"type": "delete", "enabled": false, "condition": "error"});
     let site = Site::new();
     let mut client = site.client(WRITER);
     for changes in [
-        json!({"title": "Renamed", "params": event("e")["params"]}),
+        json!({"notes": "Kept", "params": event("e")["params"]}),
         json!({"enabled": false}),
-        json!({"triggers": []}),
+        json!({"triggers": [{"type": "manual", "enabled": false}]}),
         json!({"actions": [snapshot, delete_on("error")]}),
-        json!({"actions": [disabled], "targets": ["storage"]}),
+        json!({"actions": [disabled], "targets": ["main", "storage"]}),
     ] {
         site.xyops.state().world.events.clear();
         site.add_event("e", json!({"actions": [delete_on("error")]}));
@@ -163,4 +149,26 @@ fn at_a_terminal_a_definition_that_deletes_needs_yes() {
         assert_eq!(site.writes(), before);
         assert!(site.command(WRITER, &command).arg("--yes").output().unwrap().status.success());
     }
+}
+
+#[test]
+fn a_universal_action_that_deletes_asks() {
+    let site = Site::new();
+    site.add_event("e", json!({}));
+    site.xyops.state().world.universal_actions.insert("default".into(), json!([delete_on("error")]));
+    let expected = "this event, by the delete action of xyOps's configuration on error";
+    assert_asks(&site, &mut site.client(WRITER), "run_event", json!({"id": "e"}), expected);
+    assert_creating_asks(&site, workflow("w", &[job_node("j")], &[]), expected);
+    // A workflow's own job has other universal actions.
+    data(site.client(WRITER).call("create_event", json!({"event": workflow("w", &[], &[])})));
+}
+
+#[test]
+fn a_run_asks_when_the_universal_actions_cannot_be_read() {
+    let site = Site::new();
+    site.add_event("e", json!({}));
+    for _ in 0..2 {
+        site.xyops.fail_next(CONFIG, Misbehavior::Reply("404 Not Found".into(), "No such page".into()));
+    }
+    assert_asks(&site, &mut site.client(WRITER), "run_event", json!({"id": "e"}), "config cannot be read");
 }

@@ -5,8 +5,8 @@ use std::thread;
 use serde_json::json;
 use testbed::{Client, Era};
 
-use crate::stand_in::{ADMIN, DEFAULT_SCRIPT, Misbehavior, READER, WRITER};
-use crate::support::{Site, assert_fails, data, event, job_node, node, workflow};
+use crate::stand_in::{ADMIN, Misbehavior, READER, WRITER};
+use crate::support::{Site, approving, assert_fails, data, event, job_node, node, workflow};
 
 #[test]
 fn a_partial_update_always_carries_the_saved_params() {
@@ -18,7 +18,11 @@ fn a_partial_update_always_carries_the_saved_params() {
     let mut client = site.client(WRITER);
     for (revision, changes) in [(1, json!({"title": "New"})), (2, json!({"enabled": false, "params": null}))]
     {
-        data(client.call("update_event", json!({"id": "backup", "revision": revision, "changes": changes})));
+        data(approving(
+            &mut client,
+            "update_event",
+            json!({"id": "backup", "revision": revision, "changes": changes}),
+        ));
         assert_eq!(site.xyops.sent("update_event")["params"], event("backup")["params"]);
     }
     assert!(!site.xyops.state().crashed);
@@ -30,7 +34,7 @@ fn an_event_saved_without_params_is_updated_with_empty_ones() {
     site.add_event("backup", json!({}));
     site.xyops.state().world.events.get_mut("backup").unwrap()["params"] = json!(null);
     let arguments = json!({"id": "backup", "revision": 1, "changes": {"title": "New"}});
-    site.client(WRITER).call("update_event", arguments);
+    approving(&mut site.client(WRITER), "update_event", arguments);
     assert_eq!(site.xyops.sent("update_event")["params"], json!({}));
 }
 
@@ -102,26 +106,6 @@ fn the_code_in_the_body_decides_and_not_the_status() {
 }
 
 #[test]
-fn a_locked_parameter_that_was_discarded_is_reported() {
-    let site = Site::new();
-    let params = json!({"script": "echo other", "annotate": false});
-    for (key, id, discarded) in [(WRITER, "locked", true), (ADMIN, "free", false)] {
-        let mut client = site.client(key);
-        for (tool, arguments) in [
-            ("create_event", json!({"event": event(id)})),
-            ("run_event", json!({"id": id, "params": params})),
-            ("update_event", json!({"id": id, "revision": 1, "changes": {"params": params}})),
-        ] {
-            let warning = "xyOps did not keep `params.script` as it was sent: \
-                           only an administrator's key can set a locked parameter";
-            let expected = json!(discarded.then_some([warning]));
-            assert_eq!(data(client.call(tool, arguments))["warnings"], expected, "{tool}");
-        }
-    }
-    assert_eq!(site.saved_event("locked")["params"]["script"], DEFAULT_SCRIPT);
-}
-
-#[test]
 fn a_launch_whose_parameters_cannot_be_checked_still_gives_its_job() {
     let site = Site::new();
     site.add_event("backup", json!({}));
@@ -129,21 +113,6 @@ fn a_launch_whose_parameters_cannot_be_checked_still_gives_its_job() {
     let launch = data(site.client(WRITER).call("run_event", json!({"id": "backup", "params": {"n": 1}})));
     assert_eq!(launch["id"], site.xyops.state().world.jobs[0]["id"]);
     assert!(launch["warnings"][0].as_str().unwrap().contains("could not be checked"));
-}
-
-#[test]
-fn text_that_was_cut_as_html_is_reported() {
-    let site = Site::new();
-    let id = site.add_ticket();
-    let mut client = site.client(WRITER);
-    for (tool, arguments) in [
-        ("create_ticket", json!({"ticket": {"subject": "S", "body": "`Vec<String>`"}})),
-        ("update_ticket", json!({"id": id, "changes": {"subject": "1 < 2 > 0"}})),
-        ("comment_ticket", json!({"id": id, "body": "<b>Seen</b>"})),
-    ] {
-        let warnings = data(client.call(tool, arguments))["warnings"].take();
-        assert!(warnings[0].as_str().unwrap().contains("HTML tag"), "{tool}");
-    }
 }
 
 #[test]
@@ -222,7 +191,7 @@ fn long_ordinary_text_is_accepted() {
     let id = site.add_ticket();
     let mut client = site.client(WRITER);
     let hex = format!("{}\n", "c0ffee".repeat(12));
-    for piece in ["If a < b and b > c, don't <stop> here.\n", "磁盘已满，请检查。", "Диск заполнен. ", &hex]
+    for piece in ["If a < b and b > c, don't stop here.\n", "磁盘已满，请检查。", "Диск заполнен. ", &hex]
     {
         data(client.call("comment_ticket", json!({"id": id, "body": piece.repeat(3000)})));
     }
@@ -286,7 +255,7 @@ fn simultaneous_updates_of_one_revision_send_one_write() {
             scope.spawn(move || {
                 let changes = json!({"title": format!("Title {number}")});
                 let arguments = json!({"id": "backup", "revision": 1, "changes": changes});
-                Client::http(url, Some(WRITER), Era::Modern).call("update_event", arguments);
+                approving(&mut Client::http(url, Some(WRITER), Era::Modern), "update_event", arguments);
             });
         }
     });
@@ -301,9 +270,11 @@ fn an_imported_event_without_a_revision_can_be_listed_and_updated() {
     let mut client = site.client(WRITER);
     for title in ["First", "Second"] {
         assert_eq!(data(client.call("list_events", json!({})))["rows"][0]["revision"], 1);
-        data(
-            client.call("update_event", json!({"id": "backup", "revision": 1, "changes": {"title": title}})),
-        );
+        data(approving(
+            &mut client,
+            "update_event",
+            json!({"id": "backup", "revision": 1, "changes": {"title": title}}),
+        ));
         assert_eq!(site.saved_event("backup")["title"], title);
     }
 }

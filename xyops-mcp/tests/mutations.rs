@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use testbed::Client;
 
 use crate::stand_in::ADMIN;
-use crate::support::{Site, data, event_with, job_node, workflow};
+use crate::support::{Site, approving, data, event_with, job_node, workflow};
 
-/// One of each kind, by the part of an event. `delete` is left out, since it asks.
+/// One of each kind, by the part of an event. `delete` is left out, since it has no fields.
 fn sound(part: &str) -> Vec<Value> {
     let parts: Value = serde_json::from_str(include_str!("sound.json")).unwrap();
     parts[part].as_array().unwrap().clone()
@@ -64,7 +64,7 @@ fn spoil(definition: &mut Value, pointer: &str, replacement: Option<&Value>) {
 
 /// Whether the definition was stored. It panics if that harmed the stand-in.
 fn attempt(site: &Site, client: &mut Client, definition: &Value) -> bool {
-    let reply = client.call("create_event", json!({"event": definition}));
+    let reply = approving(client, "create_event", json!({"event": definition}));
     let mut state = site.xyops.state();
     assert!(!state.crashed && state.world.survives_its_events(), "xyOps would not survive {definition}");
     state.world.events.clear();
@@ -77,7 +77,7 @@ fn each_sound_definition_is_stored_as_it_is() {
     let site = Site::new();
     let mut client = site.client(ADMIN);
     for (definition, _) in definitions() {
-        let created = data(client.call("create_event", json!({"event": definition})));
+        let created = data(approving(&mut client, "create_event", json!({"event": definition})));
         assert_eq!(created["warnings"], json!(null), "{definition}");
         assert!(std::mem::take(&mut site.xyops.state().world).survives_its_events(), "{definition}");
     }

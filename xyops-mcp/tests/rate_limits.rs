@@ -20,10 +20,10 @@ fn a_read_waits_and_goes_on() {
 
 #[test]
 fn a_write_waits_for_a_second_that_its_reads_have_not_used_up() {
-    // An update reads four times, so with a limit of 4 only its write would be refused.
-    for limit in [1, 4] {
+    // An update reads six times, so with a limit of 6 only its write would be refused.
+    for limit in [1, 6] {
         let site = limited_to(limit);
-        let arguments = json!({"id": "backup", "revision": 1, "changes": {"title": "New"}});
+        let arguments = json!({"id": "backup", "revision": 1, "changes": {"notes": "New"}});
         data(site.client(WRITER).call("update_event", arguments));
         assert_eq!(site.writes(), ["update_event"]);
     }

@@ -2,9 +2,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use testbed::{Client, Era, HttpServer, Reply};
+use testbed::{Client, Era, HttpServer, Reply, accept, decline};
 
-use crate::stand_in::{ADMIN, StandIn};
+use crate::stand_in::{ADMIN, CONFIG, DEFAULT_SCRIPT, StandIn, WRITER};
 
 /// A stand-in, and a home folder for the executable.
 pub struct Site {
@@ -66,7 +66,7 @@ impl Site {
     /// The names of the calls so far that can change something.
     pub fn writes(&self) -> Vec<String> {
         let mut calls = self.xyops.calls();
-        calls.retain(|api| !api.starts_with("get_") && !api.starts_with("search_"));
+        calls.retain(|api| !api.starts_with("get_") && !api.starts_with("search_") && api != CONFIG);
         calls
     }
 
@@ -77,12 +77,12 @@ impl Site {
     }
 }
 
-/// A shell event that can be run.
+/// A shell event that can be run, and that any key can create, since it has no code of its own.
 pub fn event(id: &str) -> Value {
     json!({
         "id": id, "title": "Nightly backup", "enabled": true, "category": "general",
         "plugin": "shellplug", "targets": ["main"], "algo": "random",
-        "params": {"script": "echo hello", "annotate": true},
+        "params": {"script": DEFAULT_SCRIPT, "annotate": true},
         "triggers": [{"type": "manual", "enabled": true}],
     })
 }
@@ -116,7 +116,7 @@ pub fn node(id: &str, kind: &str, data: Value) -> Value {
 }
 
 pub fn job_node(id: &str) -> Value {
-    let params = json!({"script": "true"});
+    let params = json!({"script": DEFAULT_SCRIPT});
     let data = json!({"plugin": "shellplug", "category": "general", "targets": ["main"], "algo": "random", "params": params});
     node(id, "job", data)
 }
@@ -136,4 +136,31 @@ pub fn assert_fails(reply: Reply, cause: &str) {
 pub fn ids(page: &Value) -> Vec<&str> {
     let rows = page["rows"].as_array().unwrap();
     rows.iter().map(|row| row["id"].as_str().unwrap()).collect()
+}
+
+/// The call asks a question that holds `expected`, and writes nothing after a no.
+#[track_caller]
+pub fn assert_asks(site: &Site, client: &mut Client, tool: &str, arguments: Value, expected: &str) {
+    let reply = client.call_answering(tool, arguments, |question| {
+        assert!(question.contains(expected), "no `{expected}` in {question}");
+        decline()
+    });
+    assert_fails(reply, "aborted at the user's request");
+    assert!(site.writes().is_empty());
+}
+
+#[track_caller]
+pub fn assert_creating_asks(site: &Site, definition: Value, expected: &str) {
+    assert_asks(site, &mut site.client(WRITER), "create_event", json!({"event": definition}), expected);
+}
+
+/// Calls a tool, and says yes if it asks.
+pub fn approving(client: &mut Client, tool: &str, arguments: Value) -> Reply {
+    let call = client.start(tool, arguments.clone());
+    let reply = client.finish(call);
+    if !reply.is_question() {
+        return reply;
+    }
+    let retry = client.retry(tool, arguments, reply.state(), accept());
+    client.finish(retry)
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::stand_in::{ADMIN, WRITER};
-use crate::support::{Site, event, ids};
+use crate::support::{Site, event_with, ids};
 
 /// The exit code, standard output and standard error.
 fn run(site: &Site, key: &str, args: &[&str]) -> (i32, String, String) {
@@ -31,13 +31,13 @@ fn a_list_is_a_table_unless_json_is_asked_for() {
 #[test]
 fn warnings_and_errors_go_to_standard_error() {
     let site = Site::new();
-    let create = ["create-event", &event("backup").to_string()];
+    let create = ["create-event", &event_with("backup", json!({"algo": "nearest"})).to_string()];
     let (code, stdout, stderr) = run(&site, WRITER, &create);
     assert_eq!(
         (code, &serde_json::from_str::<Value>(&stdout).unwrap()["event"]["id"]),
         (0, &json!("backup"))
     );
-    assert!(stderr.starts_with("warning: xyOps did not keep `params.script`"), "{stderr}");
+    assert!(stderr.starts_with("warning: `algo` is none of"), "{stderr}");
 
     let refusal = "error: xyOps refused (event): that ID is taken\n";
     assert_eq!(run(&site, WRITER, &create), (1, String::new(), refusal.into()));

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use testbed::{Client, Era, accept, decline};
 
 use crate::stand_in::{ADMIN, JOB_TOKEN, READER, WRITER};
-use crate::support::{Site, assert_fails, data, event, ids};
+use crate::support::{Site, approving, assert_fails, data, event, ids};
 
 fn reads() -> [(&'static str, Value); 8] {
     [
@@ -107,12 +107,7 @@ fn every_write_reports_a_missing_privilege() {
     site.add_event("backup", json!({}));
     let mut client = site.client(READER);
     for (tool, arguments) in writes(&site.add_ticket()) {
-        let reply = if tool.starts_with("delete_") {
-            client.call_answering(tool, arguments, |_| accept())
-        } else {
-            client.call(tool, arguments)
-        };
-        assert_fails(reply, "refused (access)");
+        assert_fails(approving(&mut client, tool, arguments), "refused (access)");
     }
 }
 
@@ -206,7 +201,11 @@ fn update_event_keeps_what_is_omitted_and_replaces_what_is_given() {
     let mut expected = site.saved_event("backup");
     let mut client = site.client(ADMIN);
     let changes = json!({"params": {"script": "true"}, "triggers": [], "title": null});
-    data(client.call("update_event", json!({"id": "backup", "revision": 1, "changes": changes})));
+    data(client.call_answering(
+        "update_event",
+        json!({"id": "backup", "revision": 1, "changes": changes}),
+        |_| accept(),
+    ));
     expected["params"] = json!({"script": "true"});
     expected["triggers"] = json!([]);
     expected["revision"] = json!(2);
@@ -256,7 +255,7 @@ fn deletes_name_their_target_and_wait_for_a_yes() {
 #[test]
 fn a_job_is_launched_followed_and_found() {
     let site = Site::new();
-    site.add_event("good", json!({}));
+    site.add_event("good", json!({"params": {"script": "echo hello"}}));
     site.add_event("bad", json!({"params": {"script": "exit 3"}}));
     site.add_event("off", json!({"enabled": false}));
     let mut client = site.client(WRITER);
@@ -297,7 +296,8 @@ fn a_ticket_is_created_changed_and_commented_on() {
     let id = created["ticket"]["id"].as_str().unwrap();
 
     let changes = json!({"status": "waiting", "cc": [], "due": 1_900_000_000});
-    let changed = data(client.call("update_ticket", json!({"id": id, "changes": changes})));
+    let changed =
+        data(client.call_answering("update_ticket", json!({"id": id, "changes": changes}), |_| accept()));
     assert_eq!(changed["ticket"]["status"], "waiting");
     assert!(changed["warnings"].is_null(), "{changed}");
     let commented = data(client.call("comment_ticket", json!({"id": id, "body": "- seen\n- fixed"})));

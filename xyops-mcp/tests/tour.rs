@@ -6,12 +6,14 @@ use serde_json::{Value, json};
 /// `call` runs a tool, approves any question, and returns the data of its success.
 pub fn run(mut call: impl FnMut(&str, Value) -> Value) {
     let options = call("get_event_options", json!({"plugin_id": "shellplug"}));
-    assert_eq!(options["plugin"]["params"][0]["id"], "script");
+    // It is locked, so only its default is open to any key.
+    let script = &options["plugin"]["params"][0];
+    assert_eq!(script["id"], "script");
     let group = &options["groups"]["rows"][0]["id"];
 
     let event = json!({
         "title": "xyops-mcp test", "enabled": true, "category": "general", "plugin": "shellplug",
-        "targets": [group], "algo": "random", "params": {"script": "#!/bin/sh\necho hello\n"},
+        "targets": [group], "algo": "random", "params": {"script": script["value"]},
         "triggers": [{"type": "manual", "enabled": true}],
     });
     let id = call("create_event", json!({"event": event}))["event"]["id"].take();
@@ -33,8 +35,8 @@ pub fn run(mut call: impl FnMut(&str, Value) -> Value) {
     // A draft mails nobody.
     let ticket = json!({"subject": "xyops-mcp test", "body": "Text", "type": "issue", "status": "draft"});
     let id = call("create_ticket", json!({"ticket": ticket}))["ticket"]["id"].take();
-    let changed = call("update_ticket", json!({"id": id, "changes": {"type": "question"}}));
-    assert_eq!(changed["ticket"]["type"], "question");
+    let changed = call("update_ticket", json!({"id": id, "changes": {"due": 1_900_000_000}}));
+    assert_eq!(changed["ticket"]["due"], 1_900_000_000);
     let commented = call("comment_ticket", json!({"id": id, "body": "Seen"}));
     assert_eq!(commented["comment"]["body"], "Seen");
     assert_eq!(call("delete_ticket", json!({"id": id}))["deleted"], true);

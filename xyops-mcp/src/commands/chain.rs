@@ -1,33 +1,23 @@
-//! What one run of an event sets off: the events that it starts in turn, and those that it deletes.
+//! What one run of an event sets off: the events that it starts in turn, and what they all destroy.
 //!
-//! xyOps carries out a `delete` action whatever the key's privileges are. The action can be the event's
-//! own, a workflow node, its category's, or belong to an event that it starts.
+//! xyOps carries out a `delete` or `store` action whatever the key's privileges are. The action can be the
+//! event's own, a workflow node, its category's, a universal one, or belong to an event that it starts.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 
 use serde_json::{Value, json};
 
-use super::all;
-use crate::api::{Api, Call};
+use super::code;
+use super::records::Records;
+use super::stakes::{Harm, Risks};
+use crate::api::Call;
 use crate::definition::Graph;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::text;
 use crate::value::{items, truthy, word};
 
 /// A chain that waits this long at some link is a schedule rather than a flood.
 const CALM_DELAY_SECONDS: f64 = 60.0;
-/// Events that are not in the key's list are asked for one by one.
-const MAX_UNLISTED: usize = 20;
-
-/// Follows chains, reading each list from xyOps at most once.
-pub struct Chains<'a> {
-    api: &'a Api,
-    categories: Option<Vec<Value>>,
-    channels: Option<Vec<Value>>,
-    /// By ID. Null is an event that does not exist.
-    events: Option<HashMap<String, Value>>,
-    unlisted: usize,
-}
 
 /// An action or an event node of some event, its owner.
 struct Step {
@@ -41,163 +31,146 @@ struct Step {
     is_sure: bool,
 }
 
-impl<'a> Chains<'a> {
-    pub fn new(api: &'a Api) -> Self {
-        Self { api, categories: None, channels: None, events: None, unlisted: 0 }
+/// Each harm that a run of `event` can lead to. `gives_values` says that the call gives the run input or
+/// parameters.
+pub async fn risks(records: &mut Records<'_>, event: &Value, gives_values: bool) -> Result<Risks> {
+    let mut risks = Risks::new();
+    if records.universal_actions().await.is_null() {
+        risks.insert((
+            Harm::Deletion,
+            "perhaps this event, by a universal action: /api/app/config cannot be read".into(),
+        ));
     }
-
-    /// Each deletion that a run of `event` can lead to, in words for a person.
-    pub async fn deletions(&mut self, event: &Value) -> Result<BTreeSet<String>> {
-        let mut deletions = BTreeSet::new();
-        let mut seen = HashSet::from([word(&event["id"]).to_owned()]);
-        let mut next = vec![(event.clone(), String::new())];
-        while let Some((owner, route)) = next.pop() {
-            for step in self.steps(&owner).await? {
-                let route = format!("{route}{}", step.place);
-                if word(&step.action["type"]).contains("delete") {
-                    let victim = match &step.victim {
-                        Some(id) => name(&self.event(id).await?.filter(truthy).unwrap_or(json!({"id": id}))),
-                        None if owner["id"] == event["id"] => "this event".into(),
-                        None => name(&owner),
-                    };
-                    deletions.insert(format!("{victim}, by {route}"));
-                } else if let Some(id) = self.started_by(&step.action).await? {
-                    match self.event(&id).await? {
-                        None => drop(
-                            deletions.insert(format!("perhaps {id}, which this key cannot read, by {route}")),
-                        ),
-                        Some(started) if started.is_object() && seen.insert(id.clone()) => {
-                            // The first link is enough to find the rest, and keeps a long chain's question short.
-                            let first = route.split(" starts ").next().unwrap_or_default();
-                            next.push((started, format!("{first} starts {id}, which has ")));
-                        }
-                        Some(_) => {}
+    let mut seen = HashSet::from([word(&event["id"]).to_owned()]);
+    let mut next = vec![(event.clone(), String::new())];
+    while let Some((owner, route)) = next.pop() {
+        let whose = if route.is_empty() { String::new() } else { format!(" of {}", name(&owner)) };
+        let in_code = code::stored(records, &owner, gives_values).await?;
+        risks.extend(in_code.into_iter().map(|(harm, what)| (harm, what + &whose)));
+        for step in steps(records, &owner).await? {
+            let route = format!("{route}{}", step.place);
+            if word(&step.action["type"]).contains("delete") {
+                let victim = match &step.victim {
+                    Some(id) => name(&records.event(id).await?.filter(truthy).unwrap_or(json!({"id": id}))),
+                    None if owner["id"] == event["id"] => "this event".into(),
+                    None => name(&owner),
+                };
+                risks.insert((Harm::Deletion, format!("{victim}, by {route}")));
+            } else if step.action["type"] == "store" {
+                let (what, bucket) =
+                    (word(&step.action["bucket_sync"]).replace('_', " "), word(&step.action["bucket_id"]));
+                risks.insert((Harm::Store, format!("the {what} of the bucket {bucket}, by {route}")));
+            } else if let Some(id) = started_by(records, &step.action).await? {
+                match records.event(&id).await? {
+                    None => {
+                        risks.insert((
+                            Harm::Deletion,
+                            format!("perhaps {id}, which this key cannot read, by {route}"),
+                        ));
                     }
-                }
-            }
-        }
-        Ok(deletions)
-    }
-
-    /// The steps of `event` that start it again without end, directly or through other events.
-    pub async fn endless(&mut self, event: &Value) -> Result<BTreeSet<String>> {
-        let mut endless = BTreeSet::new();
-        let mut seen = HashSet::new();
-        let mut next = vec![(event.clone(), None)];
-        while let Some((owner, first)) = next.pop() {
-            for step in self.steps(&owner).await?.into_iter().filter(|step| step.is_sure) {
-                let Some(id) = self.started_by(&step.action).await? else { continue };
-                let first = first.clone().unwrap_or(step.place);
-                if event["id"] == id {
-                    endless.insert(first);
-                } else if seen.insert(id.clone()) {
-                    let started = self.event(&id).await?.filter(|started| truthy(&started["enabled"]));
-                    next.extend(started.map(|started| (started, Some(first))));
-                }
-            }
-        }
-        Ok(endless)
-    }
-
-    /// The enabled steps of a run of `event`.
-    async fn steps(&mut self, event: &Value) -> Result<Vec<Step>> {
-        let mut steps: Vec<_> = items(&event["actions"]).iter().map(|action| Step::of(action, "")).collect();
-        steps.extend(self.inherited(&event["category"]).await?);
-
-        let graph = Graph::new(&event["workflow"]);
-        let sure: HashSet<_> = graph.sure_nodes().map(|node| word(&node["id"])).collect();
-        for (at, node) in graph.nodes.iter().enumerate() {
-            let (id, data) = (word(&node["id"]), &node["data"]);
-            let step = |action, detail: &str, victim| Step {
-                is_sure: sure.contains(id) && !truthy(&data["replay"]) && is_prompt(&action),
-                action,
-                place: format!("workflow node {id}{detail}"),
-                victim,
-            };
-            match graph.role(at) {
-                "event" => {
-                    steps.push(step(
-                        json!({"type": "run_event", "enabled": true, "event_id": data["event"]}),
-                        "",
-                        None,
-                    ));
-                }
-                "job" => {
-                    // A job node's fields become the job's, and this one is what the action sets.
-                    steps.push(step(json!({"type": "delete", "enabled": data["delete_event"]}), "", None));
-                    let inherited = self.inherited(&data["category"]).await?.into_iter();
-                    steps.extend(inherited.map(|it| Step { is_sure: it.is_sure && sure.contains(id), ..it }));
-                }
-                "action" => {
-                    let wires: Vec<_> = graph.wires.iter().filter(|wire| wire.dest == at).collect();
-                    if wires.is_empty() {
-                        steps.push(step(data.clone(), "", None));
+                    Some(started) if started.is_object() && seen.insert(id.clone()) => {
+                        // The first link is enough to find the rest, and keeps a long chain's question short.
+                        let first = route.split(" starts ").next().unwrap_or_default();
+                        next.push((started, format!("{first} starts {id}, which has ")));
                     }
-                    for wire in wires {
-                        let source = &graph.nodes[wire.source];
-                        // Wired to an event node, it becomes an action of that event's job.
-                        let is_lent = source["type"] == "event" && wire.condition != "continue";
-                        let victim = is_lent.then(|| word(&source["data"]["event"]).to_owned());
-                        let detail = format!(" after {} {}", word(&source["id"]), wire.condition);
-                        steps.push(step(data.clone(), detail.trim_end(), victim));
-                    }
+                    Some(_) => {}
                 }
-                _ => {}
             }
         }
-        steps.retain(|step| truthy(&step.action["enabled"]));
-        Ok(steps)
     }
+    Ok(risks)
+}
 
-    /// The actions that a category adds to each of its jobs.
-    async fn inherited(&mut self, id: &Value) -> Result<Vec<Step>> {
-        if self.categories.is_none() {
-            self.categories = Some(all(self.api, Call::GetCategories).await?);
-        }
-        let category = self.categories.iter().flatten().find(|category| category["id"] == *id);
-        let actions = category.map(|category| items(&category["actions"])).unwrap_or_default();
-        Ok(actions.iter().map(|action| Step::of(action, &format!(" of category {}", word(id)))).collect())
-    }
-
-    /// The ID of the event that `action` starts.
-    async fn started_by(&mut self, action: &Value) -> Result<Option<String>> {
-        let id = match word(&action["type"]) {
-            "run_event" => &action["event_id"],
-            "channel" => {
-                if self.channels.is_none() {
-                    self.channels = Some(all(self.api, Call::GetChannels).await?);
-                }
-                let channel =
-                    self.channels.iter().flatten().find(|channel| channel["id"] == action["channel_id"]);
-                channel.map_or(&Value::Null, |channel| &channel["run_event"])
+/// The steps of `event` that start it again without end, directly or through other events.
+pub async fn endless(records: &mut Records<'_>, event: &Value) -> Result<BTreeSet<String>> {
+    let mut endless = BTreeSet::new();
+    let mut seen = HashSet::new();
+    let mut next = vec![(event.clone(), None)];
+    while let Some((owner, first)) = next.pop() {
+        for step in steps(records, &owner).await?.into_iter().filter(|step| step.is_sure) {
+            let Some(id) = started_by(records, &step.action).await? else { continue };
+            let first = first.clone().unwrap_or(step.place);
+            if event["id"] == id {
+                endless.insert(first);
+            } else if seen.insert(id.clone()) {
+                let started = records.event(&id).await?.filter(|started| truthy(&started["enabled"]));
+                next.extend(started.map(|started| (started, Some(first))));
             }
-            _ => &Value::Null,
+        }
+    }
+    Ok(endless)
+}
+
+/// The enabled steps of a run of `event`.
+async fn steps(records: &mut Records<'_>, event: &Value) -> Result<Vec<Step>> {
+    let mut steps: Vec<_> = items(&event["actions"]).iter().map(|action| Step::of(action, "")).collect();
+    steps.extend(inherited(records, event).await?);
+
+    let graph = Graph::new(&event["workflow"]);
+    let sure: HashSet<_> = graph.sure_nodes().map(|node| word(&node["id"])).collect();
+    for (at, node) in graph.nodes.iter().enumerate() {
+        let (id, data) = (word(&node["id"]), &node["data"]);
+        let step = |action, detail: &str, victim| Step {
+            is_sure: sure.contains(id) && !truthy(&data["replay"]) && is_prompt(&action),
+            action,
+            place: format!("workflow node {id}{detail}"),
+            victim,
         };
-        Ok(Some(word(id).to_owned()).filter(|id| !id.is_empty()))
-    }
-
-    /// Null if there is no such event, and `None` if it is hidden from this key.
-    async fn event(&mut self, id: &str) -> Result<Option<Value>> {
-        let events = match &mut self.events {
-            Some(events) => events,
-            unread => {
-                let events = all::<Value>(self.api, Call::GetEvents).await?.into_iter();
-                unread.insert(events.map(|event| (word(&event["id"]).to_owned(), event)).collect())
+        match graph.role(at) {
+            "event" => {
+                steps.push(step(
+                    json!({"type": "run_event", "enabled": true, "event_id": data["event"]}),
+                    "",
+                    None,
+                ));
             }
-        };
-        if !events.contains_key(id) && self.unlisted < MAX_UNLISTED {
-            self.unlisted += 1;
-            match self.api.call::<Value>(Call::GetEvent, &json!({"id": id})).await {
-                Ok(mut reply) => drop(events.insert(id.to_owned(), reply["event"].take())),
-                Err(Error::Refused { code, .. }) if code == "access" => {}
-                Err(Error::Refused { code, .. }) if code == "notfound" || code == "api" => {
-                    events.insert(id.to_owned(), Value::Null);
+            "job" => {
+                // A job node's fields become the job's, and this one is what the action sets.
+                steps.push(step(json!({"type": "delete", "enabled": data["delete_event"]}), "", None));
+                let inherited = inherited(records, data).await?.into_iter();
+                steps.extend(inherited.map(|it| Step { is_sure: it.is_sure && sure.contains(id), ..it }));
+            }
+            "action" => {
+                let wires: Vec<_> = graph.wires.iter().filter(|wire| wire.dest == at).collect();
+                if wires.is_empty() {
+                    steps.push(step(data.clone(), "", None));
                 }
-                Err(error) => return Err(error),
+                for wire in wires {
+                    let source = &graph.nodes[wire.source];
+                    // Wired to an event node, it becomes an action of that event's job.
+                    let is_lent = source["type"] == "event" && wire.condition != "continue";
+                    let victim = is_lent.then(|| word(&source["data"]["event"]).to_owned());
+                    let detail = format!(" after {} {}", word(&source["id"]), wire.condition);
+                    steps.push(step(data.clone(), detail.trim_end(), victim));
+                }
             }
+            _ => {}
         }
-        Ok(events.get(id).cloned())
     }
+    steps.retain(|step| truthy(&step.action["enabled"]));
+    Ok(steps)
+}
+
+/// The actions that its category and xyOps's configuration add to the job of an event or a job node.
+async fn inherited(records: &mut Records<'_>, job: &Value) -> Result<Vec<Step>> {
+    let category = records.find(Call::GetCategories, &job["category"]).await?;
+    let holder = format!(" of category {}", word(&job["category"]));
+    let mut steps: Vec<_> =
+        items(&category["actions"]).iter().map(|action| Step::of(action, &holder)).collect();
+    let universal =
+        &records.universal_actions().await[if job["type"] == "workflow" { "workflow" } else { "default" }];
+    steps.extend(items(universal).iter().map(|action| Step::of(action, " of xyOps's configuration")));
+    Ok(steps)
+}
+
+/// The ID of the event that `action` starts.
+async fn started_by(records: &mut Records<'_>, action: &Value) -> Result<Option<String>> {
+    let id = match word(&action["type"]) {
+        "run_event" => action["event_id"].clone(),
+        "channel" => records.find(Call::GetChannels, &action["channel_id"]).await?["run_event"].clone(),
+        _ => Value::Null,
+    };
+    Ok(Some(word(&id).to_owned()).filter(|id| !id.is_empty()))
 }
 
 impl Step {

@@ -3,11 +3,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::chain::Chains;
-use super::review::Stakes;
-use super::{all, contains, select};
+use super::overwrites::overwritten;
+use super::records::Records;
+use super::stakes::Stakes;
+use super::{all, chain, code, contains, select};
 use crate::Object;
-use crate::api::{Api, Call};
+use crate::api::{Api, Call, check_request};
 use crate::cli::{EventFilter, Paging};
 use crate::definition::{self, Part};
 use crate::error::{Error, Result, require};
@@ -159,21 +160,23 @@ impl Plan {
     }
 }
 
-/// Checks what depends on xyOps's other records, and finds the deletions that `sent` brings about.
+/// Checks what depends on xyOps's other records, and finds the harm that `sent` can do.
 async fn weigh(api: &Api, sent: &Object, saved: &Value) -> Result<Stakes> {
+    check_request(&json!(sent))?;
     let event = definition::merged(saved, sent);
+    let records = &mut Records::new(api);
     let mut changes = sent.iter().filter(|(name, value)| saved[name] != **value);
     if changes.clone().any(|(name, _)| name == "plugin" || name == "fields") {
-        check_plugin(api, &event).await?;
+        check_plugin(records, &event).await?;
     }
 
-    let mut chains = Chains::new(api);
-    let (mut endless, mut deletions) = (chains.endless(&event).await?, chains.deletions(&event).await?);
+    let mut endless = chain::endless(records, &event).await?;
+    let mut risks = chain::risks(records, &event, true).await?;
     if saved.is_object() {
-        endless = &endless - &chains.endless(saved).await?;
-        // A delete that is there already counts only if the call can make it fire.
+        endless = &endless - &chain::endless(records, saved).await?;
+        // A risk that is there already counts only if the call can make it fire.
         if !changes.any(|(name, value)| can_set_off(name, value, &saved[name])) {
-            deletions = &deletions - &chains.deletions(saved).await?;
+            risks = &risks - &chain::risks(records, saved, true).await?;
         }
     }
     if let Some(step) = endless.first() {
@@ -182,7 +185,8 @@ async fn weigh(api: &Api, sent: &Object, saved: &Value) -> Result<Stakes> {
              use a schedule, or a `start_delay` of 60 seconds or more"
         )));
     }
-    Ok(Stakes::new(&event, deletions))
+    risks.extend(code::brought(records, &event, saved).await?);
+    Ok(Stakes::of_event(&event, risks).overwriting(api, overwritten(saved, sent)))
 }
 
 /// Whether a change to this field can decide if a job runs, or how it ends.
@@ -205,14 +209,13 @@ fn lost_a_restriction(triggers: &Value, saved: &Value) -> bool {
 }
 
 /// xyOps exits when an event has fields and its plugin has no list of parameters, as a monitor has none.
-async fn check_plugin(api: &Api, event: &Value) -> Result<()> {
+async fn check_plugin(records: &mut Records<'_>, event: &Value) -> Result<()> {
     if items(&event["fields"]).is_empty() {
         return Ok(());
     }
-    let plugins: Vec<Value> = all(api, Call::GetPlugins).await?;
-    let plugin = plugins.iter().find(|plugin| plugin["id"] == event["plugin"]);
+    let plugin = records.find(Call::GetPlugins, &event["plugin"]).await?;
     require(
-        plugin.is_none_or(|plugin| plugin["params"].is_array()),
+        plugin.is_null() || plugin["params"].is_array(),
         "`plugin` has no list of parameters, so the event cannot have `fields`: choose one that get_event_options lists",
     )
 }

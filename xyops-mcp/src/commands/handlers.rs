@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use xianyun_mcp::{Json, Review};
 
-use super::review::{RUNS, SAVES, named};
+use super::stakes::shown;
 use super::{events, jobs, monitoring, tickets};
 use crate::Object;
 use crate::api::{Api, Call};
@@ -33,7 +33,7 @@ impl Commands for Session {
     }
 
     async fn review_create_event(&self, event: &Json<NewEvent>, _: &Consent) -> Result<Review> {
-        Ok(events::plan_creation(&self.api, event).await?.stakes.review(&self.api, SAVES))
+        Ok(events::plan_creation(&self.api, event).await?.stakes.review(&self.api))
     }
 
     async fn create_event(&self, event: Json<NewEvent>, _: Consent) -> Result<EventDetail> {
@@ -47,7 +47,7 @@ impl Commands for Session {
         changes: &Json<EventChanges>,
         _: &Consent,
     ) -> Result<Review> {
-        Ok(events::plan_update(&self.api, id, *revision, changes).await?.stakes.review(&self.api, SAVES))
+        Ok(events::plan_update(&self.api, id, *revision, changes).await?.stakes.review(&self.api))
     }
 
     async fn update_event(
@@ -76,10 +76,7 @@ impl Commands for Session {
         input: &Option<Json<JobInput>>,
         _: &Consent,
     ) -> Result<Review> {
-        Ok(jobs::plan(&self.api, id, params.as_deref(), input.as_deref())
-            .await?
-            .stakes
-            .review(&self.api, RUNS))
+        Ok(jobs::plan(&self.api, id, params.as_deref(), input.as_deref()).await?.stakes.review(&self.api))
     }
 
     async fn run_event(
@@ -105,8 +102,17 @@ impl Commands for Session {
         tickets::create(&self.api, ticket.0).await
     }
 
-    async fn update_ticket(&self, id: Id, changes: Json<TicketChanges>) -> Result<SavedTicket> {
-        tickets::update(&self.api, id, changes.0).await
+    async fn review_update_ticket(
+        &self,
+        id: &Id,
+        changes: &Json<TicketChanges>,
+        _: &Consent,
+    ) -> Result<Review> {
+        Ok(tickets::plan_update(&self.api, id, changes).await?.stakes.review(&self.api))
+    }
+
+    async fn update_ticket(&self, id: Id, changes: Json<TicketChanges>, _: Consent) -> Result<SavedTicket> {
+        tickets::plan_update(&self.api, &id, &changes).await?.save(&self.api, self.reviewed.as_deref()).await
     }
 
     async fn review_delete_ticket(&self, deletion: &Deletion) -> Result<Review> {
@@ -146,4 +152,11 @@ impl Commands for Session {
 async fn delete(api: &Api, call: Call, id: Id) -> Result<Deleted> {
     let _: Value = api.call(call, &json!({"id": id})).await?;
     Ok(Deleted { id: id.0, deleted: true })
+}
+
+/// Names what a command deletes, since a generated ID tells a person nothing.
+async fn named(api: &Api, call: Call, id: &Id, label: &str, pointer: &str) -> Result<Review> {
+    let reply: Value = api.call(call, &json!({"id": id})).await?;
+    let name = reply.pointer(pointer).and_then(Value::as_str).unwrap_or(&id.0);
+    Ok(Review::new().detail(label, shown(api, name)).detail("xyOps", api.base_url()))
 }

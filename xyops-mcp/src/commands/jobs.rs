@@ -3,11 +3,11 @@ use std::io::Write;
 use reqwest::StatusCode;
 use serde_json::{Value, json};
 
-use super::chain::Chains;
 use super::output::{self, Window};
-use super::review::Stakes;
-use super::{events, keep_only, search, select};
-use crate::api::{Api, Call};
+use super::records::Records;
+use super::stakes::Stakes;
+use super::{chain, code, events, keep_only, search, select};
+use crate::api::{Api, Call, check_request};
 use crate::cli::{JobOrder, OutputPaging, Search};
 use crate::error::{Error, Result};
 use crate::input::{Id, JobInput, given};
@@ -77,10 +77,15 @@ pub struct Plan {
 pub async fn plan(api: &Api, id: &Id, params: Option<&Object>, input: Option<&JobInput>) -> Result<Plan> {
     let params = params.cloned().unwrap_or_default();
     let input = json!(input.map(|input| json!({"data": input.data.clone().unwrap_or(json!({}))})));
+    let request = given(&json!({"id": id, "params": params, "input": input})).into();
+    check_request(&request)?;
     let event = events::read(api, id).await?;
     definition::check_run(&params, &input["data"], &event)?;
-    let stakes = Stakes::new(&event, Chains::new(api).deletions(&event).await?);
-    let request = given(&json!({"id": id, "params": params, "input": input})).into();
+    let job = given(&json!({"params": definition::merged(&event["params"], &params), "input": input}));
+    let (job, records) = (definition::merged(&event, &job), &mut Records::new(api));
+    let mut risks = chain::risks(records, &job, !params.is_empty() || !input.is_null()).await?;
+    risks.extend(code::brought(records, &job, &event).await?);
+    let stakes = Stakes::of_event(&event, risks);
     Ok(Plan { request, params, stakes })
 }
 

@@ -1,13 +1,16 @@
 //! What the commands do, the same at a terminal and as tools.
 
 mod chain;
+mod code;
 mod events;
 mod handlers;
 mod jobs;
 mod monitoring;
 mod output;
+mod overwrites;
 mod query;
-mod review;
+mod records;
+mod stakes;
 mod tickets;
 
 use serde::Deserialize;
@@ -79,7 +82,12 @@ fn keep_only(record: &mut Object, fields: &[impl AsRef<str>]) {
 }
 
 fn refuse_stalls(name: &str, text: &str) -> Result<()> {
-    text::stalls(text).map_or(Ok(()), |problem| Err(Error::Input(format!("`{name}` {problem}"))))
+    refuse(name, text::stalls(text))
+}
+
+/// Refuses the input `name` if it has a `problem`.
+fn refuse(name: &str, problem: Option<String>) -> Result<()> {
+    problem.map_or(Ok(()), |problem| Err(Error::Input(format!("`{name}` {problem}"))))
 }
 
 /// Whether `text` contains `part`, in any case. No `part` is no filter.

@@ -1,15 +1,17 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::refuse_stalls;
-use crate::Object;
-use crate::api::{Api, Call};
+use super::overwrites::overwritten;
+use super::stakes::Stakes;
+use super::{refuse, refuse_stalls};
+use crate::api::{Api, Call, check_request};
 use crate::definition::LAST_TIME;
 use crate::error::{Error, Result, require};
 use crate::input::{Id, NewTicket, TicketChanges, given};
 use crate::report::{Comment, Commented, SavedTicket, Ticket};
 use crate::value::{items, word};
 use crate::warnings::not_kept;
+use crate::{Object, verbatim};
 
 /// The start of 1980. xyOps takes a smaller `due` as seconds from now.
 const EARLIEST_DUE: u64 = 315_532_800;
@@ -34,17 +36,38 @@ pub async fn create(api: &Api, ticket: NewTicket) -> Result<SavedTicket> {
     save(api, Call::CreateTicket, &json!(sent), &sent).await
 }
 
-pub async fn update(api: &Api, id: Id, changes: TicketChanges) -> Result<SavedTicket> {
-    let sent = checked(&changes)?;
+/// Changes that have been checked, and not yet sent.
+pub struct Update {
+    id: Id,
+    sent: Object,
+    pub stakes: Stakes,
+}
+
+pub async fn plan_update(api: &Api, id: &Id, changes: &TicketChanges) -> Result<Update> {
+    let sent = checked(changes)?;
     require(!sent.is_empty(), "`changes` names no field")?;
-    let mut request = json!(sent);
-    request["id"] = json!(id);
-    save(api, Call::UpdateTicket, &request, &sent).await
+    for (name, value) in &sent {
+        refuse(name, verbatim::read_as_an_edit(word(value)))?;
+    }
+    check_request(&json!(sent))?;
+    let saved = &api.call::<Value>(Call::GetTicket, &json!({"id": id})).await?["ticket"];
+    let stakes = Stakes::of_ticket(saved).overwriting(api, overwritten(saved, &sent));
+    Ok(Update { id: id.clone(), sent, stakes })
+}
+
+impl Update {
+    pub async fn save(self, api: &Api, reviewed: Option<&str>) -> Result<SavedTicket> {
+        self.stakes.hold(reviewed)?;
+        let mut request = json!(self.sent);
+        request["id"] = json!(self.id);
+        save(api, Call::UpdateTicket, &request, &self.sent).await
+    }
 }
 
 pub async fn comment(api: &Api, id: Id, body: String) -> Result<Commented> {
     require(!body.trim().is_empty(), "the comment is blank")?;
     refuse_stalls("body", &body)?;
+    refuse("body", verbatim::cut_from_markdown(&body))?;
     // A `body` beside `change` would replace the ticket's own text.
     let request = json!({"id": id, "change": {"type": "comment", "body": body}});
     let Reply { ticket } = api.call(Call::AddTicketChange, &request).await?;
@@ -81,6 +104,8 @@ fn checked(fields: &TicketChanges) -> Result<Object> {
             .collect();
         refuse_stalls(name, &(names.join(" ") + word(value)))?;
     }
+    refuse("subject", fields.subject.as_deref().and_then(verbatim::cut_from_plain_text))?;
+    refuse("body", fields.rest.body.as_deref().and_then(verbatim::cut_from_markdown))?;
     Ok(sent)
 }
 

@@ -322,7 +322,7 @@ pub static ACTIONS: Family = Family {
                 optional("sources", List(&JOB_SOURCE, 0, MAX_ITEMS)).note("only jobs started by these"),
             ]],
         ),
-        kind("store", "Saves the job's data or files in a bucket.", &[BUCKET]),
+        kind("store", "Saves the job's data or files in a bucket. A person has to confirm this.", &[BUCKET]),
         kind("fetch", "Adds a bucket's data or files to the job's input.", &[BUCKET]),
         kind("tag", "Tags the job.", &[&[required("tags", SOME_NAMES).note("tag IDs")]]),
         kind("label", "Labels the job.", &[&[required("label", LABEL)]]).any_of(&["label"]),

@@ -17,10 +17,10 @@ use serde_json::{Value, json};
 
 pub use self::shape::LAST_TIME;
 pub use self::workflow::Graph;
-use crate::Object;
 use crate::error::{Error, Result};
 use crate::report::{Definitions, KindDetail};
 use crate::value::{items, word};
+use crate::{Object, verbatim};
 
 const MAX_FINDINGS: usize = 10;
 
@@ -77,6 +77,11 @@ pub fn prepare(sent: &mut Object, saved: &Value) -> Result<Vec<String>> {
 
     let event = merged(saved, sent);
     let is_changed = |name| changed.iter().any(|field| field.name == name);
+    if let Some(problem) =
+        verbatim::cut_from_plain_text(word(&event["notes"])).filter(|_| is_changed("notes"))
+    {
+        findings.refuse("notes", problem);
+    }
     if is_changed("workflow") {
         findings.connections(&event["workflow"], &saved["workflow"]);
         if event["type"] != "workflow" {

@@ -16,7 +16,7 @@ use flate2::write::GzEncoder;
 
 use serde_json::{Value, json};
 
-pub use world::{ADMIN, CONFINED, DEFAULT_SCRIPT, JOB_TOKEN, READER, WRITER, World};
+pub use world::{ADMIN, CONFIG, CONFINED, DEFAULT_SCRIPT, JOB_TOKEN, READER, WRITER, World};
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -138,8 +138,10 @@ impl StandIn {
             state = waiting.unwrap().0;
         }
         let second = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs();
-        state.rate = (second, if state.rate.0 == second { state.rate.1 + 1 } else { 1 });
-        if state.max_per_second.is_some_and(|most| state.rate.1 > most) {
+        let is_counted = request.api != CONFIG;
+        state.rate =
+            (second, if state.rate.0 == second { state.rate.1 } else { 0 } + usize::from(is_counted));
+        if is_counted && state.max_per_second.is_some_and(|most| state.rate.1 > most) {
             let refusal = json!({"code": "rate", "description": "over the rate limit"});
             return Some(("429 Too Many Requests".into(), refusal.to_string().into()));
         }

@@ -14,6 +14,8 @@ pub const READER: &str = "key-of-the-reader";
 pub const CONFINED: &str = "key-of-the-writer-confined";
 pub const DEFAULT_SCRIPT: &str = "# your script goes here";
 pub const JOB_TOKEN: &str = "token-that-opens-the-log";
+/// The one call that needs no key, and is not counted against one.
+pub const CONFIG: &str = "/api/app/config/v1?format=json";
 const NOW: u64 = 1_800_000_000;
 
 enum Failure {
@@ -40,6 +42,10 @@ pub struct World {
     pub channels: Vec<Value>,
     /// By the ID of a category, the actions that it adds to its jobs.
     pub category_actions: BTreeMap<String, Value>,
+    /// Under `default` and `workflow`.
+    pub universal_actions: BTreeMap<String, Value>,
+    /// Those beside the stock ones.
+    pub plugins: Vec<Value>,
     serial: u32,
 }
 
@@ -61,6 +67,9 @@ impl World {
     }
 
     fn dispatch(&mut self, key: &str, api: &str, request: &Value) -> Outcome {
+        if api == CONFIG {
+            return Ok(json!({"config": {"job_universal_actions": self.universal_actions}}));
+        }
         let admin = key == ADMIN;
         let writer = admin || key.starts_with(WRITER);
         ensure(writer || key == READER, 403, "session", "unknown API key")?;
@@ -85,7 +94,10 @@ impl World {
             }
             "get_channels" => Ok(list(self.channels.clone())),
             "get_groups" => Ok(list(groups())),
-            "get_plugins" => Ok(list(plugins())),
+            "get_plugins" => Ok(list([plugins(), self.plugins.clone()].concat())),
+            "get_api_key" => {
+                Err(if admin { missing() } else { refusal(403, "access", "the key is no admin's") })
+            }
             "get_active_servers" => Ok(list(servers())),
             "get_plugin" => Ok(json!({"plugin": find(&plugins(), id).ok_or_else(missing)?})),
             "get_events" => {
