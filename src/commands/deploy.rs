@@ -22,7 +22,7 @@ use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, stamps, time
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
 use crate::verdict::wait::{self, Batch, Outcome};
-use crate::verdict::{self, checks::Checks, report};
+use crate::verdict::{self, checks::Checks};
 
 const DEPLOYERS_AT_ONCE: usize = 8;
 
@@ -157,8 +157,7 @@ impl Run<'_> {
     async fn all(&self, deployers: &[DeployerSnapshot]) -> Result<DeployReport> {
         // The cluster may have been stopped while this waited for the lock.
         self.env.cluster.kubeconfig()?;
-        let Prepared { built, mut failures } = images::prepare(self.env, deployers).await?;
-        report::explain(self.env, &mut failures).await?;
+        let Prepared { built, failures } = images::prepare(self.env, deployers).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },
@@ -239,7 +238,6 @@ impl Run<'_> {
         }
         if !ending.failures.is_empty() {
             self.batch.fail();
-            report::explain(env, &mut ending.failures).await?;
             return Ok(ending);
         }
         self.batch.applied(name);

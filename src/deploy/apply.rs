@@ -11,6 +11,7 @@ use super::changes::{Changes, State};
 use super::ledger::{Entry, HelmState, Progress};
 use super::live::Live;
 use super::plan::Plan;
+use super::rejection::{self, Quota};
 use super::source::Lookups;
 use super::source::helm::{self, Release};
 use super::{
@@ -19,7 +20,7 @@ use super::{
 use crate::k8s::api::{self, Api, status_of};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
-use crate::k8s::{POLL, discovery};
+use crate::k8s::{POLL, discovery, location};
 use crate::rollout::FAILURES_SHOWN;
 
 const DEFINITION_TIMEOUT: Duration = Duration::from_secs(30);
@@ -56,7 +57,7 @@ pub async fn apply(
     let mut secrets = Vec::new();
     let errors = match render_for_install(env, deployer).await {
         Err(error) if error.is::<helm::FetchFailed>() => vec![ApplyError::new(None, error)],
-        Err(error) => vec![ApplyError { reason: Reason::InvalidManifest, object: None, error }],
+        Err(error) => vec![ApplyError { reason: Reason::InvalidManifest, quota: None, error }],
         Ok(objects) => {
             let mut namespaces = HashSet::new();
             let telling =
@@ -68,9 +69,12 @@ pub async fn apply(
     };
     if !errors.is_empty() {
         let redactor = deployer.redactor(env, &secrets).await?;
-        for ApplyError { reason, object, error } in errors.into_iter().take(FAILURES_SHOWN) {
-            let object = object.as_ref().map(Id::to_string);
-            let mut failure = Failure { object, ..deployer.failure(&redactor, reason, &error) };
+        for ApplyError { reason, quota, error } in errors.into_iter().take(FAILURES_SHOWN) {
+            let mut failure = deployer.failure(&redactor, reason, &error);
+            if let Some(quota) = quota {
+                failure = location::at(quota.locate(env).await?, failure);
+                (failure.object, failure.hint) = (Some(quota.id.to_string()), Some(quota.hint));
+            }
             if is_about_immutable_field(&error) {
                 failure.message += &format!(
                     "; Kubernetes cannot change that in place, so give the object a new name, or `undeploy {}` first",
@@ -104,13 +108,16 @@ async fn render_for_install(env: &Environment, deployer: &DeployerSnapshot) -> R
 /// A failure whose words are yet to be cleared of secrets.
 struct ApplyError {
     reason: Reason,
-    object: Option<Id>,
+    quota: Option<Quota>,
     error: anyhow::Error,
 }
 
 impl ApplyError {
-    fn new(object: Option<&Id>, error: anyhow::Error) -> Self {
-        Self { reason: reason_for(&error), object: object.cloned(), error }
+    fn new(object: Option<&Object>, error: anyhow::Error) -> Self {
+        let reason = reason_for(&error);
+        let Some(object) = object else { return Self { reason, quota: None, error } };
+        let quota = Quota::exceeded(&object.id, &error.root_cause().to_string());
+        Self { reason, quota, error: rejection::placed(object, &error).into() }
     }
 }
 
@@ -149,7 +156,7 @@ async fn install(
     changes.settle(|changes, index| changes.entry.baseline(&changes.objects[index].id).is_some()).await?;
     let risks = risks::of_changes(env, &mut changes, &plan.risks).await?;
     if let Some(error) = risks::unapproved(&risks, &plan.risks) {
-        return Ok(vec![ApplyError { reason: Reason::NotApproved, object: None, error }]);
+        return Ok(vec![ApplyError { reason: Reason::NotApproved, quota: None, error }]);
     }
     let changes = &changes;
     let upgrades = changes.upgrades_release();
@@ -181,7 +188,13 @@ async fn install(
         None => errors = send_in_stages(env, changes, &due, &opened, entry).await?,
         Some(release) => {
             if upgrades {
-                applied.failures = upgrade(env, changes, release, &due, &opened, entry, timeout).await?;
+                match upgrade(env, changes, release, &due, &opened, entry, timeout).await {
+                    Ok(failures) => applied.failures = failures,
+                    Err(error) => {
+                        let object = rejection::named_in(&changes.objects, &error.root_cause().to_string());
+                        return Ok(vec![ApplyError::new(object, error)]);
+                    }
+                }
             }
             // The chart may have brought the namespace.
             pod_security::open(env, &opened).await?;
@@ -269,10 +282,10 @@ async fn send_in_stages(
         };
         let mut errors = Vec::new();
         for (&index, result) in due.iter().zip(api::each(due.iter().map(send).collect()).await?) {
-            let Object { id, origin, .. } = &changes.objects[index];
+            let object @ Object { id, origin, .. } = &changes.objects[index];
             match result {
                 Ok(baseline) => drop(entry.baselines.insert(id.text_key(), baseline)),
-                Err(error) => errors.push(ApplyError::new(Some(id), error.context(origin.clone()))),
+                Err(error) => errors.push(ApplyError::new(Some(object), error.context(origin.clone()))),
             }
         }
         if !errors.is_empty() {

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use serde_json::Value;
 use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::{BuildState, Failure, Reason};
 
@@ -18,6 +17,7 @@ use crate::images::build::{self, Builds};
 use crate::images::pull::Pull;
 use crate::images::{load, mirror};
 use crate::k8s::json::Fields;
+use crate::k8s::location;
 use crate::k8s::object::Object;
 use crate::session::output::clip;
 use crate::sys::files;
@@ -58,12 +58,9 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
             Ok(objects) => {
                 used.extend(build::used_by(project, &objects));
                 for object in objects.iter().filter(|_| pulls) {
-                    for (image, tag_moves) in images_to_pull(object) {
-                        wanted.entry(image.to_owned()).or_insert((
-                            &deployer.name,
-                            object.id.to_string(),
-                            tag_moves,
-                        ));
+                    for (image, field, tag_moves) in images_to_pull(object) {
+                        let user = || (&deployer.name, object.clone(), field, tag_moves);
+                        wanted.entry(image.to_owned()).or_insert_with(user);
                     }
                 }
             }
@@ -80,15 +77,20 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
             && !base_image::NAMES.contains(&&*name)
     });
 
-    let pulls = Vec::from_iter(wanted.into_iter().map(|(image, (deployer, object, tag_moves))| async move {
-        let pulled = async {
-            let mut pull = Pull::new(image.parse()?, None)?;
-            pull.tag_moves |= tag_moves;
-            pull.all(session).await
-        };
-        let message = clip(&format!("{:#}", pulled.await.err()?), 1000);
-        Some(Failure { object: Some(object), ..Failure::new(deployer, Reason::MissingImage, message) })
-    }));
+    let pulls =
+        Vec::from_iter(wanted.into_iter().map(|(image, (deployer, object, field, tag_moves))| async move {
+            let pulled = async {
+                let mut pull = Pull::new(image.parse()?, None)?;
+                pull.tag_moves |= tag_moves;
+                pull.all(session).await
+            };
+            let message = clip(&format!("{:#}", pulled.await.err()?), 1000);
+            let failure = Failure::new(deployer, Reason::MissingImage, message);
+            Some(Failure {
+                object: Some(object.id.to_string()),
+                ..location::at(object.locate(&field), failure)
+            })
+        }));
     let pulls = stream::iter(pulls).buffered(PULLS_AT_ONCE).collect::<Vec<_>>();
     let (mut prepared, pulled) = tokio::join!(build_and_deliver(env, &used), pulls);
     prepared.failures.extend(pulled.into_iter().flatten());
@@ -111,23 +113,30 @@ async fn build_and_deliver(env: &Environment, names: &BTreeSet<String>) -> Prepa
     Prepared { built: built.collect(), failures }
 }
 
-/// The images that a workload's pods will pull now, and whether each is pulled at every start.
-/// The node asks for the others, and for those with a login of the pod's own, when it needs them.
-fn images_to_pull(object: &Object) -> Vec<(&str, bool)> {
+/// The images that a workload's pods will pull now, each with its field and whether it is pulled at
+/// every start. The node asks for the others, and for those with a login of the pod's own, when it
+/// needs them.
+fn images_to_pull(object: &Object) -> Vec<(&str, String, bool)> {
     let spec = &object.body["spec"];
-    let Some(pod) = object.id.workload_kind().and_then(|kind| object.body.pointer(kind.pod_spec())) else {
-        return Vec::new();
-    };
+    let Some(pointer) = object.id.workload_kind().map(|kind| kind.pod_spec()) else { return Vec::new() };
+    let pod = object.body.pointer(pointer).unwrap_or_default();
     let starts_now =
         object.id.is_workload() && spec["replicas"] != 0 && spec["suspend"] != true && !object.is_helm_hook();
     let may_have_login = !pod["imagePullSecrets"].list().is_empty() || pod["serviceAccountName"].is_string();
     if !starts_now || may_have_login {
         return Vec::new();
     }
-    let containers = pod["initContainers"].list().iter().chain(pod["containers"].list());
-    let is_pulled =
-        |container: &&Value| container["image"].is_string() && container["imagePullPolicy"] != "Never";
-    containers.filter(is_pulled).map(|it| (it["image"].text(), it["imagePullPolicy"] == "Always")).collect()
+    let mut images = Vec::new();
+    for list in ["initContainers", "containers"] {
+        for (index, container) in pod[list].list().iter().enumerate() {
+            let policy = &container["imagePullPolicy"];
+            let image = container["image"].as_str().filter(|_| policy != "Never");
+            images.extend(
+                image.map(|image| (image, format!("{pointer}/{list}/{index}/image"), policy == "Always")),
+            );
+        }
+    }
+    images
 }
 
 /// For the ledger: the built images that these objects run.

@@ -18,6 +18,7 @@ pub mod namespaces;
 pub mod ownership;
 pub mod plan;
 pub mod pod_security;
+pub mod rejection;
 pub mod removal;
 pub mod risks;
 mod snapshot;

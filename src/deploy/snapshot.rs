@@ -1,12 +1,13 @@
 //! A deployer's files, read once, so that all the steps of a call see the same.
 
 use anyhow::Result;
-use xianyun_cli_def::config::Deployer;
+use xianyun_cli_def::config::{Deployer, Source};
 use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::Environment;
-use super::source::helm::Release;
+use super::source::helm::{FetchFailed, Release};
 use super::source::{self, Lookups, Sources};
+use crate::k8s::location::Placed;
 use crate::k8s::object::Object;
 use crate::k8s::redact::{Redactor, Secrets};
 use crate::project::{Project, namespace_or_default};
@@ -19,15 +20,15 @@ pub struct DeployerSnapshot {
     pub name: String,
     pub config: Deployer,
     /// A fault in the files is the deployer's failure, which its report gives.
-    sources: Result<Sources, String>,
+    sources: Result<Sources, Placed>,
     digest: String,
 }
 
 impl DeployerSnapshot {
     pub fn read(project: &Project, name: &str) -> Self {
         let config = project.config.deployers[name].clone();
-        let sources = Sources::of(project, &config).map_err(|error| format!("{error:#}"));
-        let files = sources.as_ref().map_or_else(Clone::clone, Sources::digest);
+        let sources = Sources::of(project, &config).map_err(|error| placed(project, name, &error));
+        let files = sources.as_ref().map_or_else(ToString::to_string, Sources::digest);
         // A new build changes what the containers that name its image run.
         let built = project.config.builds.values().map(|build| build.image.as_str());
         let digest =
@@ -46,7 +47,7 @@ impl DeployerSnapshot {
     }
 
     pub fn sources(&self) -> Result<&Sources> {
-        self.sources.as_ref().map_err(|fault| anyhow::anyhow!("{fault}"))
+        self.sources.as_ref().map_err(|fault| fault.clone().into())
     }
 
     /// Changes whenever what it is made from does.
@@ -59,7 +60,9 @@ impl DeployerSnapshot {
     }
 
     pub async fn render(&self, env: &Environment, lookups: Lookups) -> Result<Vec<Object>> {
-        source::render(env, &self.name, self.sources()?, lookups).await
+        source::render(env, &self.name, self.sources()?, lookups).await.map_err(|error| {
+            if error.is::<FetchFailed>() { error } else { placed(&env.project, &self.name, &error).into() }
+        })
     }
 
     /// Covers the Secrets in its files, its objects and their namespaces.
@@ -78,6 +81,28 @@ impl DeployerSnapshot {
 
     /// An error as a failure that is fit to show.
     pub fn failure(&self, redactor: &Redactor, reason: Reason, error: &anyhow::Error) -> Failure {
-        Failure::new(&self.name, reason, redactor.clipped(&format!("{error:#}"), MESSAGE_BYTES))
+        let placed = Placed::new(error, || None);
+        placed.mark(Failure::new(&self.name, reason, redactor.clipped(&placed.words, MESSAGE_BYTES)))
     }
+}
+
+/// A fault in a deployer's files that has no place of its own lies in the deployer's entry.
+fn placed(project: &Project, name: &str, error: &anyhow::Error) -> Placed {
+    let deployer = &project.config.deployers[name];
+    let key = match deployer.source() {
+        Source::Manifests(_) => "manifests",
+        Source::Kustomize(_) => "kustomize",
+        Source::Helm(_) => "helm",
+    };
+    let mut placed =
+        Placed::new(error, || Some(source::setting(project, &["deployers", name, key]).location()));
+    // It was refused before the cluster was asked whether its kind has a namespace.
+    if let Some(id) = placed
+        .object
+        .as_mut()
+        .filter(|id| id.namespace.is_empty() && (id.is_configuration() || id.is_workload()))
+    {
+        namespace_or_default(&deployer.namespace).clone_into(&mut id.namespace);
+    }
+    placed
 }

@@ -1,18 +1,65 @@
 //! Where in the project an object, or a field of it, is written. Objects keep only a share of their
 //! file's text, and a line is looked for when it is asked for.
 
+use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::yaml;
+use serde_json::Value;
+use xianyun_cli_def::workloads::Failure;
 
-/// A place in the project.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location {
-    /// From the project's folder.
-    pub file: String,
-    /// From 1.
-    pub line: Option<u32>,
+use super::object::Id;
+pub use super::yaml::Location;
+use super::yaml::{Content, Node, SyntaxError};
+
+/// The keys by which Kubernetes tells the items of a list apart, the most telling first.
+const ITEM_KEYS: [&str; 8] =
+    ["mountPath", "devicePath", "containerPort", "port", "name", "ip", "topologyKey", "key"];
+
+/// What an object was made from.
+pub trait Written: Debug + Send + Sync {
+    /// The place of a field or of a line of its text, or else of the nearest parent that is written.
+    fn locate(&self, body: &Value, field: &[String], line: Option<u32>) -> Option<Location>;
+
+    /// The object's name there, if it may differ.
+    fn name(&self) -> Option<&str> {
+        None
+    }
+}
+
+/// An error that knows where it is written. Whatever context is put around it, that stays known.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{words}")]
+pub struct Placed {
+    pub words: String,
+    pub object: Option<Id>,
+    pub location: Option<Location>,
+}
+
+impl Placed {
+    /// All of an error's words, at its own place if it has one, and otherwise at `location`.
+    pub fn new(error: &anyhow::Error, location: impl FnOnce() -> Option<Location>) -> Self {
+        let (object, own) =
+            error.downcast_ref().map_or((None, None), |it: &Self| (it.object.clone(), it.location.clone()));
+        Self { words: format!("{error:#}"), object, location: own.or_else(location) }
+    }
+
+    /// An error of reading a file, at the line of its bad YAML if it has that.
+    pub fn in_file(error: &anyhow::Error, file: &str) -> Self {
+        let line = error.downcast_ref().map_or(1, |it: &SyntaxError| it.line);
+        Self::new(error, || Some(Location { file: file.to_owned(), line: line.try_into().ok() }))
+    }
+
+    /// The failure, with this error's object and place.
+    pub fn mark(&self, failure: Failure) -> Failure {
+        Failure { object: self.object.as_ref().map(Id::to_string), ..at(self.location.clone(), failure) }
+    }
+}
+
+/// The failure, at a place.
+pub fn at(location: Option<Location>, failure: Failure) -> Failure {
+    let (file, line) = location.map_or((None, None), |it| (Some(it.file), it.line));
+    Failure { file, line, ..failure }
 }
 
 /// A file of the project, as it was when it was read.
@@ -22,103 +69,189 @@ pub struct SourceFile {
     pub text: String,
 }
 
-/// The text that an object was made from.
-#[derive(Clone, Debug)]
-pub enum Written {
-    /// A YAML or JSON document.
-    Document {
-        file: Arc<SourceFile>,
-        range: Range<usize>,
-        lines_before: usize,
-        /// The object's index in each list that holds it, outermost first.
-        items: Vec<usize>,
-    },
-    /// A chart's template, which is not YAML until it is rendered.
-    Template(Arc<SourceFile>),
+/// A YAML or JSON document.
+#[derive(Debug)]
+pub struct Document {
+    pub file: Arc<SourceFile>,
+    pub range: Range<usize>,
+    pub lines_before: usize,
+    /// The object's index in each list that holds it, outermost first.
+    pub items: Vec<usize>,
 }
 
-impl Written {
-    /// The place of the field at a JSON pointer, or of the nearest parent that is written.
-    pub fn locate(&self, kind: &str, pointer: &str) -> Location {
-        let steps: Vec<String> =
-            pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect();
-        let steps = steps.iter().map(String::as_str);
-        let (file, line) = match self {
-            Self::Document { file, range, lines_before, items } => {
-                let items: Vec<String> = items.iter().map(usize::to_string).collect();
-                let path: Vec<&str> = items.iter().flat_map(|index| ["items", index]).chain(steps).collect();
-                (file, Some(lines_before + yaml::line_of(&file.text[range.clone()], &path)))
-            }
-            Self::Template(file) => (file, line_in_template(&file.text, kind, steps)),
-        };
-        Location { file: file.path.clone(), line: line.and_then(|line| line.try_into().ok()) }
+impl Document {
+    pub fn node(&self) -> Node {
+        let first = u32::try_from(self.lines_before + 1).unwrap_or(u32::MAX);
+        let text = Node::file(&self.file.path, first, &self.file.text[self.range.clone()]);
+        let item = |list: Node, index: &usize| list.get("items")?.items().get(*index).cloned();
+        let found = text.documents().pop().and_then(|whole| self.items.iter().try_fold(whole, item));
+        found.unwrap_or(text.holding(Content::Null))
     }
 }
 
-/// Goes by indentation, and only as far as there is one candidate: a loop or a condition can make
-/// any line of a template into any item of a list.
-fn line_in_template<'a>(text: &str, kind: &str, steps: impl Iterator<Item = &'a str>) -> Option<usize> {
-    let lines: Vec<(usize, usize, &str)> = (1..)
-        .zip(text.lines())
-        .map(|(number, line)| (number, line, line.trim_start_matches([' ', '-'])))
-        .filter(|(_, line, rest)| {
-            line.starts_with("---") || !(rest.is_empty() || rest.starts_with(['{', '#']))
-        })
-        .map(|(number, line, rest)| match line.starts_with("---") {
-            true => (number, 0, "---"),
-            false => (number, line.len() - rest.len(), rest),
-        })
-        .collect();
-    let names_kind = |&(_, indent, rest): &(usize, usize, &str)| {
-        indent == 0
-            && rest.strip_prefix("kind:").is_some_and(|name| name.trim().trim_matches(['"', '\'']) == kind)
+impl Written for Document {
+    fn locate(&self, body: &Value, field: &[String], line: Option<u32>) -> Option<Location> {
+        let mut node = self.node();
+        fold_string_data(&mut node);
+        Some(locate(&node, body, field, line))
+    }
+}
+
+/// The keys and indexes of a JSON pointer.
+pub fn steps(pointer: &str) -> Vec<String> {
+    pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect()
+}
+
+/// A key as one step of a JSON pointer.
+pub fn step(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
+/// What is under a key or at an index; null if nothing is.
+pub fn child<'a>(value: &'a Value, step: &str) -> &'a Value {
+    step.parse::<usize>().ok().and_then(|index| value.get(index)).unwrap_or(&value[step])
+}
+
+/// Puts a Secret's `stringData` under `data`, where its object has it.
+pub fn fold_string_data(node: &mut Node) {
+    if node.text_at(&["kind"]) != "Secret" {
+        return;
+    }
+    let plain = node.get("stringData").cloned();
+    let Some(mut data) = node.remove("data").or(plain.clone()) else { return };
+    if let Content::Map(entries) = &mut data.content {
+        for (_, encoded) in entries.iter_mut() {
+            // The lines of base64 are not those of the text.
+            encoded.content = Content::Text(String::new(), Vec::new());
+        }
+        entries.extend(plain.iter().flat_map(Node::entries).cloned());
+    }
+    node.set("data", data);
+}
+
+/// [`Written::locate`] for the object `body` that was made of `node`.
+pub fn locate(mut node: &Node, mut body: &Value, field: &[String], line: Option<u32>) -> Location {
+    for step in field {
+        let Some(found) = counterpart(node, body, step) else { return node.location() };
+        (node, body) = (found, child(body, step));
+    }
+    node.location_of(line)
+}
+
+/// What in `node` became the child of `body` at this step. A list may have been sorted or added to since.
+pub fn counterpart<'a>(node: &'a Node, body: &Value, step: &str) -> Option<&'a Node> {
+    let Value::Array(list) = body else { return node.get(step) };
+    let (written, index) = (node.items(), step.parse::<usize>().ok()?);
+    let item = list.get(index)?;
+    let agreeing = |node: &Node| {
+        ITEM_KEYS.iter().filter(|key| node.get(key).is_some_and(|it| it.says(&item[key]))).count()
     };
-    let mut block = only(lines.split(|line| line.2 == "---").filter(|lines| lines.iter().any(names_kind)))?;
-    let mut found = block[0].0;
-    for step in steps.filter(|step| step.parse::<usize>().is_err()) {
-        let Some(indent) = block.iter().map(|line| line.1).min() else { break };
-        let has_key = |&index: &usize| {
-            block[index].1 == indent
-                && block[index].2.strip_prefix(step).is_some_and(|rest| rest.starts_with(':'))
-        };
-        let Some(index) = only((0..block.len()).filter(has_key)) else { break };
-        found = block[index].0;
-        let below = &block[index + 1..];
-        block = &below[..below.iter().take_while(|line| line.1 > indent).count()];
-    }
-    Some(found)
+    let likeness = |node: &Node| if node.says(item) { ITEM_KEYS.len() } else { agreeing(node) };
+    let best = written.iter().map(likeness).max()?;
+    let in_place = written.get(index).filter(|node| written.len() == list.len() && likeness(node) == best);
+    in_place.or_else(|| only(written.iter().filter(|node| best > 0 && likeness(node) == best)))
 }
 
-fn only<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
+/// The one candidate, unless there are more.
+pub fn only<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
     candidates.next().filter(|_| candidates.next().is_none())
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::k8s::object;
+    use crate::k8s::object::{self, Object};
+
+    /// The last object of a text, as it is read from each way of saving it, with the lines that this adds.
+    fn saved(text: &str) -> impl Iterator<Item = (Object, u32)> {
+        let ways = [(text.to_owned(), 0), (format!("\u{feff}\r\n\r\n{}", text.replace('\n', "\r\n")), 2)];
+        ways.into_iter()
+            .map(|(text, added)| (object::parse(text.as_bytes(), "a.yaml").unwrap().pop().unwrap(), added))
+    }
 
     #[test]
     fn a_field_or_its_nearest_parent_is_found_in_a_manifest() {
         let text = "# a\n---\nkind: List\nitems:\n- {apiVersion: v1, kind: Pod, metadata: {name: a}}\n\
                     - apiVersion: v1\n  kind: Pod\n  metadata: {name: b}\n  spec:\n    containers:\n    \
                     - args: [-]\n    - name: c\n      image: d\n";
-        let objects = object::parse(text.as_bytes(), "a.yaml").unwrap();
-        let line = |index: usize, pointer| objects[index].locate(pointer).unwrap().line.unwrap();
-        assert_eq!((line(0, ""), line(1, "")), (5, 6));
-        assert_eq!(line(1, "/spec/containers/1/image"), 13);
-        assert_eq!(line(1, "/spec/containers/0/image"), 11);
+        for (pod, added) in saved(text) {
+            let line = |pointer| pod.locate(pointer).unwrap().line.unwrap() - added;
+            assert_eq!(["", "/spec/containers/1/image", "/spec/containers/0/image"].map(line), [6, 13, 11]);
+            assert_eq!(pod.written_name(), "b");
+        }
     }
 
     #[test]
-    fn a_template_is_followed_while_there_is_one_candidate() {
-        let text = "kind: Pod\n---\n{{- if .Values.on }}\napiVersion: v1\nkind: Service\nspec:\n  ports:\n  \
-                    - port: 1\n    targetPort: {{ .Values.port }}\n  - port: 2\n{{- end }}\n";
-        let template = Written::Template(Arc::new(SourceFile { path: "t.yaml".into(), text: text.into() }));
-        let line = |kind, pointer| template.locate(kind, pointer).line;
-        assert_eq!(line("Service", ""), Some(4));
-        assert_eq!(line("Service", "/spec/ports/0/targetPort"), Some(9));
-        assert_eq!(line("Service", "/spec/ports/1/port"), Some(7));
-        assert_eq!(line("Job", ""), None);
+    fn a_line_of_a_text_is_found_in_every_style() {
+        let text = r#"apiVersion: v1
+kind: ConfigMap
+metadata: {name: a}
+data:
+  literal: | # a comment
+
+    one
+
+    two
+  folded: >
+    one
+    still one
+
+    two
+      three
+  double: "one\n\
+    t\x77o \" still
+    two\nthree"
+  single: 'it''s
+
+    two'
+  plain:
+    one
+
+    two
+  short: "one\ntwo"
+"#;
+        let expected = [
+            ("literal", 2, 7),
+            ("literal", 3, 8),
+            ("literal", 4, 9),
+            ("literal", 5, 5),
+            ("literal", 0, 5),
+            ("folded", 1, 11),
+            ("folded", 2, 14),
+            ("folded", 3, 15),
+            ("double", 2, 17),
+            ("double", 3, 18),
+            ("single", 2, 21),
+            ("plain", 1, 23),
+            ("plain", 2, 25),
+            ("short", 2, 26),
+            ("missing", 2, 4),
+        ];
+        for (map, added) in saved(text) {
+            for (key, line, expected) in expected {
+                let found = map.locate_line(&format!("/data/{key}"), line).unwrap().line.unwrap();
+                assert_eq!(found - added, expected, "{key} {line}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_under_either_key() {
+        let text = "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata:\n  a: YQ==\n  b: Yg==\nstringData:\n  b: |\n    x\n    y\n";
+        for (secret, added) in saved(text) {
+            let line = |pointer| secret.locate_line(pointer, 2).unwrap().line.unwrap() - added;
+            assert_eq!(["/data/a", "/data/b"].map(line), [5, 10]);
+        }
+    }
+
+    #[test]
+    fn an_alias_leads_to_its_anchor() {
+        let text = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\n  labels: &all\n    app: a\n    tier: b\n\
+                    data:\n  <<: *all\n  tier: c\n";
+        for (map, added) in saved(text) {
+            assert_eq!(
+                ["/data/app", "/data/tier"].map(|it| map.locate(it).unwrap().line.unwrap() - added),
+                [6, 10]
+            );
+        }
     }
 }

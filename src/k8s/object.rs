@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::json::{self, Fields};
 use super::kinds::WorkloadKind;
-use super::location::{Location, SourceFile, Written};
+use super::location::{self, Location, Placed, SourceFile, Written};
 use super::yaml::{self, Document, Memory};
 use crate::sys::budget::Budget;
 
@@ -135,8 +135,8 @@ pub struct Object {
     pub body: Value,
     /// The file or template that it came from.
     pub origin: String,
-    /// `None` if no file of the project holds it, as for a remote chart.
-    pub written: Option<Written>,
+    /// What it was made from.
+    pub written: Arc<dyn Written>,
     /// Its file's part of the call's budget, which is free again once all its objects are dropped.
     _memory: Arc<Memory>,
 }
@@ -146,7 +146,26 @@ impl Object {
     /// nearest parent that is. The empty pointer gives the object itself. This reads one document
     /// again, so it suits failures and not every object.
     pub fn locate(&self, pointer: &str) -> Option<Location> {
-        Some(self.written.as_ref()?.locate(&self.id.kind, pointer))
+        self.written.locate(&self.body, &location::steps(pointer), None)
+    }
+
+    /// Where a line, from 1, of the text at a JSON pointer is written, or else the field itself.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn locate_line(&self, pointer: &str, line: u32) -> Option<Location> {
+        self.written.locate(&self.body, &location::steps(pointer), Some(line))
+    }
+
+    /// Its name as the files have it, without what kustomize adds.
+    #[cfg_attr(not(test), allow(dead_code))]
+    pub fn written_name(&self) -> &str {
+        self.written.name().unwrap_or(&self.id.name)
+    }
+
+    /// The error for a mistake in a field.
+    pub fn mistake(&self, pointer: &str, words: &str) -> Placed {
+        let object = Some(self.id.clone()).filter(|id| !id.kind.is_empty() && !id.name.is_empty());
+        let name = object.as_ref().map(|id| format!("{id}: ")).unwrap_or_default();
+        Placed { words: format!("{}: {name}{words}", self.origin), object, location: self.locate(pointer) }
     }
 
     /// Whether helm makes it around an upgrade, instead of as a part of the release.
@@ -181,47 +200,72 @@ pub fn parse(bytes: &[u8], origin: &str) -> Result<Vec<Object>> {
     parse_within(bytes, origin, Dialect::Kubectl, &Budget::default())
 }
 
-/// The objects in a manifest, with lists taken apart.
+/// The objects in a manifest, with lists taken apart. An error is [`Placed`].
 pub fn parse_within(bytes: &[u8], origin: &str, dialect: Dialect, budget: &Budget) -> Result<Vec<Object>> {
-    let text = yaml::decode(bytes).with_context(|| origin.to_owned())?;
+    read(bytes, origin, dialect, budget, None)
+}
+
+/// The same for what a tool has printed. `trace` says what each object was made from.
+pub fn parse_rendered(
+    bytes: &[u8],
+    origin: &str,
+    dialect: Dialect,
+    budget: &Budget,
+    trace: Trace<'_>,
+) -> Result<Vec<Object>> {
+    read(bytes, origin, dialect, budget, Some(trace))
+}
+
+type Trace<'a> = &'a dyn Fn(&Id) -> Arc<dyn Written>;
+
+fn read(
+    bytes: &[u8],
+    origin: &str,
+    dialect: Dialect,
+    budget: &Budget,
+    trace: Option<Trace<'_>>,
+) -> Result<Vec<Object>> {
+    let unreadable = |error: anyhow::Error| {
+        let error = error.context(origin.to_owned());
+        match trace {
+            Some(trace) => {
+                Placed::new(&error, || trace(&Id::of(&Value::Null)).locate(&Value::Null, &[], None))
+            }
+            None => Placed::in_file(&error, origin),
+        }
+    };
+    let text = yaml::decode(bytes).map_err(unreadable)?;
     let mut memory = Memory::new(budget);
-    let documents = yaml::read(&text, &mut memory).with_context(|| origin.to_owned())?;
+    let documents = yaml::read(&text, &mut memory).map_err(unreadable)?;
     let (file, memory) = (Arc::new(SourceFile { path: origin.to_owned(), text }), Arc::new(memory));
     let mut objects = Vec::new();
     for Document { value, range, lines_before } in documents {
         let mut pending = vec![(value, Vec::new())];
         while let Some((mut body, items)) = pending.pop() {
             // helm and kubectl take anything with `items` for a list, whatever its kind.
-            match body.get_mut("items").map(Value::take) {
-                Some(Value::Array(list)) => {
-                    let list = list.into_iter().enumerate().rev();
-                    pending.extend(
-                        list.map(|(at, item)| (with_kind_of(&body, item), [&items[..], &[at]].concat())),
-                    );
-                }
-                Some(Value::Null) => {}
-                Some(_) => bail!("{origin}: `items` must be a list"),
-                None => {
-                    if dialect == Dialect::Kubectl {
-                        drop_nulls_but_annotations(&mut body);
-                    }
-                    let position = objects.len() + 1;
-                    let id = check(&mut body).with_context(|| format!("{origin}, object {position}"))?;
-                    let written = Some(Written::Document {
-                        file: file.clone(),
-                        range: range.clone(),
-                        lines_before,
-                        items,
-                    });
-                    objects.push(Object {
-                        id,
-                        body,
-                        origin: origin.to_owned(),
-                        written,
-                        _memory: memory.clone(),
-                    });
-                }
+            if let Some(list @ (Value::Array(_) | Value::Null)) = body.get_mut("items") {
+                let list = if let Value::Array(list) = list.take() { list } else { Vec::new() };
+                let list = list.into_iter().enumerate().rev();
+                pending
+                    .extend(list.map(|(at, item)| (with_kind_of(&body, item), [&items[..], &[at]].concat())));
+                continue;
             }
+            if dialect == Dialect::Kubectl {
+                drop_nulls_but_annotations(&mut body);
+            }
+            let (id, checked) = (Id::of(&body), check(&mut body));
+            let written = match trace {
+                Some(trace) => trace(&id),
+                None => Arc::new(location::Document {
+                    file: file.clone(),
+                    range: range.clone(),
+                    lines_before,
+                    items,
+                }),
+            };
+            let object = Object { id, body, origin: origin.to_owned(), written, _memory: memory.clone() };
+            checked.map_err(|Mistake(field, words)| object.mistake(&field, &words))?;
+            objects.push(object);
         }
     }
     Ok(objects)
@@ -253,52 +297,69 @@ fn with_kind_of(list: &Value, mut item: Value) -> Value {
     item
 }
 
-fn check(body: &mut Value) -> Result<Id> {
-    ensure!(body.is_object(), "it is not a map of apiVersion, kind, metadata and the rest");
+/// A field's JSON pointer, and what is wrong with it.
+struct Mistake(String, String);
+
+fn require(is_right: bool, pointer: &str, words: impl fmt::Display) -> Result<(), Mistake> {
+    if is_right { Ok(()) } else { Err(Mistake(pointer.to_owned(), words.to_string())) }
+}
+
+fn check(body: &mut Value) -> Result<(), Mistake> {
+    require(body.is_object(), "", "it is not a map of apiVersion, kind, metadata and the rest")?;
+    require(body.get("items").is_none(), "/items", "`items` must be a list")?;
     let id = Id::of(body);
-    ensure!(id.kind != "Kustomization" || !id.name.is_empty(), "name its folder with `kustomize:`");
-    for (field, value) in [("apiVersion", &id.api_version), ("kind", &id.kind), ("metadata.name", &id.name)] {
-        ensure!(!value.is_empty(), "{field} is missing, or is not text");
+    require(id.kind != "Kustomization" || !id.name.is_empty(), "/kind", "name its folder with `kustomize:`")?;
+    for (pointer, field, value) in [
+        ("/apiVersion", "apiVersion", &id.api_version),
+        ("/kind", "kind", &id.kind),
+        ("/metadata/name", "metadata.name", &id.name),
+    ] {
+        require(!value.is_empty(), pointer, format_args!("{field} is missing, or is not text"))?;
     }
     let namespace = &body["metadata"]["namespace"];
-    ensure!(namespace.is_null() || namespace.is_string(), "metadata.namespace is not text");
+    require(
+        namespace.is_null() || namespace.is_string(),
+        "/metadata/namespace",
+        "metadata.namespace is not text",
+    )?;
     // helm reads these keys in any letter case, and would see a hook that no review saw.
-    for (fields, known) in [(&*body, "metadata"), (&body["metadata"], "annotations")] {
-        for key in fields.as_object().into_iter().flat_map(|fields| fields.keys()) {
-            let is_lookalike = key != known && key.to_uppercase() == known.to_uppercase();
-            ensure!(!is_lookalike, "write `{key}` as `{known}`");
+    for (parent, fields, known) in [("", &*body, "metadata"), ("/metadata", &body["metadata"], "annotations")]
+    {
+        let mut keys = fields.as_object().into_iter().flat_map(|fields| fields.keys());
+        if let Some(key) = keys.find(|key| *key != known && key.to_uppercase() == known.to_uppercase()) {
+            return Err(Mistake(format!("{parent}/{key}"), format!("write `{key}` as `{known}`")));
         }
     }
-    if id.is_secret() {
-        fold_string_data(body).with_context(|| id.to_string())?;
-    }
-    Ok(id)
+    if id.is_secret() { fold_string_data(body) } else { Ok(()) }
 }
 
 /// Moves `stringData` into `data`, where server-side apply can track it, and catches the
 /// mistakes for which the cluster's own error would quote a value.
-fn fold_string_data(secret: &mut Value) -> Result<()> {
+fn fold_string_data(secret: &mut Value) -> Result<(), Mistake> {
     let mut data = serde_json::Map::new();
     for field in ["data", "stringData"] {
         let entries = match secret.as_object_mut().and_then(|secret| secret.remove(field)) {
             None | Some(Value::Null) => continue,
             Some(Value::Object(entries)) => entries,
-            Some(_) => bail!("{field} must be a map"),
+            Some(_) => return Err(Mistake(format!("/{field}"), format!("{field} must be a map"))),
         };
         for (key, value) in entries {
-            let value = match value {
-                Value::Null => String::new(),
-                Value::String(text) => text,
-                _ => bail!("{field}.{key} must be text; put it in quotes"),
-            };
+            let pointer = format!("/{field}/{}", location::step(&key));
+            require(
+                value.is_null() || value.is_string(),
+                &pointer,
+                format_args!("{field}.{key} must be text; put it in quotes"),
+            )?;
             let encoded = match field {
-                "data" => value.replace(['\r', '\n'], ""),
-                _ => BASE64_STANDARD.encode(value),
+                "data" => value.text().replace(['\r', '\n'], ""),
+                _ => BASE64_STANDARD.encode(value.text()),
             };
-            ensure!(
-                BASE64_STANDARD.decode(&encoded).is_ok(),
-                "data.{key} is not base64; plain text belongs in stringData"
-            );
+            let is_base64 = BASE64_STANDARD.decode(&encoded).is_ok();
+            require(
+                is_base64,
+                &pointer,
+                format_args!("data.{key} is not base64; plain text belongs in stringData"),
+            )?;
             data.insert(key, encoded.into());
         }
     }
@@ -363,10 +424,20 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_are_named() {
-        assert!(error(&format!("{HEAD}---\nkind: Pod\n")).contains("a.yaml, object 2: apiVersion"));
-        assert!(error(&format!("{HEAD}data: a: b\n")).contains("line 4"));
-        assert!(error(&format!("{HEAD}Metadata: {{}}\n")).contains("write `Metadata` as"));
+    fn a_mistake_is_named_with_its_line_and_object() {
+        let secret = HEAD.replace("ConfigMap", "Secret");
+        for (text, words, line, object) in [
+            (format!("{HEAD}---\nkind: Pod\n"), "a.yaml: apiVersion is missing", 5, None),
+            (format!("{HEAD}data: a: b\n"), "line 4", 4, None),
+            (format!("{HEAD}Metadata: {{}}\n"), "write `Metadata` as", 4, Some("ConfigMap a")),
+            (format!("{HEAD}---\n{secret}data:\n  a: no way\n"), "not base64", 9, Some("Secret a")),
+            (format!("{secret}stringData:\n  a: x\n  b: 1\n"), "in quotes", 6, Some("Secret a")),
+        ] {
+            let error: Placed = parse(text.as_bytes(), "a.yaml").unwrap_err().downcast().unwrap();
+            assert!(error.words.contains(words), "{error}");
+            assert_eq!(error.location, Some(Location { file: "a.yaml".into(), line: Some(line) }), "{error}");
+            assert_eq!(error.object.map(|id| id.to_string()).as_deref(), object);
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use xianyun_cli_def::config::{Config, FILE_NAME, MAX_BYTES};
@@ -17,6 +18,8 @@ pub struct Project {
     pub root: PathBuf,
     pub file: PathBuf,
     pub config: Config,
+    /// The file's text, in which a setting's line is looked for.
+    pub text: Arc<str>,
     /// A digest of the file's place and bytes.
     pub fingerprint: String,
     /// What its files may take of memory. Each call loads the project anew, and so has its own.
@@ -39,7 +42,7 @@ impl Project {
         let config =
             Config::parse(&text).map_err(|error| anyhow!("{} is not valid\n{error}", file.display()))?;
         let fingerprint = files::digest([file.as_os_str().as_encoded_bytes(), text.as_bytes()]);
-        Ok(Self { root, file, config, fingerprint, budget: Budget::default() })
+        Ok(Self { root, file, config, text: text.into(), fingerprint, budget: Budget::default() })
     }
 
     /// The real place of a path from the file. It need not exist, but must lie inside the

@@ -1,6 +1,6 @@
 //! The events and log lines that go with a failure: fresh, short, and nothing twice.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -62,7 +62,7 @@ impl Evidence {
             object: Some(object),
             pod: problem.pod.as_ref().map(|pod| pod.name().to_owned()),
             events: self.events.iter().map(|event| redactor.clipped(event, LINE_BYTES)).collect(),
-            logs: shortened(&self.logs, redactor),
+            logs: shortened(&self.logs, &[], redactor),
             ..Failure::new(name, problem.reason, redactor.clipped(&problem.message, MESSAGE_BYTES))
         }
     }
@@ -147,28 +147,23 @@ fn gist(line: &str) -> String {
     String::from_utf8_lossy(&kept.concat()).into_owned()
 }
 
-/// The last distinct lines. Where a long stack pushes the error itself out, it is put first.
-fn shortened(lines: &[String], redactor: &Redactor) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let distinct = lines
-        .iter()
-        .rev()
-        .filter(|line| !line.trim_matches([' ', '^', '~', '-']).is_empty() && seen.insert(gist(line)));
-    let mut clean = distinct.map(|line| redactor.clipped(line, LINE_BYTES)).peekable();
-    let (mut shown, mut bytes) = (Vec::new(), 0);
-    while let Some(line) = clean.next_if(|line| shown.len() < LINES_SHOWN && bytes + line.len() <= LOG_BYTES)
-    {
+/// The lines at the indexes in `first`, and then the last distinct lines that there is room for, in
+/// the log's order. With none to put first, the last line that states an error is.
+pub fn shortened(lines: &[String], first: &[usize], redactor: &Redactor) -> Vec<String> {
+    let error = lines.iter().rposition(|line| states_an_error(line)).filter(|_| first.is_empty());
+    let (mut shown, mut seen, mut bytes) = (BTreeMap::new(), HashSet::new(), 0);
+    for index in first.iter().copied().chain(error).chain((0..lines.len()).rev()) {
+        if lines[index].trim_matches([' ', '^', '~', '-']).is_empty() || !seen.insert(gist(&lines[index])) {
+            continue;
+        }
+        let line = redactor.clipped(&lines[index], LINE_BYTES);
+        if shown.len() == LINES_SHOWN || bytes + line.len() > LOG_BYTES {
+            break;
+        }
         bytes += line.len() + 3;
-        shown.push(line);
+        shown.insert(index, line);
     }
-    if !shown.iter().any(|line| states_an_error(line))
-        && let Some(error) = clean.find(|line| states_an_error(line))
-    {
-        shown.pop();
-        shown.push(error);
-    }
-    shown.reverse();
-    shown
+    shown.into_values().collect()
 }
 
 #[cfg(test)]
@@ -198,7 +193,7 @@ mod tests {
         let frames: String =
             (0..90).map(|n| format!("\tat com.shop.Layer{}.call(Layer.java)\n", n / 2)).collect();
         let log = lines(&format!("starting\njava.lang.NullPointerException: price\n{frames}"));
-        let shown = shortened(&log, &Secrets::default().redactor().unwrap());
+        let shown = shortened(&log, &[], &Secrets::default().redactor().unwrap());
         assert_eq!(shown[0], "java.lang.NullPointerException: price");
         assert_eq!(shown.len(), HashSet::<&String>::from_iter(&shown).len());
         assert!(shown.concat().len() <= LOG_BYTES + LINE_BYTES);

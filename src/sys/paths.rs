@@ -1,7 +1,7 @@
 //! Where xianyun's own folders and the user's kubeconfig are.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use etcetera::BaseStrategy;
@@ -58,4 +58,17 @@ pub fn kubeconfigs() -> Result<Vec<PathBuf>> {
         paths.push(etcetera::home_dir()?.join(".kube").join("config"));
     }
     Ok(paths)
+}
+
+/// Without `.` and `..`.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir if normal.file_name().is_some() => drop(normal.pop()),
+            other => normal.push(other),
+        }
+    }
+    normal
 }

@@ -8,6 +8,7 @@ mod progress;
 pub mod proxies;
 pub mod report;
 pub mod route;
+pub mod stacks;
 mod staleness;
 mod survey;
 pub mod trail;

@@ -6,16 +6,18 @@ use std::path::Path;
 use anyhow::Result;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use super::causes::{Cause, admission, code, pod_spec_pointer};
+use super::causes::{Cause, pod_spec_pointer};
+use super::stacks;
 use crate::deploy::ledger::Entry;
 use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment};
+use crate::images::build::{self, Origins};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
 use crate::k8s::pod;
-use crate::k8s::redact::{Redactor, Secrets};
+use crate::k8s::redact::Redactor;
 use crate::rollout::Problem;
-use crate::rollout::evidence::Evidence;
+use crate::rollout::evidence::{Evidence, states_an_error};
 
 const HINT_BYTES: usize = 400;
 
@@ -65,6 +67,12 @@ impl<'a> Reporter<'a> {
         let mut failure = evidence.failure(&name, object.to_string(), &problem, &self.redactor);
         failure.hint = cause.as_ref().map(|cause| self.redactor.clipped(&cause.hint, HINT_BYTES));
         let env = self.env;
+        let origins: Vec<Origins> = (problem.pod.iter().flat_map(|pod| pod::containers(pod)))
+            .filter_map(|container| Origins::of(&env.project, container.spec.image.as_ref()?))
+            .collect();
+        let is_own = |frame: &stacks::Frame| origins.iter().any(|it| it.source_of(&frame.file).is_some());
+        failure.logs = stacks::excerpt(&evidence.logs, is_own, &self.redactor);
+        let has_ended = matches!(problem.reason, Reason::CrashLoop | Reason::JobFailed);
         if let Some(written) = self.find(&object).await? {
             // No one field of the container is at fault, so the fix may lie in its program.
             if field.rsplit('/').nth(1) == Some("containers")
@@ -74,7 +82,7 @@ impl<'a> Reporter<'a> {
             }
             let source = cause
                 .is_none_or(|cause| cause.field.is_empty())
-                .then(|| source_line(env, written, &evidence.logs));
+                .then(|| source_line(env, written, &evidence.logs, has_ended));
             (failure.file, failure.line) = match source.flatten() {
                 Some((file, line)) => (Some(file), Some(line)),
                 None => place(written, &field),
@@ -111,67 +119,8 @@ impl<'a> Reporter<'a> {
     }
 }
 
-/// Adds the file, and the cause where one is seen, to failures that came before any rollout: an object
-/// that the cluster turned down, an image that could not be pulled, a helm hook.
-pub async fn explain(env: &Environment, failures: &mut [Failure]) -> Result<()> {
-    let redactor = Secrets::default().redactor()?;
-    let mut reporter = Reporter { env, redactor, own: &[], rendered: BTreeMap::new() };
-    for failure in failures.iter_mut().filter(|it| env.project.config.deployers.contains_key(&it.name)) {
-        if failure.object.is_none() && !failure.message.contains("exceeded quota") {
-            continue;
-        }
-        // helm passes on only the words of a refusal.
-        let is_named = |Object { id, .. }: &&Object| match &failure.object {
-            Some(object) => *object == id.to_string(),
-            None => {
-                failure.message.contains(&format!("{}s \"{}\" is forbidden", id.kind.to_lowercase(), id.name))
-            }
-        };
-        let Some(object) = reporter.render(&failure.name).await.iter().find(is_named) else { continue };
-        let cause = admission::quota(&object.id, &failure.message);
-        if failure.file.is_none() {
-            let image =
-                image_pointer(object, &failure.message).filter(|_| failure.reason == Reason::MissingImage);
-            (failure.file, failure.line) = place(object, &image.unwrap_or_default());
-        }
-        if let Some(Cause { object, field, hint, .. }) = cause {
-            (failure.file, failure.line) =
-                reporter.find(&object).await?.map_or((None, None), |it| place(it, &field));
-            (failure.object, failure.hint) = (Some(object.to_string()), Some(hint));
-        }
-    }
-    Ok(())
-}
-
-/// Where a workload names the image that a message is about.
-fn image_pointer(workload: &Object, message: &str) -> Option<String> {
-    ["initContainers", "containers"].into_iter().find_map(|group| {
-        let list = format!("{}/{group}", pod_spec_pointer(&workload.id));
-        let index = workload
-            .body
-            .pointer(&list)?
-            .list()
-            .iter()
-            .position(|it| message.contains(it["image"].text()))?;
-        Some(format!("{list}/{index}/image"))
-    })
-}
-
 fn place(object: &Object, field: &str) -> (Option<String>, Option<u32>) {
-    // A Secret's text is moved into `data` on reading, and may be written under either key.
-    let fields = [
-        Some(field.to_owned()),
-        field
-            .strip_prefix("/data/")
-            .filter(|_| object.id.is_secret())
-            .map(|key| format!("/stringData/{key}")),
-    ];
-    let top = object.locate("");
-    let mut places = fields.iter().flatten().filter_map(|field| object.locate(field));
-    places
-        .find(|place| Some(place) != top.as_ref())
-        .or(top)
-        .map_or((None, None), |place| (Some(place.file), place.line))
+    object.locate(field).map_or((None, None), |place| (Some(place.file), place.line))
 }
 
 fn container_pointer(workload: &Id, problem: &Problem) -> Option<String> {
@@ -182,8 +131,7 @@ fn container_pointer(workload: &Id, problem: &Problem) -> Option<String> {
 
 /// The folders from which the workload's images are built.
 fn contexts<'a>(env: &'a Environment, workload: &Object) -> Vec<&'a Path> {
-    let mut images = BTreeSet::new();
-    json::walk(&workload.body, &mut |key, value| images.extend((key == "image").then(|| value.text())));
+    let images = images(workload);
     let builds = env.project.config.builds.values().filter(|build| {
         images.iter().any(|image| {
             image
@@ -194,20 +142,26 @@ fn contexts<'a>(env: &'a Environment, workload: &Object) -> Vec<&'a Path> {
     builds.map(|build| build.context.as_path()).collect()
 }
 
-/// The innermost frame of a stack that lies in the source from which the workload's image is built.
-fn source_line(env: &Environment, workload: &Object, logs: &[String]) -> Option<(String, u32)> {
-    let contexts = contexts(env, workload);
-    let is_library = |file: &str| {
-        ["/lib/", "-packages/", "node_modules/", "/pkg/mod/", "/.cargo/", "/go/src/", ".."]
-            .iter()
-            .any(|it| file.contains(it))
-    };
-    code::frames(logs).into_iter().filter(|(file, _)| !is_library(file)).find_map(|(file, line)| {
-        let tails = std::iter::once(file).chain(file.match_indices('/').map(|(at, _)| &file[at + 1..]));
-        let mut paths = tails
-            .filter(|tail| !tail.starts_with('/'))
-            .flat_map(|tail| contexts.iter().map(move |context| context.join(tail)));
-        let path = paths.find(|path| env.project.root.join(path).is_file())?;
-        Some((path.strip_prefix(".").unwrap_or(&path).display().to_string(), line))
+/// The images of a workload's containers.
+fn images(workload: &Object) -> BTreeSet<&str> {
+    let mut images = BTreeSet::new();
+    json::walk(&workload.body, &mut |key, value| images.extend((key == "image").then(|| value.text())));
+    images
+}
+
+/// The innermost frame that lies in the project, of the last stack that has one. A lone file and
+/// line counts only among the last words of a program that has ended, or beside an error.
+fn source_line(
+    env: &Environment,
+    workload: &Object,
+    logs: &[String],
+    has_ended: bool,
+) -> Option<(String, u32)> {
+    let (traces, mut lone): (Vec<_>, Vec<_>) = stacks::find(logs).into_iter().partition(|it| it.is_trace);
+    lone.retain(|it| states_an_error(&it.summary) || has_ended && it.lines.end + 2 >= logs.len());
+    let images = images(workload);
+    traces.iter().rev().chain(lone.iter().rev()).flat_map(|stack| &stack.frames).find_map(|frame| {
+        let path = images.iter().find_map(|image| build::source_of(&env.project, image, &frame.file))?;
+        Some((path.display().to_string(), frame.line))
     })
 }

@@ -24,6 +24,7 @@ mod network;
 #[cfg(target_os = "linux")]
 mod notes;
 mod parity;
+mod places;
 mod pruning;
 mod pulls;
 mod reads;

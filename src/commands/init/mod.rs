@@ -38,6 +38,7 @@ pub async fn command(session: &Session, name: Option<String>) -> Result<InitRepo
         config: Config::parse(&format!("{{version: 1, name: \"{name}\"}}"))?,
         file: root.join(file.file_name().unwrap_or_default()),
         root,
+        text: "".into(),
         fingerprint: String::new(),
         budget: Budget::default(),
     };

@@ -10,10 +10,10 @@ use super::contents::{Contents, last_name, without_tag};
 use super::deployers::name_for;
 use super::draft::Draft;
 use super::repository::{read_text, text_of};
-use crate::deploy::source::manifests::normalize;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::yaml;
 use crate::project::Project;
+use crate::sys::paths::normalize;
 
 const MAX_FILES: usize = 256;
 

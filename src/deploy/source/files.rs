@@ -13,6 +13,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::helm::ChartSource;
 use crate::k8s::redact::Secrets;
+use crate::k8s::yaml::Node;
 use crate::project::Project;
 use crate::sys::budget::{Budget, Reservation};
 use crate::sys::files;
@@ -31,6 +32,8 @@ pub struct Unsupported(pub String);
 pub struct Sources {
     /// By path from the project's folder.
     pub files: BTreeMap<PathBuf, Vec<u8>>,
+    /// Those files as they are written, for which the copy holds something else.
+    pub(super) rewritten: BTreeMap<PathBuf, Vec<u8>>,
     /// What the tool is pointed at: the kustomization's folder, or a local chart and the values.
     pub entries: Vec<PathBuf>,
     /// Plain manifests, in the order in which they are applied.
@@ -52,6 +55,7 @@ impl Sources {
     pub fn new(project: &Project) -> Self {
         Self {
             files: BTreeMap::new(),
+            rewritten: BTreeMap::new(),
             entries: Vec::new(),
             manifests: Vec::new(),
             chart: None,
@@ -119,6 +123,14 @@ impl Sources {
         paths.sort();
         Ok(paths)
     }
+}
+
+/// A setting of xianyun.yaml, or else the nearest one above it that is written.
+pub fn setting(project: &Project, path: &[&str]) -> Node {
+    let name = project.file.file_name().unwrap_or_default().to_string_lossy();
+    let file = Node::file(&name, 1, &project.text);
+    let top = file.documents().pop().unwrap_or(file);
+    (0..=path.len()).rev().find_map(|length| top.at(&path[..length])).unwrap_or(&top).clone()
 }
 
 /// The real path, from the project's folder.

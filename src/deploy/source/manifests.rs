@@ -1,7 +1,7 @@
 //! Plain manifests: which files a deployer's paths and globs name, and the objects in them.
 
 use std::collections::HashSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use glob::{MatchOptions, Pattern};
@@ -9,6 +9,7 @@ use glob::{MatchOptions, Pattern};
 use super::files::{MAX_DEPTH, Sources, Unsupported, check_form, relative};
 use crate::k8s::object::{self, Dialect, Object};
 use crate::project::Project;
+use crate::sys::paths::normalize;
 
 /// As in a shell, `*` crosses no `/` and finds no hidden file.
 const AS_A_SHELL: MatchOptions =
@@ -145,19 +146,6 @@ fn exclusion(project: &Project, path: &Path) -> Result<Pattern> {
 fn compile(pattern: &str) -> Result<Pattern> {
     Pattern::new(pattern)
         .map_err(|error| anyhow!(Unsupported(format!("{pattern} is not a glob: {}", error.msg))))
-}
-
-/// Without `.` and `..`.
-pub fn normalize(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::CurDir => {}
-            Component::ParentDir if normal.file_name().is_some() => drop(normal.pop()),
-            other => normal.push(other),
-        }
-    }
-    normal
 }
 
 fn is_hidden(path: &Path) -> bool {

@@ -4,6 +4,8 @@ mod files;
 pub mod helm;
 pub mod kustomize;
 pub mod manifests;
+#[cfg(test)]
+mod tests;
 mod tool;
 mod workspace;
 
@@ -13,7 +15,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use xianyun_cli_def::config::{Deployer, Source};
 
-pub use self::files::{Sources, Unsupported, existing};
+pub use self::files::{Sources, Unsupported, existing, setting};
 pub use self::helm::Lookups;
 pub use self::manifests::objects as manifests;
 use super::Environment;
@@ -94,13 +96,11 @@ pub async fn place(env: &Environment, mut objects: Vec<Object>, default: &str) -
             json::remove(&mut object.body, "/spec", |key| key == "ttlSecondsAfterFinished");
         }
         // helm would delete whatever such a record lists.
-        ensure!(
-            !(object.id.is_secret() && object.id.name.starts_with("sh.helm.release.")
-                || object.id.is_secret() && object.body.label("owner") == "helm"),
-            "{}: {} poses as helm's record of a release",
-            object.origin,
-            object.id
-        );
+        if object.id.is_secret()
+            && (object.id.name.starts_with("sh.helm.release.") || object.body.label("owner") == "helm")
+        {
+            return Err(object.mistake("/metadata", "it poses as helm's record of a release").into());
+        }
     }
     let mut seen = HashSet::new();
     // A chart may have an object both as a hook and as a part of the release, or as two hooks.

@@ -66,7 +66,7 @@ impl Context {
         Ok(context)
     }
 
-    fn is_ignored(&self, path: &Path) -> bool {
+    pub fn is_ignored(&self, path: &Path) -> bool {
         is_ignored(&self.patterns, &self.globs, path)
     }
 

@@ -10,7 +10,7 @@ use super::scalar;
 use super::syntax::Text;
 use crate::sys::budget::{Budget, Reservation};
 
-const MAX_DEPTH: usize = 100;
+pub const MAX_DEPTH: usize = 100;
 /// What `!!` is short for.
 const TAGS: &str = "tag:yaml.org,2002:";
 

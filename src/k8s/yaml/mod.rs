@@ -1,19 +1,19 @@
 //! Reading YAML and JSON as kubectl reads them. Errors give the line but never quote it, since it
 //! may belong to a Secret.
 
-mod lines;
 mod load;
+mod node;
 mod scalar;
 mod syntax;
 
 use std::ops::Range;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 use serde_saphyr::granit_parser::ScanError;
 
-pub use self::lines::line_of;
 pub use self::load::Memory;
+pub use self::node::{Content, Location, Node};
 use self::syntax::Text;
 use crate::sys::budget::Budget;
 
@@ -24,6 +24,15 @@ pub struct Document {
     pub range: Range<usize>,
     /// The number of lines before it.
     pub lines_before: usize,
+}
+
+/// A fault in a file's text.
+#[derive(Debug, thiserror::Error)]
+#[error("{what} at line {line}, column {column}")]
+pub struct SyntaxError {
+    what: String,
+    pub line: usize,
+    column: usize,
 }
 
 /// The documents of a YAML or JSON file.
@@ -60,7 +69,7 @@ pub fn read(text: &str, memory: &mut Memory) -> Result<Vec<Document>> {
         let values = loaded.map_err(|error| match error.downcast::<ScanError>() {
             Ok(error) => {
                 let (line, column) = (lines_before + error.marker().line(), error.marker().col() + 1);
-                anyhow!("{} at line {line}, column {column}", error.info())
+                SyntaxError { what: error.info().to_string(), line, column }.into()
             }
             Err(other) => other,
         })?;

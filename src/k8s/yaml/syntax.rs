@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 
-use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError, StrInput, options};
+use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError, Span, StrInput, options};
 
 /// Stand-ins for a `-` or `:` that is text to kubectl. Unicode sets them aside for a program's own use.
 const HIDDEN: [(char, char); 2] = [('-', '\u{fdd0}'), (':', '\u{fdd1}')];
@@ -42,6 +42,11 @@ impl<'a> Text<'a> {
 
     pub fn parser(&self) -> Parser<'_, StrInput<'_>> {
         Parser::new_from_str_with_options(&self.text, options! { emit_comments: false })
+    }
+
+    /// The part of the text that a parser's event stands for.
+    pub fn slice(&self, span: &Span) -> &str {
+        span.slice(&self.text).unwrap_or_default()
     }
 
     /// A scalar as it was written.

@@ -2,8 +2,8 @@
 
 use k8s_openapi::api::core::v1::ServiceAccount;
 
-use super::{Case, Cause, alternatives, short};
-use crate::k8s::object::Id;
+use super::{Case, Cause, alternatives};
+use crate::deploy::rejection::Quota;
 use crate::k8s::typed::{OptionalText, Typed};
 use crate::rollout::{Workload, neighbours};
 
@@ -17,7 +17,8 @@ pub(super) fn cause(case: Case<'_>) -> Option<Cause> {
         let hint = format!("serviceAccountName {account} names no ServiceAccount in {namespace}; {others}");
         return Some(Cause::in_pod(workload, "/serviceAccountName", hint).certain_if(!rules.more_may_come));
     }
-    if let Some(cause) = quota(workload, message) {
+    if let Some(Quota { id, field, hint }) = Quota::exceeded(workload, message) {
+        let cause = Cause::new(id, field, hint);
         // During a rolling update, room comes as the old pods go.
         return Some(cause.certain_if(found.old_pods.is_empty() && !neighbours::may_make_room(snapshot)));
     }
@@ -36,22 +37,6 @@ pub(super) fn cause(case: Case<'_>) -> Option<Cause> {
         "the namespace {namespace} enforces the Pod Security level {level}; remove what the message lists"
     );
     Some(Cause::in_pod(workload, "", hint).certain_if(!rules.more_may_come))
-}
-
-/// Why a quota has refused an object, or its pods, from the words of the refusal.
-pub fn quota(refused: &Id, message: &str) -> Option<Cause> {
-    let (name, rest) = after(message, "exceeded quota: ")?.split_once(", requested: ")?;
-    let (requested, rest) = rest.split_once(", used: ")?;
-    let (used, rest) = rest.split_once(", limited: ")?;
-    let limit = rest.split_whitespace().next()?;
-    let (resource, _) = limit.split_once('=')?;
-    let hint = format!(
-        "ResourceQuota {name} allows {limit}, with {used} in use, and {} asks for {requested} more; raise the \
-         quota or ask for less",
-        short(refused)
-    );
-    let field = format!("/spec/hard/{}", resource.replace('/', "~1"));
-    Some(Cause::new(Id::new("v1", "ResourceQuota", &refused.namespace, name), field, hint))
 }
 
 fn after<'a>(text: &'a str, start: &str) -> Option<&'a str> {

@@ -104,19 +104,3 @@ pub fn culprit<'a>(witnesses: &'a [Witness], answer: &str) -> Option<&'a Witness
 pub fn last_error(logs: &[String]) -> Option<&String> {
     logs.iter().rfind(|line| states_an_error(line))
 }
-
-/// The files and lines that a stack names, the innermost first.
-pub fn frames(logs: &[String]) -> Vec<(&str, u32)> {
-    let python = logs.iter().rev().filter_map(|line| {
-        let (file, rest) = line.trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
-        Some((file, rest.split(',').next()?.parse().ok()?))
-    });
-    let words = logs.iter().flat_map(|line| line.split([' ', '\t', '(', ')']));
-    let others = words.filter_map(|word| {
-        // The file may follow a scheme, or a program's name as in `psql:schema.sql:6:`.
-        let parts = word.split(':');
-        let mut pairs = parts.clone().zip(parts.skip(1)).filter(|(file, _)| file.contains('.'));
-        pairs.find_map(|(file, line)| Some((file.trim_start_matches("//"), line.parse().ok()?)))
-    });
-    python.chain(others).collect()
-}

@@ -228,17 +228,3 @@ fn the_blame_goes_to_the_service_whose_error_it_is() {
     assert_eq!(blamed("", &format!("{stack}KeyError"), None), "back");
     assert_eq!(blamed("TypeError: x", &format!("{stack}KeyError"), None), "front");
 }
-
-#[test]
-fn the_innermost_frame_comes_first() {
-    let frames = |log: &str| {
-        let lines: Vec<String> = log.lines().map(str::to_owned).collect();
-        code::frames(&lines).iter().map(|(file, line)| format!("{file}:{line}")).collect::<Vec<_>>()
-    };
-    assert_eq!(
-        frames("  File \"/app/a.py\", line 3, in f\n  File \"/app/b.py\", line 9, in g"),
-        ["/app/b.py:9", "/app/a.py:3"]
-    );
-    assert_eq!(frames("    at f (/app/b.js:9:2)\n    at /app/a.js:3:1"), ["/app/b.js:9", "/app/a.js:3"]);
-    assert_eq!(frames("psql:/sql/schema.sql:6: ERROR:  syntax error"), ["/sql/schema.sql:6"]);
-}

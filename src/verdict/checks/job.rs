@@ -86,7 +86,8 @@ pub async fn run(
             Err(error) => {
                 let redactor = Redactor::for_namespaces(api, [id.namespace.clone()].into()).await?;
                 let message = redactor.clipped(&format!("{}: {error:#}", object.origin), 1000);
-                return failure(apply::reason_for(&error), message);
+                let failure = Failure::new(name, apply::reason_for(&error), message);
+                return Ok(vec![crate::deploy::rejection::placed(&object, &error).mark(failure)]);
             }
         }
         if id.runs_once() {

@@ -15,6 +15,7 @@ use crate::deploy::ledger::CHECK_PREFIX;
 use crate::deploy::risks::{self, Risks};
 use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, namespaces, time_limit};
 use crate::k8s::api;
+use crate::k8s::location::Placed;
 use crate::k8s::object::Object;
 use crate::project::{check_known, namespace_or_default};
 use crate::session::Impact;
@@ -39,7 +40,7 @@ enum Prepared {
         hooks: Vec<Object>,
     },
     /// Its files cannot be read, which is the check's failure.
-    Invalid(String),
+    Invalid(Placed),
 }
 
 impl Prepared {
@@ -78,7 +79,9 @@ impl Prepared {
             Self::HelmTest { deployer, hooks, .. } => {
                 job::run(env, name, hooks, Some(deployer), limit(ROLLOUT_TIMEOUT)).await
             }
-            Self::Invalid(fault) => Ok(vec![Failure::new(name, Reason::InvalidManifest, fault)]),
+            Self::Invalid(fault) => {
+                Ok(vec![fault.mark(Failure::new(name, Reason::InvalidManifest, &fault.words))])
+            }
         }
     }
 }
@@ -92,7 +95,8 @@ impl Checks {
         let mut checks = Self { all: BTreeMap::new(), risks: Risks::new() };
         for name in known.keys().filter(|name| names.is_empty() || names.contains(name)) {
             let prepared = Prepared::read(env, name).await;
-            let prepared = prepared.unwrap_or_else(|error| Prepared::Invalid(format!("{error:#}")));
+            let entry = || Some(crate::deploy::source::setting(&env.project, &["checks", name]).location());
+            let prepared = prepared.unwrap_or_else(|error| Prepared::Invalid(Placed::new(&error, entry)));
             checks.risks.extend(risks::of_check(env, prepared.objects()).await?);
             checks.all.insert(name.clone(), prepared);
         }

@@ -13,10 +13,10 @@ use xianyun_cli_def::config::RemoteChart;
 use super::dependencies;
 use super::layout::{ChartSource, Place};
 use crate::deploy::source::files::{MAX_DEPTH, MAX_ENTRIES, Sources};
-use crate::deploy::source::manifests::normalize;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::yaml;
 use crate::sys::budget::Reservation;
+use crate::sys::paths::normalize;
 
 /// helm's own limit on an unpacked chart.
 const MAX_BYTES: usize = 100 << 20;
@@ -26,6 +26,8 @@ const MAX_STREAM_BYTES: u64 = 2 * MAX_BYTES as u64;
 pub struct Chart<'a> {
     /// By path from the chart's folder.
     pub files: BTreeMap<PathBuf, Cow<'a, [u8]>>,
+    /// The project's path for those that it holds unpacked.
+    pub copied_from: BTreeMap<PathBuf, PathBuf>,
     /// The remote charts that it lacks, each with the folder that it belongs in.
     missing: Vec<(PathBuf, RemoteChart)>,
     bytes: usize,
@@ -67,6 +69,7 @@ impl<'a> Chart<'a> {
     fn empty(sources: &Sources) -> Self {
         Self {
             files: BTreeMap::new(),
+            copied_from: BTreeMap::new(),
             missing: Vec::new(),
             bytes: 0,
             stream_bytes: 0,
@@ -91,7 +94,9 @@ impl<'a> Chart<'a> {
     fn copy(&mut self, sources: &'a Sources, root: &Path, to: &Path) -> Result<()> {
         let folder = &source_of(sources)?.folders[root];
         for file in &folder.files {
-            let added = self.add(to.join(file.strip_prefix(root)?), sources.files[file].as_slice().into());
+            let path = to.join(file.strip_prefix(root)?);
+            self.copied_from.insert(path.clone(), file.clone());
+            let added = self.add(path, sources.files[file].as_slice().into());
             added.with_context(|| file.display().to_string())?;
         }
         self.add_dependencies(sources, to, &folder.links)

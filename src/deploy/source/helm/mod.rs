@@ -16,6 +16,7 @@ mod records;
 mod release;
 mod remote;
 mod render;
+mod trace;
 mod upgrade;
 
 pub(super) use self::chart::needs_network;
@@ -26,4 +27,6 @@ pub(super) use self::layout::ChartSource;
 pub use self::release::{Release, is_kept};
 pub use self::remote::FetchFailed;
 pub use self::render::Lookups;
+#[cfg(test)]
+pub(super) use self::render::recorded;
 pub use self::upgrade::upgrade;

@@ -1,6 +1,5 @@
 //! Rendering a chart.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,12 +8,13 @@ use anyhow::Result;
 use super::Release;
 use super::chart::{Chart, source_of};
 use super::definitions::{self, Kinds, is_in_crds_folder};
-use super::layout::Place;
 use super::remote;
+use super::trace::Trace;
+use crate::deploy::source::files::setting;
 use crate::deploy::source::workspace::Workspace;
 use crate::deploy::source::{Sources, tool};
 use crate::k8s::json::Fields;
-use crate::k8s::location::{SourceFile, Written};
+use crate::k8s::location::Placed;
 use crate::k8s::object::{self, Dialect, Object};
 use crate::k8s::yaml;
 use crate::sys::files::create_private_dir;
@@ -75,6 +75,7 @@ struct Renderer<'a> {
     sources: &'a Sources,
     folder: Workspace,
     flags: Vec<String>,
+    trace: Arc<Trace>,
 }
 
 impl<'a> Renderer<'a> {
@@ -96,7 +97,14 @@ impl<'a> Renderer<'a> {
         }
         flags.extend(source.set.iter().cloned());
         flags.extend((!chart.schemas_are_self_contained()).then(|| "--skip-schema-validation".to_owned()));
-        Ok(Self { release, sources, folder, flags })
+        let settings = setting(&release.env.project, &["deployers", release.deployer, "helm"]);
+        Ok(Self {
+            release,
+            sources,
+            folder,
+            flags,
+            trace: Trace::new(chart, sources, &source.values, settings),
+        })
     }
 
     /// `kinds` count only if helm does not ask the cluster.
@@ -133,31 +141,39 @@ impl<'a> Renderer<'a> {
         let mut command =
             self.release.helm(&["template", "--include-crds", "--disable-openapi-validation"]).await?;
         command.args(&self.flags).args(flags).args(["--", self.release.name, "../chart"]);
-        let output = tool::run(command, &self.folder.path().join("project")).await?;
-
-        let mut objects = Vec::new();
-        let mut templates = HashMap::new();
-        let output = format!("\n{}", String::from_utf8_lossy(&output));
-        for part in output.split("\n---\n# Source: ").skip(1) {
-            let (origin, text) = part.split_once('\n').unwrap_or((part, ""));
-            // The separator took the last line break, which is a part of a block of text.
-            let text = format!("{text}\n");
-            let written = templates.entry(origin).or_insert_with(|| self.template_of(origin));
-            for mut object in
-                object::parse_within(text.as_bytes(), origin, Dialect::Helm, &self.sources.budget)?
-            {
-                object.written.clone_from(written);
-                objects.push(object);
-            }
-        }
-        Ok(objects)
+        objects(tool::run(command, &self.folder.path().join("project")).await, &self.trace, self.sources)
     }
+}
 
-    /// The project's file for what helm calls `CHART/templates/a.yaml`.
-    fn template_of(&self, origin: &str) -> Option<Written> {
-        let Place::Folder(root) = &self.sources.chart.as_ref()?.place else { return None };
-        let path = root.join(origin.split_once('/')?.1);
-        let text = String::from_utf8_lossy(self.sources.files.get(&path)?).into_owned();
-        Some(Written::Template(Arc::new(SourceFile { path: path.display().to_string(), text })))
+/// The objects that helm has printed, or its error, traced to the files.
+fn objects(output: Result<Vec<u8>>, trace: &Arc<Trace>, sources: &Sources) -> Result<Vec<Object>> {
+    let output = output.map_err(|error| Placed::new(&error, || Some(trace.fault(&error.to_string()))))?;
+    let mut objects = Vec::new();
+    let output = format!("\n{}", String::from_utf8_lossy(&output));
+    for part in output.split("\n---\n# Source: ").skip(1) {
+        let (origin, text) = part.split_once('\n').unwrap_or((part, ""));
+        // The separator took the last line break, which is a part of a block of text.
+        let text = format!("{text}\n");
+        objects.extend(object::parse_rendered(
+            text.as_bytes(),
+            origin,
+            Dialect::Helm,
+            &sources.budget,
+            &|_| trace.of(origin),
+        )?);
     }
+    Ok(objects)
+}
+
+/// The objects in what helm printed for the deployer `name` of a local chart.
+#[cfg(test)]
+pub fn recorded(
+    project: &crate::project::Project,
+    name: &str,
+    sources: &Sources,
+    output: Vec<u8>,
+) -> Result<Vec<Object>> {
+    let settings = setting(project, &["deployers", name, "helm"]);
+    let trace = Trace::new(&Chart::local(sources)?, sources, &source_of(sources)?.values, settings);
+    objects(Ok(output), &trace, sources)
 }

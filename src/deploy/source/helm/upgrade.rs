@@ -15,8 +15,9 @@ use super::install::goes_on_failure;
 use crate::deploy::source::Sources;
 use crate::deploy::stamps;
 use crate::k8s::json::Fields;
-use crate::k8s::object::{Id, Object};
+use crate::k8s::object::Object;
 use crate::k8s::typed::Typed;
+use crate::k8s::{location, pod};
 use crate::rollout::{Problem, Rollout, Rules, Subject};
 
 /// Runs helm, which must not prune what has moved to another deployer.
@@ -59,15 +60,18 @@ async fn install_watching_hooks(
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
     let env = release.env;
-    let hooks: Vec<(&Id, &str)> = objects
+    let hooks: Vec<(&Object, &str)> = objects
         .iter()
         .zip(before)
         .filter(|(object, _)| object.is_helm_hook() && object.id.runs_once())
-        .map(|(object, live)| (&object.id, live.as_ref().map_or("", Fields::uid)))
+        .map(|(object, live)| (object, live.as_ref().map_or("", Fields::uid)))
         .collect();
     let rules = Rules { must_finish: true, ..env.rules()? };
-    let subjects =
-        hooks.iter().map(|(id, _)| Subject { name: release.deployer.to_owned(), id: (*id).clone(), rules });
+    let subjects = hooks.iter().map(|(hook, _)| Subject {
+        name: release.deployer.to_owned(),
+        id: hook.id.clone(),
+        rules,
+    });
     let mut rollout = Rollout::open(&env.api, subjects.collect()).await?;
     let watch = async {
         loop {
@@ -91,11 +95,11 @@ async fn install_watching_hooks(
 /// Looks at the hooks of this upgrade, which are those with another uid than before.
 async fn failing_hook(
     rollout: &mut Rollout<'_>,
-    hooks: &[(&Id, &str)],
+    hooks: &[(&Object, &str)],
     only_certain: bool,
 ) -> Result<Option<Failure>> {
     for (index, availability) in rollout.look().await?.iter().enumerate() {
-        let (id, old_uid) = hooks[index];
+        let (hook @ Object { id, .. }, old_uid) = hooks[index];
         let is_old = |problem: &&Problem| {
             let owner = |pod: &Arc<Pod>| pod.controller().map_or(pod.uid(), |job| &job.uid) == old_uid;
             let job = rollout.snapshot().get::<Job>(&id.namespace, &id.name);
@@ -105,7 +109,13 @@ async fn failing_hook(
             .problem()
             .filter(|it| it.reason != Reason::NotDeployed && (it.certain || !only_certain));
         if let Some(problem) = problem.filter(|problem| !is_old(problem)) {
-            return rollout.failure(index, problem).await.map(Some);
+            let mut containers = problem.pod.iter().flat_map(|pod| pod::containers(pod));
+            let container = containers.find(|it| Some(it.name()) == problem.container.as_deref());
+            let field = id.workload_kind().zip(container).filter(|_| problem.reason == Reason::MissingImage);
+            let field =
+                field.map(|(kind, container)| format!("{}{}/image", kind.pod_spec(), container.pointer()));
+            let failure = rollout.failure(index, problem).await?;
+            return Ok(Some(location::at(hook.locate(&field.unwrap_or_default()), failure)));
         }
     }
     Ok(None)

@@ -1,5 +1,7 @@
 //! As much of a Dockerfile as xianyun needs: which images it starts from, and where each step is.
 
+pub mod layout;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -81,6 +83,11 @@ pub struct Dockerfile {
     stages: Vec<Vec<Instruction>>,
     /// Those of the stages that the target needs.
     pub bases: Vec<Base>,
+    /// The indexes of the stages that the target needs, from the target down.
+    needed: Vec<usize>,
+    /// The arguments that stand before any FROM, and those that the build gives.
+    variables: BTreeMap<String, String>,
+    args: BTreeMap<String, String>,
 }
 
 impl Dockerfile {
@@ -132,7 +139,9 @@ impl Dockerfile {
         })?;
 
         let (mut needed, mut bases) = (BTreeSet::from([last]), Vec::new());
+        let mut visited = Vec::new();
         while let Some(index) = needed.pop_last() {
+            visited.push(index);
             for instruction in &stages[index] {
                 for written in sources(instruction) {
                     let name = expand(written.1.trim_matches(['"', '\'']), &variables);
@@ -145,7 +154,7 @@ impl Dockerfile {
             }
         }
         bases.sort_by_key(|base| base.instruction.line());
-        Ok(Self { lines, stages, bases })
+        Ok(Self { lines, stages, bases, needed: visited, variables, args: args.clone() })
     }
 
     /// The text with each of the [`Self::bases`] under the name given for it. Lines keep their numbers.

@@ -4,22 +4,28 @@
 //! every path in a kustomization is checked and copied here first, and kustomize gets the
 //! kustomization as it was understood here, never the original text.
 
-use std::collections::HashMap;
+mod patch;
+mod replay;
+mod resource;
+mod trace;
+
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+pub use self::replay::FILE_NAMES;
+use self::replay::is_inline;
+use self::trace::Trace;
 use super::files::{MAX_DEPTH, Sources};
 use super::workspace::Workspace;
 use crate::deploy::Environment;
 use crate::k8s::json::{self, Fields};
+use crate::k8s::location::Placed;
 use crate::k8s::object::{self, Dialect, Object};
-use crate::k8s::yaml::{self, Memory};
+use crate::k8s::yaml::{self, Memory, Node};
 use crate::programs;
 use crate::project::Project;
-
-pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 /// Fields that name no file.
 const PLAIN_FIELDS: [&str; 16] = [
@@ -62,72 +68,25 @@ const PATCHING_TRANSFORMERS: [&str; 4] = [
     "ReplacementTransformer",
 ];
 
-const MAX_NAME_BYTES: usize = 253;
-
-/// Where kustomize says, when asked, which file an object came from.
-const ORIGIN: &str = "config.kubernetes.io/origin";
-
 pub(super) async fn render(env: &Environment, sources: &Sources) -> Result<Vec<Object>> {
     let kubectl = programs::KUBECTL.path(&env.session).await?;
     let folder = &sources.entries[0];
     let copy = Workspace::new()?;
-    let mut keeps_origins = false;
     for (path, bytes) in &sources.files {
-        if FILE_NAMES.iter().any(|name| *path == folder.join(name)) {
-            let mut top: Value = serde_json::from_slice(bytes)?;
-            let mut wanted = top["buildMetadata"].list().to_vec();
-            keeps_origins = wanted.contains(&"originAnnotations".into());
-            wanted.extend((!keeps_origins).then(|| "originAnnotations".into()));
-            top["buildMetadata"] = wanted.into();
-            copy.write(path, json::to_yaml(&top))?;
-        } else {
-            copy.write(path, bytes)?;
-        }
+        copy.write(path, bytes)?;
     }
     let mut command = env.cluster.command(kubectl);
     // With no PATH there is no git, helm or plugin to find, and with no HOME no kuberc.
     command.env_clear().env("PATH", "/dev/null").env("HOME", "/dev/null");
     command.arg("kustomize").arg(Path::new(".").join(folder));
-    let output = super::tool::run(command, copy.path()).await?;
-    let mut objects =
-        object::parse_within(&output, &folder.display().to_string(), Dialect::Kubectl, &sources.budget)?;
-    trace_origins(&mut objects, sources);
-    for object in objects.iter_mut().filter(|_| !keeps_origins) {
-        json::remove(&mut object.body, "/metadata/annotations", |key| key == ORIGIN);
-        if object.body["metadata"]["annotations"].as_object().is_some_and(serde_json::Map::is_empty) {
-            json::remove(&mut object.body, "/metadata", |key| key == "annotations");
-        }
-    }
-    Ok(objects)
+    objects(super::tool::run(command, copy.path()).await, sources)
 }
 
-/// Points each object at the manifest that it was before any patch.
-fn trace_origins(objects: &mut [Object], sources: &Sources) {
-    let mut by_file: HashMap<PathBuf, Vec<&mut Object>> = HashMap::new();
-    for object in objects {
-        object.written = None;
-        let origin = yaml::documents(object.body.annotation(ORIGIN).as_bytes()).unwrap_or_default();
-        if let Some(path) = origin.first().and_then(|origin| origin["path"].as_str()) {
-            by_file
-                .entry(super::manifests::normalize(&sources.entries[0].join(path)))
-                .or_default()
-                .push(object);
-        }
-    }
-    for (path, rendered) in by_file {
-        let Some(bytes) = sources.files.get(&path) else { continue };
-        let originals = object::parse(bytes, &path.display().to_string()).unwrap_or_default();
-        let by_name: HashMap<_, _> =
-            originals.iter().map(|it| ((&it.id.kind, it.id.name.as_bytes()), it)).collect();
-        for object in rendered {
-            let (kind, name) = (&object.id.kind, &object.id.name);
-            // A kustomization may have given the name a prefix and a suffix.
-            let lengths = (1..=name.len().min(MAX_NAME_BYTES)).rev();
-            let mut parts = lengths.flat_map(|length| name.as_bytes().windows(length).take(MAX_NAME_BYTES));
-            object.written =
-                parts.find_map(|part| by_name.get(&(kind, part))).and_then(|it| it.written.clone());
-        }
-    }
+/// The objects that kustomize has printed, or its error, traced to the files.
+pub(super) fn objects(output: Result<Vec<u8>>, sources: &Sources) -> Result<Vec<Object>> {
+    let (trace, origin) = (Trace::new(sources), sources.entries[0].display().to_string());
+    let output = output.map_err(|error| Placed::new(&error, || trace.fault()))?;
+    object::parse_rendered(&output, &origin, Dialect::Kubectl, &sources.budget, &|id| trace.of(id))
 }
 
 /// Copies the kustomization in `folder`, and all that it names.
@@ -147,7 +106,8 @@ pub(super) fn gather(
     let file = folder.join(name);
     parents.push(real);
     let mut reader = Reader { project, folder, sources, parents };
-    reader.kustomization(&file).with_context(|| file.display().to_string())?;
+    let name = file.display().to_string();
+    reader.kustomization(&file).map_err(|error| Placed::in_file(&error.context(name.clone()), &name))?;
     parents.pop();
     Ok(())
 }
@@ -161,42 +121,48 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn kustomization(&mut self, file: &Path) -> Result<()> {
-        let mut documents = yaml::documents(self.sources.add_file(self.project, file)?)?;
+        let text = yaml::decode(self.sources.add_file(self.project, file)?)?;
+        let mut documents = yaml::documents(text.as_bytes())?;
         let [Value::Object(fields)] = documents.as_mut_slice() else {
             bail!("it must hold one YAML map");
         };
-        for (field, value) in fields.iter_mut() {
-            self.field(field, value).with_context(|| field.clone())?;
+        for (field, value) in fields.iter_mut().filter(|(_, value)| !value.is_null()) {
+            let at = |step: &str, error: anyhow::Error| {
+                let top = Node::file(&file.display().to_string(), 1, &text).documents().pop();
+                let node = top.as_ref().and_then(|top| top.at(&[field, step]).or(top.get(field)));
+                Placed::new(&error.context(field.clone()), || node.map(Node::location))
+            };
+            let read = Self::reader_of(field).map_err(|error| at("", error))?;
+            let items = match value {
+                Value::Array(items) => items.as_mut_slice(),
+                other => std::slice::from_mut(other),
+            };
+            for (index, item) in items.iter_mut().enumerate() {
+                read(self, item).map_err(|error| at(&index.to_string(), error))?;
+            }
         }
-        self.sources.files.insert(file.to_owned(), json::to_yaml(&documents[0]).into_bytes());
+        let written = self.sources.files.insert(file.to_owned(), json::to_yaml(&documents[0]).into_bytes());
+        self.sources.rewritten.extend(written.map(|bytes| (file.to_owned(), bytes)));
         Ok(())
     }
 
-    fn field(&mut self, field: &str, value: &mut Value) -> Result<()> {
-        let mut items = value.list().iter();
-        match field {
-            _ if PLAIN_FIELDS.contains(&field) || value.is_null() => Ok(()),
-            "resources" | "bases" | "components" => items.try_for_each(|item| self.resource(item)),
-            "crds" | "configurations" => items.try_for_each(|item| self.resource(item)),
+    /// What reads a field's value, or each item of its list.
+    fn reader_of(field: &str) -> Result<fn(&mut Self, &mut Value) -> Result<()>> {
+        Ok(match field {
+            _ if PLAIN_FIELDS.contains(&field) => |_, _| Ok(()),
+            "resources" | "bases" | "components" | "crds" | "configurations" => |it, item| it.resource(item),
             "patchesStrategicMerge" => {
-                items.filter(|item| !is_inline(item.text())).try_for_each(|item| self.resource(item))
+                |it, item| if is_inline(item.text()) { Ok(()) } else { it.resource(item) }
             }
-            "patches" | "patchesJson6902" | "replacements" => {
-                items.try_for_each(|item| self.path_field(item))
-            }
-            "openapi" => self.path_field(value),
-            "configMapGenerator" | "secretGenerator" => {
-                items.try_for_each(|item| self.generator(item, field == "secretGenerator"))
-            }
-            "transformers" | "generators" | "validators" => {
-                let mut items = value.as_array_mut().into_iter().flatten();
-                items.try_for_each(|item| self.transformer(item))
-            }
+            "patches" | "patchesJson6902" | "replacements" | "openapi" => |it, item| it.path_field(item),
+            "configMapGenerator" => |it, item| it.generator(item, false),
+            "secretGenerator" => |it, item| it.generator(item, true),
+            "transformers" | "generators" | "validators" => Self::transformer,
             "helmCharts" | "helmGlobals" | "helmChartInflationGenerator" => {
                 bail!("kustomize may not run helm; use a `helm` deployer")
             }
             _ => bail!("xianyun does not know this field; check its spelling and letter case"),
-        }
+        })
     }
 
     /// A path in the kustomization, from the project's folder.
@@ -312,10 +278,6 @@ impl Reader<'_> {
         *item = checked.into();
         Ok(())
     }
-}
-
-fn is_inline(text: &str) -> bool {
-    text.contains('\n') || text.starts_with('{')
 }
 
 /// Go matches keys in any letter case, so `Path` would name a file that was never checked.
