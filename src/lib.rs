@@ -54,8 +54,13 @@ fn run(cli: Cli) -> Result<u8> {
         session::trace_to_stderr();
     }
     // The node and a build enter their namespaces first, which only a process of one thread can do.
-    if let Command::ClusterSupervisor { dir, node, remove } = &cli.command {
-        return if *remove { native::remove_as_owner(dir) } else { native::supervise(dir, *node) };
+    if let Command::ClusterSupervisor { dir, node, agent, cni, remove } = &cli.command {
+        return match () {
+            () if *remove => native::remove_as_owner(dir),
+            () if *agent => native::run_agent(dir),
+            () if *cni => native::run_cni_plugin(dir),
+            () => native::supervise(dir, *node),
+        };
     }
     if let Command::ImageBuilder { job } = &cli.command {
         return images::build::sandbox::run(job);

@@ -4,6 +4,7 @@ pub mod driver;
 pub mod kubeconfig;
 mod lifecycle;
 pub mod network;
+mod node;
 mod operation;
 pub mod ports;
 mod record;

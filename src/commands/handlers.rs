@@ -113,7 +113,7 @@ impl Commands for Session {
         completions::command(self, shell)
     }
 
-    async fn cluster_supervisor(&self, _dir: PathBuf, _node: bool, _remove: bool) -> Result<()> {
+    async fn cluster_supervisor(&self, _: PathBuf, _: bool, _: bool, _: bool, _: bool) -> Result<()> {
         bail!(NEEDS_A_PROCESS)
     }
 

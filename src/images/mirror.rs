@@ -86,7 +86,7 @@ pub async fn serve(dir: &Path) -> Result<()> {
     rustix::process::setsid().context("cannot leave the caller's session")?;
     let _lock = files::lock(&RunFile::MirrorLock.path(dir)).await?;
     files::remove(&RunFile::MirrorSocket.path(dir))?;
-    let listener = UnixListener::bind(launch::mirror_socket(&File::open(RunFile::folder(dir))?))?;
+    let listener = UnixListener::bind(RunFile::MirrorSocket.short_path(&File::open(RunFile::folder(dir))?))?;
     RunFile::MirrorPid.write(dir, std::process::id())?;
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {

@@ -12,6 +12,10 @@ pub mod json;
 pub mod kinds;
 pub mod location;
 pub mod logs;
+#[allow(dead_code)]
+pub mod network_policy;
+#[cfg(test)]
+mod network_policy_tests;
 pub mod object;
 pub mod pod;
 pub mod probe;
@@ -22,7 +26,6 @@ mod retry;
 pub mod scripted;
 pub mod service;
 pub mod snapshot;
-#[allow(dead_code)]
 pub mod traffic;
 pub mod typed;
 pub mod watch;

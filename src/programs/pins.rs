@@ -126,8 +126,8 @@ pub const PASTA: Program = Program {
 };
 
 /// The other CNI plugins lie beside it.
-pub const CNI_BRIDGE: Program = Program {
-    name: "bridge",
+pub const CNI_PTP: Program = Program {
+    name: "ptp",
     package: &Package {
         name: "cni-plugins",
         version: "1.3.0",

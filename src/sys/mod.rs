@@ -1,6 +1,8 @@
 //! This machine: its files, child processes, paths and TLS.
 
 pub mod budget;
+#[cfg(target_os = "linux")]
+pub mod capture;
 pub mod files;
 #[cfg(target_os = "linux")]
 pub mod namespaces;

@@ -1,7 +1,6 @@
 //! What a verdict does not prove.
 
 use anyhow::Result;
-use xianyun_cli_def::config::Driver;
 
 use super::checks::Checks;
 use super::is_ignored;
@@ -23,15 +22,11 @@ pub fn not_checked(
         Some((_, ids)) => ids.push(id),
         None => gaps.push((why, vec![id])),
     };
-    let is_native = env.cluster.driver()? == Driver::Native;
     for &id in objects {
         match id.group_kind() {
             _ if is_ignored(env, id) => add("it is in `ignore`", id),
-            ("networking.k8s.io", "NetworkPolicy") if is_native => {
-                add("this cluster does not enforce it", id)
-            }
-            ("networking.k8s.io", "NetworkPolicy") => {
-                add("it does not apply to the requests of `http` checks", id)
+            ("networking.k8s.io", "NetworkPolicy") if !env.cluster.enforces_network_policies() => {
+                add("nothing shows that this cluster enforces it", id)
             }
             ("networking.k8s.io", "Ingress") if env.project.config.cluster.ingress.is_none() => {
                 add("no request went through it, since `cluster.ingress` is not set", id);

@@ -34,6 +34,20 @@ fn a_claim_gets_a_volume_that_goes_with_it() {
 }
 
 #[test]
+fn claims_of_the_default_classes_of_kind_and_k3s_get_volumes() {
+    let Some(agent) = Agent::shared() else { return };
+    let claims = ["standard", "local-path"].map(|class| {
+        let mut claim = claim(class);
+        claim["spec"]["storageClassName"] = class.into();
+        claim
+    });
+    agent.project.write("claims.yaml", yaml(&claims));
+    agent.kubectl("create namespace customary");
+    agent.kubectl("apply -n customary -f claims.yaml");
+    agent.kubectl("wait -n customary --for=jsonpath={.status.phase}=Bound --timeout=120s pvc --all");
+}
+
+#[test]
 fn a_claim_with_no_class_still_binds_to_a_hand_made_volume() {
     let Some(agent) = Agent::shared() else { return };
     let place = json!({"path": "/var/lib/hand-made", "type": "DirectoryOrCreate"});
@@ -80,7 +94,7 @@ fn the_api_server_has_what_an_aggregated_api_needs() {
     assert_has(&published, &["requestheader-client-ca-file", "front-proxy-client"]);
 }
 
-fn ingress(host: &str, class: Option<&str>) -> Value {
+pub fn ingress(host: &str, class: Option<&str>) -> Value {
     let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
     let rule =
         json!({"host": host, "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});

@@ -22,9 +22,13 @@ mod manifests;
 #[cfg(target_os = "linux")]
 mod network;
 #[cfg(target_os = "linux")]
+mod node_agent;
+#[cfg(target_os = "linux")]
 mod notes;
 mod parity;
 mod places;
+#[cfg(target_os = "linux")]
+mod policies;
 mod pruning;
 mod pulls;
 mod reads;
@@ -35,6 +39,8 @@ mod scale;
 mod sequences;
 mod servers;
 mod tools;
+#[cfg(target_os = "linux")]
+mod traffic;
 mod update;
 mod updates;
 mod verdicts;

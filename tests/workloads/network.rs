@@ -61,6 +61,22 @@ fn pods_and_builds_reach_other_machines_only_after_a_yes_and_never_this_one() {
         assert_eq!(reached_by_a_build(&mut agent, &all), OPEN);
         assert!(TcpStream::connect((HOST, 10250)).is_err(), "the kubelet is not published");
 
+        let node = super::node_agent::Node::of(&agent.project);
+        let everything = json!({"ipBlock": {"cidr": "0.0.0.0/0"}});
+        let by_name = [&CLOSED[..], &[OUTSIDE]]
+            .concat()
+            .into_iter()
+            .map(|it| json!({"ipBlock": {"cidr": format!("{it}/32")}}));
+        let but_outside = json!({"ipBlock": {"cidr": "0.0.0.0/0", "except": [format!("{OUTSIDE}/32")]}});
+        for (to, open) in
+            [(json!([but_outside]), &[][..]), (by_name.collect(), &[OUTSIDE]), (json!([everything]), &OPEN)]
+        {
+            let spec = json!({"podSelector": {}, "policyTypes": ["Egress"], "egress": [{"to": to}]});
+            node.apply("default", &[super::node_agent::policy("out", spec)]);
+            node.apply_policies();
+            assert_eq!(reached_by_a_pod(&agent, &all), open, "a policy closes, and opens nothing");
+        }
+
         shell("ip address add 198.51.100.9/24 dev wire");
         eventually("a new address of the host is closed", || {
             reached_by_a_pod(&agent, &["198.51.100.9"]).is_empty()

@@ -159,14 +159,7 @@ fn unusual_but_sound_applications_pass() {
             &report["verify"]["notes"].to_string(),
             &["/half: targetPort is 9090", "/optional: selector"],
         );
-        let gaps = [
-            "NetworkPolicy",
-            "does not enforce",
-            "has not run",
-            "no Ready condition",
-            "suspended",
-            "matches no node",
-        ];
+        let gaps = ["has not run", "no Ready condition", "suspended", "matches no node"];
         assert_has(&report["verify"]["not_checked"].to_string(), &gaps);
         agent.kubectl(&format!("delete --wait=false namespace/{namespace}"));
     }

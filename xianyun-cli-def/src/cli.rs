@@ -186,6 +186,12 @@ pub enum Command {
         /// Be the first process of the sealed node
         #[arg(long)]
         node: bool,
+        /// Be the node's agent, which watches traffic and enforces NetworkPolicies
+        #[arg(long, conflicts_with_all = ["node", "cni", "remove"])]
+        agent: bool,
+        /// Be the node's CNI plugin
+        #[arg(long, conflicts_with_all = ["node", "remove"])]
+        cni: bool,
         /// Only delete the folder, as root of a user namespace
         #[arg(long, conflicts_with = "node")]
         remove: bool,

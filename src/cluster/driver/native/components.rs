@@ -4,30 +4,26 @@
 //! relative to it: a socket's path may have only about 100 bytes.
 
 use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
 use tokio::process::Command;
 
+use super::addresses::{INGRESS_GROUP, INGRESS_PORT, MIRROR_PORT, NODE_IP, POD_NETWORK, SERVICE_NETWORK};
 use super::launch::{LaunchConfig, RunFile};
-use super::needs::{Cgroups, NodeTools};
+use super::needs::{CNI_PLUGINS, Cgroups, NodeTools};
 use super::pki::{self, Identity};
 use crate::cluster::network::RESOLVER;
 use crate::programs::{self, Program};
 use crate::sys::{files, spawn};
 
-// Every node has these same addresses, each in a network of its own.
-pub const NODE_NAME: &str = "node";
-pub const NODE_IP: &str = "10.244.0.1";
-pub const POD_NETWORK: &str = "10.244.0.0/24";
-pub const SERVICE_NETWORK: &str = "10.96.0.0/16";
-pub const API_SERVICE_IP: &str = "10.96.0.1";
-pub const BRIDGE: &str = "cni0";
 pub const PROXY_HEALTH_PORT: u16 = 10256;
-pub const INGRESS_PORT: u16 = 80;
-/// On the node's loopback, which pods cannot reach.
-pub const MIRROR_PORT: u16 = 10500;
+pub const AGENT: &str = "agent";
+/// Inside the node: links to the CNI plugins, and xianyun's own.
+const CNI_FOLDER: &str = "/run/cni-plugins";
 pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// etcd wants a host and a port even here, and makes a socket of that name.
@@ -96,6 +92,13 @@ impl Components<'_> {
                 "defaults": {"enforce": "baseline", "warn": "baseline"},
             }}],
         });
+        // For the agent, which picks out the refusals. A policy cannot, and this level has no bodies.
+        let audit = json!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived", "ResponseStarted"],
+            "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+        });
         let server = self
             .component(&programs::API_SERVER)?
             .flag("etcd-servers", format!("unix://{ETCD_SOCKET}"))
@@ -131,7 +134,12 @@ impl Components<'_> {
                 "--shutdown-watch-termination-grace-period=2s",
             ]);
         Ok(match self.config.node {
-            Some(_) => server.flag("bind-address", "0.0.0.0").flag("advertise-address", NODE_IP),
+            Some(_) => server
+                .flag("bind-address", "0.0.0.0")
+                .flag("advertise-address", NODE_IP.to_string())
+                .flag("audit-policy-file", self.write("audit.json", audit)?)
+                .flag("audit-log-path", RunFile::AuditLog.path(dir))
+                .args(["--audit-log-maxsize=4", "--audit-log-maxbackup=1"]),
             None => server.args([
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",
@@ -159,15 +167,35 @@ impl Components<'_> {
             .args(["--secure-port=0", "--leader-elect=false"]))
     }
 
-    pub fn containerd(&self, tools: &NodeTools) -> Result<Component> {
+    /// Each pod has a link of its own to the node, and no bridge joins them. So all that it sends is
+    /// routed, and meets the firewall whatever modules the kernel has loaded.
+    fn set_up_cni(&self, tools: &NodeTools) -> Result<()> {
+        let addresses = json!({
+            "type": "host-local",
+            "dataDir": "/run/cni-ipam",
+            "ranges": [[{"subnet": POD_NETWORK.to_string()}]],
+            "routes": [{"dst": "0.0.0.0/0"}],
+        });
         let network = json!({"cniVersion": "0.4.0", "name": "xianyun", "plugins": [
-            {"type": "bridge", "bridge": BRIDGE, "isDefaultGateway": true, "hairpinMode": true,
-             "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "ranges": [[{"subnet": POD_NETWORK}]]}},
+            {"type": "ptp", "ipam": addresses},
             {"type": "portmap", "capabilities": {"portMappings": true}},
+            {"type": "xianyun"},
         ]});
         self.write("cni/10-xianyun.conflist", network)?;
+        let folder = Path::new(CNI_FOLDER);
+        // The node's first process is this very build, even after its file has been replaced.
+        files::write_private(
+            &folder.join("xianyun"),
+            "#!/bin/sh\nexec /proc/1/exe cluster-supervisor --cni /proc/1/cwd/..\n",
+        )?;
+        fs::set_permissions(folder.join("xianyun"), fs::Permissions::from_mode(0o700))?;
+        Ok(CNI_PLUGINS.iter().try_for_each(|name| symlink(tools.cni.join(name), folder.join(name)))?)
+    }
+
+    pub fn containerd(&self, tools: &NodeTools) -> Result<Component> {
+        self.set_up_cni(tools)?;
         // A JSON string is a TOML string too.
-        let (cni_programs, cni_config) = (json!(tools.cni), json!(RunFile::folder(self.dir).join("cni")));
+        let (cni_programs, cni_config) = (json!(CNI_FOLDER), json!(RunFile::folder(self.dir).join("cni")));
         let snapshotter = &tools.snapshotter;
         let mirror = format!("http://127.0.0.1:{MIRROR_PORT}");
         // containerd 1.6 knows no `_default` host, and 2 is dropping the older setting.
@@ -241,7 +269,7 @@ cni.conf_dir = {cni_config}
             .component(&programs::KUBELET)?
             .flag("config", self.write("kubelet.json", config)?)
             .flag("kubeconfig", self.kubeconfig(pki::KUBELET)?)
-            .flag("node-ip", NODE_IP))
+            .flag("node-ip", NODE_IP.to_string()))
     }
 
     pub fn proxy(&self) -> Result<Component> {
@@ -250,13 +278,11 @@ cni.conf_dir = {cni_config}
             "kind": "KubeProxyConfiguration",
             "clientConnection": {"kubeconfig": self.kubeconfig(pki::PROXY)?},
             "mode": "iptables",
-            "clusterCIDR": POD_NETWORK,
+            "clusterCIDR": POD_NETWORK.to_string(),
             "healthzBindAddress": format!("127.0.0.1:{PROXY_HEALTH_PORT}"),
             "oomScoreAdj": 0,
-            // Without the br_netfilter module, a reply would cross the bridge untranslated.
-            // With node ports on it, packets from pods could be routed to the node's loopback.
             "iptables": {
-                "masqueradeAll": !Path::new("/proc/sys/net/bridge").exists(),
+                // With node ports on it, packets from pods could be routed to the node's loopback.
                 "localhostNodePorts": false,
                 // By default a change can wait 1 s, while requests go to pods that are gone.
                 "minSyncPeriod": "50ms",
@@ -265,6 +291,11 @@ cni.conf_dir = {cni_config}
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
         Ok(self.component(&programs::PROXY)?.flag("config", self.write("proxy.json", config)?))
+    }
+
+    pub fn agent(&self) -> Result<Component> {
+        let agent = Component { name: AGENT, command: spawn::myself()? };
+        Ok(agent.args(["cluster-supervisor", "--agent"]).args([self.dir]))
     }
 
     pub fn dns(&self) -> Result<Component> {
@@ -309,14 +340,14 @@ cni.conf_dir = {cni_config}
             .flag("serverstransport.forwardingtimeouts.dialtimeout", "2s")
             .flag("providers.file.filename", self.write("ingress.yaml", tls)?)
             .flag("providers.file.watch", "false")
-            .flag("providers.kubernetesingress.ingressendpoint.ip", NODE_IP)
+            .flag("providers.kubernetesingress.ingressendpoint.ip", NODE_IP.to_string())
             .flag("providers.kubernetesingress.allowemptyservices", "true")
             .flag("providers.kubernetesingress.allowexternalnameservices", "true")
-            .flag("providers.kubernetesingressnginx.publishstatusaddress", NODE_IP);
+            .flag("providers.kubernetesingressnginx.publishstatusaddress", NODE_IP.to_string());
         if serves_gateways {
-            traefik = traefik.flag("providers.kubernetesgateway.statusaddress.ip", NODE_IP);
+            traefik = traefik.flag("providers.kubernetesgateway.statusaddress.ip", NODE_IP.to_string());
         }
-        traefik.command.env("KUBECONFIG", self.write("ingress.kubeconfig", kubeconfig)?);
+        traefik.command.gid(INGRESS_GROUP).env("KUBECONFIG", self.write("ingress.kubeconfig", kubeconfig)?);
         Ok(traefik)
     }
 }

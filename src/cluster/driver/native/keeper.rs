@@ -1,6 +1,7 @@
 //! Starts the components in order, watches them, and stops them in the reverse order.
 
 use std::fs;
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,9 +12,10 @@ use kube::Client;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
 use tokio::signal::unix::{self, SignalKind, signal};
 
+use super::addresses::{INGRESS_PORT, NODE_IP};
+use super::agent_client::has_agent;
 use super::components::{
-    CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, INGRESS_PORT, NODE_IP, PROXY_HEALTH_PORT,
-    import_image,
+    AGENT, CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, PROXY_HEALTH_PORT, import_image,
 };
 use super::launch::{self, LaunchConfig, RunFile};
 use super::needs::NodeTools;
@@ -105,10 +107,14 @@ impl Keeper<'_> {
             self.until("kubelet", async || readiness::node_heartbeat(client).await > earlier_heartbeat)
                 .await?;
             self.start(components.proxy()?)?;
+            self.start(components.agent()?)?;
             self.follow(config, client, &mut followed).await?;
             self.until("kubelet", async || readiness::node_takes_pods(client).await).await?;
-            self.until("kube-proxy", async || readiness::listens("127.0.0.1", PROXY_HEALTH_PORT).await)
-                .await?;
+            self.until("kube-proxy", async || {
+                readiness::listens(Ipv4Addr::LOCALHOST, PROXY_HEALTH_PORT).await
+            })
+            .await?;
+            self.until(AGENT, async || has_agent(dir)).await?;
         }
         RunFile::Ready.write(dir, "")?;
         Ok(followed)

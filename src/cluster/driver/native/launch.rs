@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -65,6 +66,10 @@ pub enum RunFile {
     /// Held by that process while it lives.
     MirrorLock,
     MirrorPid,
+    /// Where the node's agent listens, once the firewall is in place.
+    AgentSocket,
+    /// The API server's log of the requests of ServiceAccounts.
+    AuditLog,
 }
 
 impl RunFile {
@@ -73,7 +78,16 @@ impl RunFile {
     }
 
     pub fn path(self, dir: &Path) -> PathBuf {
-        Self::folder(dir).join(match self {
+        Self::folder(dir).join(self.name())
+    }
+
+    /// A path that is short enough for a socket, and holds while the folder `run` is open.
+    pub fn short_path(self, run: &File) -> PathBuf {
+        Path::new("/proc/self/fd").join(run.as_raw_fd().to_string()).join(self.name())
+    }
+
+    fn name(self) -> &'static str {
+        match self {
             Self::ProcessesLock => "processes.lock",
             Self::SupervisorLock => "supervisor.lock",
             Self::SupervisorPid => "supervisor.pid",
@@ -86,7 +100,9 @@ impl RunFile {
             Self::MirrorSocket => "mirror.sock",
             Self::MirrorLock => "mirror.lock",
             Self::MirrorPid => "mirror.pid",
-        })
+            Self::AgentSocket => "agent.sock",
+            Self::AuditLog => "audit.log",
+        }
     }
 
     pub fn read(self, dir: &Path) -> Option<String> {
@@ -107,11 +123,4 @@ pub fn open_log(dir: &Path, name: &str) -> Result<File> {
     let path = log_path(dir, name);
     files::write_private(&path, "")?;
     File::options().append(true).open(&path).with_context(|| format!("cannot open {}", path.display()))
-}
-
-/// A path to [`RunFile::MirrorSocket`] that is short enough for a socket, while `run` is open.
-pub fn mirror_socket(run: &File) -> PathBuf {
-    use std::os::fd::AsRawFd;
-    let name = RunFile::MirrorSocket.path(Path::new(""));
-    Path::new("/proc/self/fd").join(run.as_raw_fd().to_string()).join(name.file_name().unwrap_or_default())
 }

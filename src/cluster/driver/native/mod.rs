@@ -3,7 +3,9 @@
 //! `up` writes a [`LaunchConfig`], starts the supervisor and watches the files that it leaves in `run/`.
 //! The supervisor does the rest by itself, so an `up` that is cut off loses nothing.
 
-mod add_ons;
+pub mod add_ons;
+mod addresses;
+pub mod agent_client;
 pub mod base_image;
 mod components;
 mod keeper;
@@ -30,7 +32,7 @@ use xianyun_cli_def::config::{ClusterConfig, Pods};
 use self::launch::{LaunchConfig, RunFile};
 pub use self::live::stop_mirror;
 use self::needs::{Cgroups, NodeTools};
-pub use self::supervisor::{remove_as_owner, supervise};
+pub use self::supervisor::{remove_as_owner, run_agent, run_cni_plugin, supervise};
 use super::{ClusterDriver, Processes};
 use crate::cluster::record::{Phase, Record};
 use crate::cluster::{Cluster, Operation, ports};
@@ -238,7 +240,7 @@ async fn node_tools(session: &Session) -> Result<NodeTools> {
         session.progress(format_args!("warning: memory and CPU limits need {}", needs::explain(&[missing])));
     }
     if tools.cni.as_os_str().is_empty() {
-        tools.cni = programs::CNI_BRIDGE.path(session).await?.with_file_name("");
+        tools.cni = programs::CNI_PTP.path(session).await?.with_file_name("");
     }
     Ok(tools)
 }

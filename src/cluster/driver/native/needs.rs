@@ -14,7 +14,7 @@ use crate::sys::paths;
 use crate::sys::user_namespace::{self, IDS_NEEDED, IdMap};
 
 const CNI_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
-const CNI_PLUGINS: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
+pub const CNI_PLUGINS: [&str; 4] = ["host-local", "loopback", "portmap", "ptp"];
 const USE_KIND: &str = "where Docker runs, set `cluster: {driver: kind}` in xianyun.yaml";
 
 /// The machine's own programs that a node runs, and how it runs them.

@@ -13,7 +13,7 @@ use rcgen::{
 };
 use serde_json::json;
 
-use super::components::{API_SERVICE_IP, NODE_IP};
+use super::addresses::{API_SERVICE_IP, NODE_IP};
 use crate::sys::files;
 
 /// A certificate's subject, and the stem of its files.
@@ -110,17 +110,18 @@ fn issue(authority: &Authority, identity: Identity, addresses: &[&str], folder: 
 }
 
 fn cluster_keys(authority: &Authority, folder: &Path) -> Result<()> {
+    let node = NODE_IP.to_string();
     let api_addresses = [
         "127.0.0.1",
         API_SERVICE_IP,
-        NODE_IP,
+        &node,
         "localhost",
         "kubernetes",
         "kubernetes.default",
         "kubernetes.default.svc",
         "kubernetes.default.svc.cluster.local",
     ];
-    let servers = [(API_SERVING, &api_addresses[..]), (KUBELET_SERVING, &[NODE_IP][..])];
+    let servers = [(API_SERVING, &api_addresses[..]), (KUBELET_SERVING, &[&*node][..])];
     let clients = [ADMIN, CONTROLLER_MANAGER, SCHEDULER, KUBELET, PROXY, DNS, KUBELET_CLIENT];
     for (identity, addresses) in servers.into_iter().chain(clients.map(|client| (client, &[][..]))) {
         issue(authority, identity, addresses, folder)?;

@@ -1,10 +1,12 @@
 //! Signs that each part of a starting cluster does its work.
 
+use std::net::Ipv4Addr;
+
 use k8s_openapi::api::core::v1::{ConfigMap, Node, NodeCondition, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Api, Client};
 
-use super::components::NODE_NAME;
+use super::addresses::NODE_NAME;
 
 pub async fn api_is_ready(client: &Client) -> bool {
     let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
@@ -38,6 +40,6 @@ pub async fn node_takes_pods(client: &Client) -> bool {
         })
 }
 
-pub async fn listens(address: &str, port: u16) -> bool {
+pub async fn listens(address: Ipv4Addr, port: u16) -> bool {
     tokio::net::TcpStream::connect((address, port)).await.is_ok()
 }

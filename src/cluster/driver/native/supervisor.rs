@@ -22,6 +22,21 @@ pub fn supervise(dir: &Path, is_inside_node: bool) -> Result<u8> {
     result.map(|()| 0)
 }
 
+/// Runs the agent of the node that this process is in.
+pub fn run_agent(dir: &Path) -> Result<u8> {
+    #[cfg(target_os = "linux")]
+    runtime()?.block_on(super::node::agent::run(dir))?;
+    Ok(0)
+}
+
+/// Answers one call of that node's containerd.
+pub fn run_cni_plugin(dir: &Path) -> Result<u8> {
+    #[cfg(target_os = "linux")]
+    return runtime()?.block_on(super::node::agent::cni::run(dir));
+    #[cfg(not(target_os = "linux"))]
+    anyhow::bail!("{} has no node", dir.display())
+}
+
 /// Deletes a folder from inside a user namespace, where subordinate ids are this user's.
 pub fn remove_as_owner(folder: &Path) -> Result<u8> {
     #[cfg(target_os = "linux")]

@@ -3,7 +3,7 @@
 
 pub mod ingress;
 mod load_balancers;
-mod storage;
+pub mod storage;
 
 use std::fmt::Debug;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::components::NODE_IP;
+use super::addresses::NODE_IP;
 use super::pki;
 
 const MANAGER: &str = "xianyun-node";

@@ -16,18 +16,23 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
 use super::{apply, control};
-use crate::cluster::driver::native::components::NODE_NAME;
+use crate::cluster::driver::native::addresses::NODE_NAME;
 use crate::sys::files;
 
 const CLASS: &str = "xianyun";
-/// The default class of kind and minikube. It is served while the project makes nothing of that name.
-const CUSTOMARY_CLASS: &str = "standard";
+/// The default classes of kind and minikube, and of k3s. Each is served while the project makes nothing
+/// of that name. They have no objects: a class's provisioner cannot change, so a project's own would clash.
+const CUSTOMARY_CLASSES: [&str; 2] = ["standard", "local-path"];
 const PROVISIONER: &str = "xianyun/local";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 /// Inside the node. It lies in the cluster's state folder.
 const VOLUMES: &str = "/var/lib/volumes";
 /// How long a claim waits for a hand-made volume that is being applied along with it.
 const GRACE: Duration = Duration::from_secs(2);
+
+pub fn serves_class(name: &str) -> bool {
+    name == CLASS || CUSTOMARY_CLASSES.contains(&name)
+}
 
 pub async fn install(client: &Client) -> Result<()> {
     let annotations = json!({"storageclass.kubernetes.io/is-default-class": "true"});
@@ -87,8 +92,8 @@ fn decide(claim: &PersistentVolumeClaim, classes: &[StorageClass], volumes: &[Pe
     let wanted = spec.storage_class_name.as_deref().unwrap_or_default();
     let class = classes.iter().find(|class| class.name_any() == wanted);
     let is_hand_made = |volume: &&PersistentVolume| !volume.annotations().contains_key(PROVISIONED_BY);
-    let is_customary =
-        wanted == CUSTOMARY_CLASS && !volumes.iter().filter(is_hand_made).any(|it| class_of(it) == wanted);
+    let is_customary = CUSTOMARY_CLASSES.contains(&wanted)
+        && !volumes.iter().filter(is_hand_made).any(|it| class_of(it) == wanted);
     if !class.map_or(is_customary, |class| class.provisioner == PROVISIONER) {
         return Decision::NotOurs;
     }

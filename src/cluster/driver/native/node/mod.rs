@@ -2,6 +2,7 @@
 //! namespaces of its own, so when its first process ends, the kernel removes every pod, mount,
 //! link and firewall rule. The host reaches it through relays alone.
 
+pub mod agent;
 pub mod cgroups;
 mod relay;
 mod seal;

@@ -17,8 +17,8 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::cluster::driver::native::components::{INGRESS_PORT, MIRROR_PORT, NODE_IP};
-use crate::cluster::driver::native::launch::{self, LaunchConfig, RunFile};
+use crate::cluster::driver::native::addresses::{INGRESS_PORT, MIRROR_PORT, NODE_IP};
+use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
 use crate::cluster::ports;
 use crate::sys::namespaces::Network;
 
@@ -64,7 +64,9 @@ impl Relays {
         let mut wanted = vec![Route::Api(config.api_port)];
         wanted.extend(config.ports.iter().map(|(&host, &port)| Route::Published(host, port)));
         wanted.extend(config.ingress.map(|host| Route::Published(host, INGRESS_PORT)));
-        wanted.extend(config.network.then(|| Route::Mirror(launch::mirror_socket(&self.run_folder))));
+        wanted.extend(
+            config.network.then(|| Route::Mirror(RunFile::MirrorSocket.short_path(&self.run_folder))),
+        );
         let unwanted: Vec<_> = self.open.extract_if(.., |route, _| !wanted.contains(route)).collect();
         for (_, task) in unwanted {
             task.abort();
@@ -105,9 +107,7 @@ async fn serve(listener: TcpListener, route: Route, places: Arc<Semaphore>) {
             let _place = place;
             match route {
                 Route::Api(port) => carry(client, dial((Ipv4Addr::LOCALHOST, port).into()).await?).await,
-                Route::Published(_, port) => {
-                    carry(client, dial(SocketAddr::new(NODE_IP.parse()?, port)).await?).await
-                }
+                Route::Published(_, port) => carry(client, dial((NODE_IP, port).into()).await?).await,
                 Route::Mirror(socket) => carry(client, UnixStream::connect(socket).await?).await,
             }
         });

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 
 use super::cgroups;
-use crate::cluster::driver::native::components::{BRIDGE, NODE_IP, NODE_NAME, SERVICE_NETWORK};
+use crate::cluster::driver::native::addresses::{NODE_IP, NODE_NAME, POD_NETWORK, SERVICE_NETWORK};
 use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
 use crate::cluster::driver::native::needs::Cgroups;
 use crate::cluster::uplink::run_ip;
@@ -23,6 +23,8 @@ const MACHINE_WIDE_SYSCTLS: [&str; 6] = [
     "kernel/keys/root_maxkeys",
     "kernel/keys/root_maxbytes",
 ];
+
+const LINK: &str = "cni0";
 
 /// Folders that the node writes to, each of which is replaced by one of its own.
 const COVERED: [&str; 3] = ["/run", "/var/lib", "/var/log"];
@@ -99,21 +101,29 @@ fn copy_sysctls(dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A bridge for the pods, and no route out. Call it on a thread in the node's network.
+/// The node's address, and no route out. Call it on a thread in the node's network.
 pub fn make_network(ip: &Path) -> Result<()> {
-    let steps = [
-        "link set lo up".to_owned(),
-        // Otherwise the bridge takes a pod's address, and changes it as pods come and go.
-        format!("link add {BRIDGE} address 02:00:0a:f4:00:01 type bridge"),
-        format!("address add {NODE_IP}/24 dev {BRIDGE}"),
-        format!("link set {BRIDGE} up"),
-        format!("route add {SERVICE_NETWORK} dev {BRIDGE}"),
-    ];
-    run_ip(ip, &(steps.join("\n") + "\n"))?;
-    fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
-    let filter_bridge = Path::new("/proc/sys/net/bridge/bridge-nf-call-iptables");
-    if filter_bridge.exists() {
-        fs::write(filter_bridge, "1")?;
+    // A bridge with no ports only holds the address: unlike a dummy link, every kernel has it.
+    let steps = format!(
+        "link set lo up
+link add {LINK} type bridge
+address add {NODE_IP}/32 dev {LINK}
+link set {LINK} up
+route add {SERVICE_NETWORK} dev {LINK}
+route add unreachable {POD_NETWORK}
+"
+    );
+    run_ip(ip, &steps)?;
+    for (name, value) in [
+        ("ip_forward", "1"),
+        // A pod cannot send in another's name, by which policies and the record of traffic go.
+        ("conf/all/rp_filter", "1"),
+        ("conf/default/rp_filter", "1"),
+        // Every refusal is sent, however many there are.
+        ("icmp_ratemask", "0"),
+    ] {
+        fs::write(Path::new("/proc/sys/net/ipv4").join(name), value)
+            .with_context(|| format!("cannot set {name}"))?;
     }
     Ok(())
 }

@@ -1,0 +1,52 @@
+//! What only a node of xianyun's own can do, through its agent.
+
+#![allow(dead_code)]
+
+use std::io;
+use std::net::SocketAddrV4;
+
+use anyhow::Result;
+use tokio::net::UnixStream;
+
+use super::Cluster;
+use super::driver::native::add_ons::storage;
+use super::driver::native::agent_client::{self, Request, has_agent};
+use crate::k8s::traffic::Traffic;
+
+impl Cluster {
+    /// What the pods have tried since the node started, up to this moment. `None` where it cannot be seen.
+    pub async fn traffic(&self) -> Result<Option<Traffic>> {
+        match has_agent(self.dir()) {
+            true => agent_client::ask(self.dir(), &Request::Traffic).await,
+            false => Ok(None),
+        }
+    }
+
+    /// Whether NetworkPolicies are known to be enforced, and just as [`crate::k8s::network_policy`] says.
+    /// Another cluster may enforce them in its own way.
+    pub fn enforces_network_policies(&self) -> bool {
+        has_agent(self.dir())
+    }
+
+    /// Returns once the node's rules reflect the policies, pods and namespaces that the API has now.
+    pub async fn network_policies_applied(&self) -> Result<()> {
+        match has_agent(self.dir()) {
+            true => agent_client::ask(self.dir(), &Request::ApplyPolicies).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Connects to a pod's own address from the node, past any policy. `None` where that cannot be done.
+    pub async fn connect(&self, address: SocketAddrV4) -> Option<io::Result<UnixStream>> {
+        match has_agent(self.dir()) {
+            true => Some(agent_client::connect(self.dir(), address).await),
+            false => None,
+        }
+    }
+
+    /// Whether a claim of this class gets a volume within seconds, even if no such StorageClass exists.
+    /// A class or a hand-made volume of the project's own that has this name comes first.
+    pub fn provides_storage_class(&self, name: &str) -> bool {
+        has_agent(self.dir()) && storage::serves_class(name)
+    }
+}
