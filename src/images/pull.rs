@@ -1,7 +1,7 @@
 //! Pulling an image into the shared cache.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
@@ -128,22 +128,17 @@ impl Pull {
 
     /// A layer or config of at most `max_bytes`, which is downloaded unless it is cached.
     pub(super) async fn blob(&self, digest: &str, max_bytes: u64) -> Result<File> {
-        let partial = self.store.partial(digest)?;
         loop {
             if let Some(file) = self.store.get(digest) {
                 return Ok(file);
             }
-            let lock = files::lock(&partial).await?;
-            // Another process may have finished it, and moved the locked file away, meanwhile.
+            let partial = self.store.partial(digest).await?;
+            // Another process may have finished it meanwhile.
             if self.store.get(digest).is_some() {
-                let _ = fs::remove_file(&partial);
                 continue;
             }
-            if let Err(error) = self.download(digest, max_bytes, &lock).await {
-                files::remove(&partial)?;
-                return Err(error);
-            }
-            fs::rename(&partial, self.store.path(digest)?)?;
+            self.download(digest, max_bytes, &partial.file).await?;
+            partial.keep()?;
             let store = self.store.clone();
             files::blocking(move || store.prune(store::MAX_BYTES)).await;
         }
@@ -184,5 +179,29 @@ impl Pull {
             self.repository.host
         );
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_download_that_is_given_up_leaves_no_file() {
+        let cache = tempfile::tempdir().unwrap();
+        let registry = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let image: Reference = format!("{}/web", registry.local_addr().unwrap()).parse().unwrap();
+        let store = Store::at(cache.path().to_owned()).unwrap();
+        let pull = Pull { store, repository: Repository::of(&image), image, tag_moves: false };
+        let partial_files = || std::fs::read_dir(cache.path().join("partial")).unwrap().count();
+        let digest = oci::digest(b"layer");
+
+        let mut download = Box::pin(pull.blob(&digest, 5));
+        tokio::select! {
+            _ = &mut download => panic!("the registry has not answered"),
+            _ = registry.accept() => assert_eq!(partial_files(), 1),
+        }
+        drop(download);
+        assert_eq!(partial_files(), 0);
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use tempfile::TempPath;
 
 use super::oci;
 use super::reference::Reference;
@@ -31,9 +32,28 @@ pub struct Tag {
     pub asked: SystemTime,
 }
 
+/// A blob that is being downloaded, by whoever holds this. Unless it is kept, it is deleted however the
+/// download ends, also when that is dropped because another layer failed.
+pub struct Partial {
+    // Dropped first, so that the file is deleted while it is still locked.
+    path: TempPath,
+    pub file: File,
+    destination: PathBuf,
+}
+
+impl Partial {
+    /// Gives the blob its name. Call it once its digest has been checked.
+    pub fn keep(self) -> Result<()> {
+        Ok(self.path.persist(&self.destination)?)
+    }
+}
+
 impl Store {
     pub fn open() -> Result<Self> {
-        let folder = paths::cache()?.join("images");
+        Self::at(paths::cache()?.join("images"))
+    }
+
+    pub fn at(folder: PathBuf) -> Result<Self> {
         // Private, since it holds what the user's credentials gave access to.
         for part in ["blobs/sha256", "partial"] {
             files::create_private_dir(&folder.join(part))?;
@@ -63,9 +83,12 @@ impl Store {
         Ok(digest)
     }
 
-    /// Where a blob is downloaded to. Whoever holds the file's lock does that.
-    pub fn partial(&self, digest: &str) -> Result<PathBuf> {
-        Ok(self.folder.join("partial").join(self.path(digest)?.file_name().unwrap_or_default()))
+    /// Waits until nobody else is downloading this blob.
+    pub async fn partial(&self, digest: &str) -> Result<Partial> {
+        let destination = self.path(digest)?;
+        let path = self.folder.join("partial").join(destination.file_name().unwrap_or_default());
+        let file = files::lock(&path).await?;
+        Ok(Partial { path: TempPath::try_from_path(path)?, file, destination })
     }
 
     fn tag_path(&self, image: &Reference) -> PathBuf {

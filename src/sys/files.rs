@@ -135,9 +135,9 @@ pub fn try_lock(path: &Path) -> Result<Option<File>> {
 /// Waits for the lock on a file. It polls, so that the wait can be cancelled.
 pub async fn lock(path: &Path) -> Result<File> {
     loop {
-        // A file that its last holder deleted locks nobody out.
+        // A file that its last holder deleted or renamed locks nobody out.
         if let Some(file) = try_lock(path)?
-            && file.metadata()?.nlink() > 0
+            && Some(file.metadata()?.ino()) == path.metadata().ok().map(|named| named.ino())
         {
             return Ok(file);
         }
