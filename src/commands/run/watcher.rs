@@ -7,11 +7,11 @@ use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::Notify;
 
 use crate::deploy::DeployerSnapshot;
 use crate::images::build::Builds;
@@ -37,9 +37,15 @@ pub struct Watcher {
     config: PathBuf,
     /// The `--watch` paths.
     extra: Vec<PathBuf>,
+    watched: Mutex<Watched>,
+    touched: Arc<Notify>,
+}
+
+/// The files and folders that the last state was made from.
+#[derive(Default)]
+struct Watched {
+    inputs: Vec<PathBuf>,
     watch: Option<Watch>,
-    /// Whether `watch` covers all that the last state was made from.
-    is_watching: AtomicBool,
 }
 
 impl Watcher {
@@ -47,22 +53,29 @@ impl Watcher {
         Ok(Arc::new(Self {
             config: project.file.clone(),
             extra: extra.iter().map(|path| path.canonicalize()).collect::<Result<_, _>>()?,
-            watch: Watch::new().ok(),
-            is_watching: AtomicBool::new(false),
+            watched: Mutex::default(),
+            touched: Arc::default(),
         }))
+    }
+
+    fn watched(&self) -> MutexGuard<'_, Watched> {
+        self.watched.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The files as they are now. From here on, any change to them is noticed.
     pub async fn state(self: &Arc<Self>) -> State {
         let this = Arc::clone(self);
         files::blocking(move || {
+            let mut inputs = this.watched().inputs.clone();
             loop {
-                let (state, inputs) = this.read();
-                let has_grown = this.watch.as_ref().and_then(|watch| watch.set(&inputs).ok());
-                this.is_watching.store(has_grown.is_some(), Ordering::Relaxed);
-                if has_grown != Some(true) {
+                // Watching comes first, so that no change falls between the two.
+                let watch = Watch::new(&inputs, &this.touched).ok();
+                let (state, read) = this.read();
+                if read == inputs {
+                    *this.watched() = Watched { inputs, watch };
                     return state;
                 }
+                inputs = read;
             }
         })
         .await
@@ -72,13 +85,11 @@ impl Watcher {
     pub async fn changed_from(self: &Arc<Self>, seen: State) {
         let mut last = seen;
         loop {
-            let watch = self.watch.as_ref().filter(|_| self.is_watching.load(Ordering::Relaxed));
-            match watch {
-                Some(watch) if last != seen || watch.changed().await.is_ok() => {
-                    tokio::time::sleep(QUIET).await
-                }
-                _ => tokio::time::sleep(POLL).await,
+            let is_watching = self.watched().watch.is_some();
+            if is_watching && last == seen {
+                self.touched.notified().await;
             }
+            tokio::time::sleep(if is_watching { QUIET } else { POLL }).await;
             let state = self.state().await;
             if state != seen && state == last {
                 return;
