@@ -12,7 +12,7 @@ use xianyun_cli_def::workloads::{Event, EventsArgs, EventsReport};
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
 use crate::deploy::Environment;
-use crate::k8s::api::Resource;
+use crate::k8s::api::{Resource, Selector};
 use crate::k8s::events::last_seen;
 use crate::k8s::object::Id;
 use crate::k8s::redact::Redactor;
@@ -24,7 +24,7 @@ const MESSAGE_BYTES: usize = 500;
 pub async fn command(env: &Environment, args: &EventsArgs) -> Result<EventsReport> {
     let (skip, limit) = (usize::from(args.skip), usize::from(args.limit));
     let wanted = args.object.as_deref().map(|object| object.rsplit('/').next().unwrap_or(object));
-    let filter = [("fieldSelector", if args.warnings { "type=Warning" } else { "" })];
+    let filter = [Selector::Fields(if args.warnings { "type=Warning" } else { "" })];
     // The cluster lists events by name, so all are read, and only the newest are kept.
     let mut newest = BTreeMap::new();
     let mut total = 0;

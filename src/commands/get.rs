@@ -9,7 +9,7 @@ use xianyun_cli_def::workloads::{GetArgs, GetReport, KindTable};
 use super::failures::with_more;
 use super::scope::{self, RESULT_BYTES};
 use crate::deploy::{Environment, stamps};
-use crate::k8s::api::{self, Resource, status_of};
+use crate::k8s::api::{self, Resource, Selector, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::redact::{self, Redactor};
 use crate::k8s::{discovery, yaml};
@@ -124,10 +124,10 @@ async fn page(
     let (mut columns, mut rows) = (Vec::new(), Vec::new());
     let (mut bytes, mut room, mut remaining) = (0, usize::from(args.limit), None);
     while index < namespaces.len() && room > 0 {
-        let limit = room.to_string();
-        let selector = args.selector.as_deref().unwrap_or_default();
-        let query = [("labelSelector", selector), ("limit", &limit), ("continue", &token)];
-        let table = match env.api.read_as(&api::url(&resource.path(&namespaces[index])?, &query), TABLE).await
+        let selector = Selector::Labels(args.selector.as_deref().unwrap_or_default());
+        let mut params = api::list_params(&[selector]).limit(u32::try_from(room)?);
+        params.continue_token = (!token.is_empty()).then(|| token.clone());
+        let table = match env.api.read_as(resource.requests(&namespaces[index])?.list(&params)?, TABLE).await
         {
             Err(error) if status_of(&error) == Some(410) => {
                 bail!("the cursor has expired; start again without it")

@@ -6,16 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use http::{Method, Request, header};
+use http::{HeaderValue, Request, header};
 use http_body_util::BodyExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
-use kube::core::{ApiResource, GroupVersionKind, Status};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use kube::core::params::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::{Request as Requests, Status};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use super::json::{self, Fields};
 use super::object::Id;
+use super::resource::group_version;
+pub use super::resource::{Resource, Selector, list_params, segment};
 use super::retry;
 use super::typed::Typed;
 
@@ -23,10 +25,10 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 pub const REQUESTS_AT_ONCE: usize = 16;
 /// So many objects of one kind and namespace are listed, instead of read one by one.
 const WORTH_A_LIST: usize = 100;
-const PAGE: &str = "500";
+const JSON: &str = "application/json";
+const PAGE: u32 = 500;
 /// Each may hold a megabyte.
-const PAGE_OF_SECRETS: &str = "32";
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
+const PAGE_OF_SECRETS: u32 = 32;
 
 /// The cluster's answer to a request that it would not carry out.
 #[derive(Debug, thiserror::Error)]
@@ -39,86 +41,6 @@ pub struct Refusal {
 /// The HTTP status behind an error, if the cluster gave one.
 pub fn status_of(error: &anyhow::Error) -> Option<u16> {
     error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
-}
-
-/// A kind of object, as the cluster serves it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Resource {
-    pub api_version: String,
-    pub kind: String,
-    pub plural: String,
-    pub namespaced: bool,
-}
-
-impl Resource {
-    /// A namespaced kind whose plural follows the rules of English, which saves asking the cluster.
-    pub fn builtin(api_version: &str, kind: &str) -> Self {
-        Self {
-            api_version: api_version.to_owned(),
-            kind: kind.to_owned(),
-            plural: ApiResource::from_gvk(&GroupVersionKind::gvk("", api_version, kind)).plural,
-            namespaced: true,
-        }
-    }
-
-    pub fn of<K: Typed>() -> Self {
-        Self {
-            api_version: K::API_VERSION.to_owned(),
-            kind: K::KIND.to_owned(),
-            plural: K::URL_PATH_SEGMENT.to_owned(),
-            namespaced: true,
-        }
-    }
-
-    pub fn is<K: Typed>(&self) -> bool {
-        self.api_version == K::API_VERSION && self.kind == K::KIND
-    }
-
-    /// The path of its objects in a namespace, or in all when that is empty.
-    pub fn path(&self, namespace: &str) -> Result<String> {
-        let base = group_path(&self.api_version)?;
-        let plural = segment(&self.plural)?;
-        if self.namespaced && !namespace.is_empty() {
-            Ok(format!("{base}/namespaces/{}/{plural}", segment(namespace)?))
-        } else {
-            Ok(format!("{base}/{plural}"))
-        }
-    }
-
-    pub fn path_of(&self, namespace: &str, name: &str) -> Result<String> {
-        Ok(format!("{}/{}", self.path(namespace)?, segment(name)?))
-    }
-}
-
-/// A name as one step of a path, so that it can lead nowhere else.
-fn segment(name: &str) -> Result<String> {
-    ensure!(
-        !matches!(name, "" | "." | "..") && !name.contains(['/', '%']) && name.len() <= 253,
-        "{name:?} cannot be a name in Kubernetes"
-    );
-    Ok(utf8_percent_encode(name, ESCAPED).to_string())
-}
-
-fn group_path(api_version: &str) -> Result<String> {
-    Ok(match api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", segment(group)?, segment(version)?),
-        None => format!("/api/{}", segment(api_version)?),
-    })
-}
-
-/// A path with those of the parameters that have a value.
-pub fn url(path: &str, query: &[(&str, &str)]) -> String {
-    let pairs: Vec<String> = query
-        .iter()
-        .filter(|(_, value)| !value.is_empty())
-        .map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, ESCAPED)))
-        .collect();
-    format!("{path}?{}", pairs.join("&"))
-}
-
-fn write_url(path: &str, manager: &str, dry_run: bool) -> String {
-    let dry_run = if dry_run { "All" } else { "" };
-    url(path, &[("fieldManager", manager), ("fieldValidation", "Strict"), ("dryRun", dry_run)])
 }
 
 /// Awaits several requests at a time, and gives their results in order.
@@ -189,41 +111,45 @@ impl Api {
         serde_json::from_slice(&self.retrying(once).await?).context("the cluster's answer is not JSON")
     }
 
-    async fn write(&self, method: Method, url: &str, media: &str, body: &Value) -> Result<Value> {
-        let request = Request::builder().method(method).uri(url).header(header::CONTENT_TYPE, media);
-        self.send(request.body(json::to_yaml(body).into_bytes())?).await
+    /// Sends an object or a patch. The server may read it as YAML, which needs more escaped than JSON does.
+    async fn write(&self, request: Request<Vec<u8>>, body: &Value) -> Result<Value> {
+        self.send(request.map(|_| json::to_yaml(body).into_bytes())).await
     }
 
-    /// What is at a URL, in the form that `accept` asks for; `None` if nothing is.
-    pub async fn read_as(&self, url: &str, accept: &str) -> Result<Option<Value>> {
-        match self.send(Request::get(url).header(header::ACCEPT, accept).body(Vec::new())?).await {
+    /// The answer to a request, in the form that `accept` asks for; `None` if there is no such thing.
+    pub async fn read_as(
+        &self,
+        mut request: Request<Vec<u8>>,
+        accept: &'static str,
+    ) -> Result<Option<Value>> {
+        request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(accept));
+        match self.send(request).await {
             Err(error) if status_of(&error) == Some(404) => Ok(None),
             other => other.map(Some),
         }
     }
 
-    pub async fn read(&self, url: &str) -> Result<Option<Value>> {
-        self.read_as(url, "application/json").await
+    pub async fn read(&self, path: &str) -> Result<Option<Value>> {
+        self.read_as(Request::get(path).body(Vec::new())?, JSON).await
     }
 
     /// Hands every object at a path to `take`, a page at a time, and gives the list's resource version.
     pub async fn scan(
         &self,
         path: &str,
-        filter: &[(&str, &str)],
+        filter: &[Selector<'_>],
         mut take: impl FnMut(Value),
     ) -> Result<String> {
-        let mut next = String::new();
         let limit = if path.ends_with("/secrets") { PAGE_OF_SECRETS } else { PAGE };
+        let mut params = list_params(filter).limit(limit);
         loop {
-            let query = [filter, &[("limit", limit), ("continue", &next)]].concat();
-            let mut page = self.read(&url(path, &query)).await?.unwrap_or_default();
-            next = page["metadata"]["continue"].text().to_owned();
+            let mut page = self.read_as(Requests::new(path).list(&params)?, JSON).await?.unwrap_or_default();
             if let Value::Array(items) = page["items"].take() {
                 items.into_iter().for_each(&mut take);
             }
-            if next.is_empty() {
-                return Ok(page["metadata"]["resourceVersion"].text().to_owned());
+            match page["metadata"]["continue"].text() {
+                "" => return Ok(page["metadata"]["resourceVersion"].text().to_owned()),
+                next => params = params.continue_token(next),
             }
         }
     }
@@ -233,7 +159,7 @@ impl Api {
         &self,
         (api_version, kind): (&str, &str),
         namespace: &str,
-        filter: &[(&str, &str)],
+        filter: &[Selector<'_>],
     ) -> Result<Vec<Value>> {
         let path = Resource::builtin(api_version, kind).path(namespace)?;
         let mut objects = Vec::new();
@@ -242,7 +168,7 @@ impl Api {
     }
 
     /// The objects of a typed kind in a namespace, or in all when that is empty.
-    pub async fn list_of<K: Typed>(&self, namespace: &str, filter: &[(&str, &str)]) -> Result<Vec<K>> {
+    pub async fn list_of<K: Typed>(&self, namespace: &str, filter: &[Selector<'_>]) -> Result<Vec<K>> {
         let mut objects = Vec::new();
         let path = Resource::of::<K>().path(namespace)?;
         self.scan(&path, filter, |object| objects.push(serde_json::from_value(object))).await?;
@@ -261,8 +187,7 @@ impl Api {
         }
         let mut known = self.resources.lock().await;
         if !known.contains_key(&id.api_version) {
-            let path = group_path(&id.api_version)?;
-            let version = path.splitn(3, '/').nth(2).unwrap_or_default();
+            let version = &group_version(&id.api_version)?.api_version();
             let served = self.retrying(|| async {
                 match id.api_version.contains('/') {
                     true => self.client.list_api_group_resources(version).await,
@@ -290,14 +215,18 @@ impl Api {
         self.resources.lock().await.clear();
     }
 
-    async fn path(&self, id: &Id) -> Result<Option<String>> {
-        let resource = self.resource(id).await?;
-        resource.map(|resource| resource.path_of(&id.namespace, &id.name)).transpose()
+    /// What builds the requests for an object's kind and namespace.
+    async fn requests(&self, id: &Id) -> Result<Requests> {
+        let resource = self.resource(id).await?.ok_or_else(|| Refusal {
+            code: 400,
+            message: format!("the cluster has no kind {} in {}", id.kind, id.api_version),
+        })?;
+        resource.requests(&id.namespace)
     }
 
     pub async fn get(&self, id: &Id) -> Result<Option<Value>> {
-        match self.path(id).await? {
-            Some(path) => self.read(&path).await,
+        match self.resource(id).await? {
+            Some(resource) => self.read(&resource.path_of(&id.namespace, &id.name)?).await,
             None => Ok(None),
         }
     }
@@ -348,46 +277,36 @@ impl Api {
     /// Server-side apply, which wins over changes made by hand and rejects unknown fields.
     pub async fn apply(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
         let id = Id::of(body);
-        let path = self.path(&id).await?.ok_or_else(|| Refusal {
-            code: 400,
-            message: format!("the cluster has no kind {} in {}", id.kind, id.api_version),
-        })?;
-        let query = [
-            ("fieldManager", manager),
-            ("force", "true"),
-            ("fieldValidation", "Strict"),
-            ("dryRun", if dry_run { "All" } else { "" }),
-        ];
-        self.write(Method::PATCH, &url(&path, &query), "application/apply-patch+yaml", body).await
+        let params = PatchParams { dry_run, ..PatchParams::apply(manager).force().validation_strict() };
+        self.write(self.requests(&id).await?.patch(&segment(&id.name)?, &params, &Patch::Apply(()))?, body)
+            .await
     }
 
     /// Makes an object that does not exist yet.
     pub async fn create(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
-        let id = Id::of(body);
-        let resource =
-            self.resource(&id).await?.with_context(|| format!("the cluster has no kind {}", id.kind))?;
-        let url = write_url(&resource.path(&id.namespace)?, manager, dry_run);
-        self.write(Method::POST, &url, "application/json", body).await
+        let params = PostParams { dry_run, field_manager: Some(manager.to_owned()) };
+        self.write(strict(self.requests(&Id::of(body)).await?.create(&params, Vec::new())?)?, body).await
     }
 
     /// Stores this in place of the whole object.
     pub async fn replace(&self, body: &Value, manager: &str, dry_run: bool) -> Result<Value> {
-        let id = Id::of(body);
-        let path = self.path(&id).await?.with_context(|| format!("the cluster has no kind {}", id.kind))?;
-        self.write(Method::PUT, &write_url(&path, manager, dry_run), "application/json", body).await
+        let (id, params) = (Id::of(body), PostParams { dry_run, field_manager: Some(manager.to_owned()) });
+        let request = self.requests(&id).await?.replace(&segment(&id.name)?, &params, Vec::new())?;
+        self.write(strict(request)?, body).await
     }
 
     pub async fn merge_patch(&self, id: &Id, patch: &Value, manager: &str) -> Result<Value> {
-        let path = self.path(id).await?.with_context(|| format!("the cluster has no kind {}", id.kind))?;
-        self.write(Method::PATCH, &write_url(&path, manager, false), "application/merge-patch+json", patch)
+        let params = PatchParams::apply(manager).validation_strict();
+        self.write(self.requests(id).await?.patch(&segment(&id.name)?, &params, &Patch::Merge(()))?, patch)
             .await
     }
 
     /// Deletes the object with this uid, and never a later one of the same name.
     pub async fn delete(&self, id: &Id, uid: &str) -> Result<()> {
-        let Some(path) = self.path(id).await? else { return Ok(()) };
-        let options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid}});
-        match self.write(Method::DELETE, &path, "application/json", &options).await {
+        let Some(resource) = self.resource(id).await? else { return Ok(()) };
+        let params = DeleteParams::background()
+            .preconditions(Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+        match self.send(resource.requests(&id.namespace)?.delete(&segment(&id.name)?, &params)?).await {
             Err(error) if matches!(status_of(&error), Some(404 | 409)) => Ok(()),
             other => other.map(drop).with_context(|| format!("cannot delete {id}")),
         }
@@ -410,27 +329,17 @@ impl Api {
     }
 }
 
+/// Has unknown fields rejected, which kube can ask for only in a patch.
+fn strict(mut request: Request<Vec<u8>>) -> Result<Request<Vec<u8>>> {
+    *request.uri_mut() = format!("{}&fieldValidation=Strict", request.uri()).parse()?;
+    Ok(request)
+}
+
 pub fn explain(error: kube::Error) -> anyhow::Error {
     match error {
         kube::Error::Api(status) => Refusal { code: status.code, message: status.message }.into(),
         // Its text holds what a credential plugin printed.
         kube::Error::Auth(_) => anyhow!("cannot log in to the cluster; try `xianyun kubectl version`"),
         other => anyhow!("the cluster does not answer ({other}); `xianyun status` tells its state"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_name_leads_to_another_path() {
-        let pods = Resource::builtin("v1", "Pod");
-        for name in ["", "..", "../secrets/a", "a/log", "%2e%2e"] {
-            assert!(pods.path_of("shop", name).is_err(), "{name}");
-        }
-        assert!(Resource::builtin("v1/../..", "Pod").path("shop").is_err());
-        assert_eq!(pods.path_of("shop", "a?b#c").unwrap(), "/api/v1/namespaces/shop/pods/a%3Fb%23c");
-        assert_eq!(url("/p", &[("a", "x&watch=1"), ("b", "")]), "/p?a=x%26watch%3D1");
     }
 }

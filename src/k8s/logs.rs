@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use anyhow::Result;
 use futures_util::AsyncBufReadExt;
+use http::Request;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
+use kube::api::LogParams;
 
 use super::api::{self, Api, Resource};
 use super::pod::{self, Role};
@@ -40,8 +42,11 @@ pub fn default_container(pod: &Pod) -> &str {
     }
 }
 
-fn path(pod: &Pod) -> Result<String> {
-    Ok(Resource::of::<Pod>().path_of(pod.namespace(), pod.name())? + "/log")
+/// The request for a log's last `records`.
+fn request(pod: &Pod, container: &str, records: usize, params: &LogParams) -> Result<Request<Vec<u8>>> {
+    let container = Some(container.to_owned()).filter(|name| !name.is_empty());
+    let params = LogParams { container, tail_lines: Some(records.try_into()?), ..params.clone() };
+    Ok(Resource::of::<Pod>().requests(pod.namespace())?.logs(&api::segment(pod.name())?, &params)?)
 }
 
 /// Hands over the last `tail` lines and then each new one, until the container ends or `take` says to stop.
@@ -52,8 +57,8 @@ pub async fn follow(
     tail: u16,
     take: impl FnMut(&[u8], usize) -> bool,
 ) -> Result<()> {
-    let query = [("container", container), ("tailLines", &tail.to_string()), ("follow", "true")];
-    each_line(api, &api::url(&path(pod)?, &query), take).await
+    let params = LogParams { follow: true, ..LogParams::default() };
+    each_line(api, request(pod, container, tail.into(), &params)?, take).await
 }
 
 /// The lines in a window, oldest first, and whether there are earlier ones.
@@ -61,30 +66,19 @@ pub async fn fetch(api: &Api, pod: &Pod, container: &str, window: Window) -> Res
     // One line more than is wanted shows whether there are earlier ones.
     let kept = usize::from(window.tail) + 1;
     let wanted = kept + window.skip as usize;
-    let path = path(pod)?;
-    let previous = if window.previous { "true" } else { "" };
-    let timestamps = if window.since.is_some() { "true" } else { "" };
-    let url = |records: usize| {
-        api::url(
-            &path,
-            &[
-                ("container", container),
-                ("tailLines", &records.to_string()),
-                ("previous", previous),
-                ("timestamps", timestamps),
-            ],
-        )
-    };
+    let params =
+        LogParams { previous: window.previous, timestamps: window.since.is_some(), ..LogParams::default() };
+    let last = |records| request(pod, container, records, &params);
     // The node counts records, and a long line takes several, so it may send too few lines.
     let mut asked = wanted;
-    let mut tail = read(api, &url(asked), 0..kept).await?;
+    let mut tail = read(api, last(asked)?, 0..kept).await?;
     while tail.count < wanted && tail.records >= asked {
         asked = 2 * tail.records;
-        tail = read(api, &url(asked), 0..kept).await?;
+        tail = read(api, last(asked)?, 0..kept).await?;
     }
     let surplus = tail.count.saturating_sub(wanted);
     if surplus > 0 {
-        tail = read(api, &url(asked), surplus..surplus + kept).await?;
+        tail = read(api, last(asked)?, surplus..surplus + kept).await?;
     }
     let mut lines = tail.lines;
     if surplus == 0 {
@@ -112,7 +106,7 @@ struct Tail {
     records: usize,
 }
 
-async fn read(api: &Api, url: &str, keep: Range<usize>) -> Result<Tail> {
+async fn read(api: &Api, request: Request<Vec<u8>>, keep: Range<usize>) -> Result<Tail> {
     let mut tail = Tail::default();
     let take = |line: &[u8], length: usize| {
         if keep.contains(&tail.count) {
@@ -122,13 +116,16 @@ async fn read(api: &Api, url: &str, keep: Range<usize>) -> Result<Tail> {
         tail.records += 1 + length / RECORD_BYTES;
         true
     };
-    each_line(api, url, take).await?;
+    each_line(api, request, take).await?;
     Ok(tail)
 }
 
 /// Hands over the start of each line, and the whole line's length.
-async fn each_line(api: &Api, url: &str, mut take: impl FnMut(&[u8], usize) -> bool) -> Result<()> {
-    let request = http::Request::get(url).body(Vec::new())?;
+async fn each_line(
+    api: &Api,
+    request: Request<Vec<u8>>,
+    mut take: impl FnMut(&[u8], usize) -> bool,
+) -> Result<()> {
     let mut stream = Box::pin(api.client.request_stream(request).await.map_err(api::explain)?);
     let (mut line, mut line_length) = (Vec::new(), 0_usize);
     loop {

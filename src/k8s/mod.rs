@@ -21,6 +21,7 @@ pub mod pod;
 pub mod probe;
 pub mod reach;
 pub mod redact;
+mod resource;
 mod retry;
 #[cfg(test)]
 pub mod scripted;

@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::Value;
 
-use super::api::{Api, Resource, status_of};
+use super::api::{Api, Resource, Selector, status_of};
 use super::json::{self, Fields};
 use super::object::Id;
 use crate::session::output::clip;
@@ -79,7 +79,7 @@ impl Secrets {
     pub async fn add_live(&mut self, api: &Api, namespaces: BTreeSet<String>) -> Result<()> {
         for namespace in namespaces.iter().filter(|namespace| !namespace.is_empty()) {
             let Ok(path) = Resource::builtin("v1", "Secret").path(namespace) else { continue };
-            let filter = [("fieldSelector", "type!=helm.sh/release.v1")];
+            let filter = [Selector::Fields("type!=helm.sh/release.v1")];
             match api.scan(&path, &filter, |secret| self.add_secret(&secret)).await {
                 Err(error) if status_of(&error) == Some(403) => {}
                 other => drop(other?),

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Pod, Service, ServicePort};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::api::Api;
+use super::api::{Api, Selector};
 use super::pod::{self, protocol};
 use super::snapshot::Snapshot;
 use super::typed::{Labels, Typed, has_all, spell};
@@ -84,7 +84,7 @@ pub async fn endpoints(api: &Api, service: &Service, port: u16) -> Result<Result
         let none = "the Service has no selector, and no EndpointSlice of it names a ready pod";
         return Ok(if listed.is_empty() { Err(none.to_owned()) } else { Ok(listed) });
     };
-    let mut pods: Vec<Pod> = api.list_of(service.namespace(), &[("labelSelector", &labels)]).await?;
+    let mut pods: Vec<Pod> = api.list_of(service.namespace(), &[Selector::Labels(&labels)]).await?;
     pods.retain(pod::is_serving);
     if pods.is_empty() {
         return Ok(Err(format!("the Service's selector {labels} matches no ready pod")));
@@ -101,7 +101,7 @@ pub async fn endpoints(api: &Api, service: &Service, port: u16) -> Result<Result
 
 async fn listed_endpoints(api: &Api, service: &Service, served: &ServicePort) -> Result<Vec<Endpoint>> {
     let labels = format!("kubernetes.io/service-name={}", service.name());
-    let slices: Vec<EndpointSlice> = api.list_of(service.namespace(), &[("labelSelector", &labels)]).await?;
+    let slices: Vec<EndpointSlice> = api.list_of(service.namespace(), &[Selector::Labels(&labels)]).await?;
     let mut found = Vec::new();
     for slice in slices {
         let name = served.name.as_deref().unwrap_or_default();

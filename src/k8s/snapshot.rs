@@ -16,7 +16,7 @@ use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::Value;
 
-use super::api::{self, Api, Resource, status_of};
+use super::api::{self, Api, Resource, Selector, status_of};
 use super::events;
 use super::json::{self, Fields};
 use super::object::Id;
@@ -44,8 +44,8 @@ impl Source {
         Self::new(Resource::of::<K>(), namespace)
     }
 
-    pub fn filter(&self) -> [(&str, &str); 2] {
-        [("fieldSelector", self.fields), ("labelSelector", &self.labels)]
+    pub fn filter(&self) -> [Selector<'_>; 2] {
+        [Selector::Fields(self.fields), Selector::Labels(&self.labels)]
     }
 
     /// `None` if this account may not list it.

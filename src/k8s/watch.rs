@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use kube::api::WatchEvent;
+use kube::core::params::{ListParams, WatchParams};
 use serde_json::Value;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
@@ -108,9 +109,10 @@ impl<'a> Watcher<'a> {
 }
 
 async fn watch(client: &kube::Client, source: &Source, version: &str, send: impl Fn(Change)) -> Result<()> {
-    let query = [&source.filter()[..], &[("watch", "true"), ("resourceVersion", version)]].concat();
-    let request = http::Request::get(api::url(&source.resource.path(&source.namespace)?, &query));
-    let mut events = client.request_events::<Value>(request.body(Vec::new())?).await?.boxed();
+    let ListParams { field_selector, label_selector, .. } = api::list_params(&source.filter());
+    let params = WatchParams { field_selector, label_selector, bookmarks: false, ..WatchParams::default() };
+    let request = source.resource.requests(&source.namespace)?.watch(&params, version)?;
+    let mut events = client.request_events::<Value>(request).await?.boxed();
     while let Some(event) = events.next().await {
         match event? {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => {

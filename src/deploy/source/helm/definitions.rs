@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use http::{Request, header};
+use kube::api::PostParams;
 
 use crate::k8s::api::Api;
 use crate::k8s::json::Fields;
@@ -72,9 +72,8 @@ pub async fn create(api: &Api, objects: &[&Object]) -> Result<()> {
         let create = async {
             let resource = api.resource(id).await?.context("the cluster has no such kind")?;
             if api.get(id).await?.is_none() {
-                let request = Request::post(resource.path(&id.namespace)? + "?fieldManager=helm");
-                let request =
-                    request.header(header::CONTENT_TYPE, "application/json").body(body.to_string().into())?;
+                let params = PostParams { field_manager: Some("helm".to_owned()), ..PostParams::default() };
+                let request = resource.requests(&id.namespace)?.create(&params, body.to_string().into())?;
                 match api.client.request_text(request).await {
                     Err(kube::Error::Api(status)) if status.code == 409 => {}
                     Err(kube::Error::Api(status)) => anyhow::bail!("{}", status.message),

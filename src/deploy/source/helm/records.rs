@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::definitions::is_in_crds_folder;
 use super::release::{DEPLOYER_LABEL, PROJECT_LABEL, Release, is_kept};
 use crate::deploy::source::files::MAX_BYTES;
+use crate::k8s::api::Selector;
 use crate::k8s::json::Fields;
 use crate::k8s::object::{self, Dialect, Id, Object};
 
@@ -25,7 +26,7 @@ impl Release<'_> {
 
     async fn records(&self, labels: &str) -> Result<Vec<Value>> {
         let labels = format!("owner=helm,{labels}");
-        let filter = [("labelSelector", labels.as_str())];
+        let filter = [Selector::Labels(&labels)];
         let mut records = self.env.api.list(("v1", "Secret"), self.namespace, &filter).await?;
         records.sort_by_key(|record| record.label("version").parse::<u64>().ok());
         Ok(records)
