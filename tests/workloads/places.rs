@@ -12,13 +12,11 @@ const POD: &str = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: a\nspec:\n  con
 /// Ends the line that a failure must name.
 const HERE: &str = " # here";
 
+/// Each with its path and its text.
+type Files<'a> = &'a [(&'a str, &'a str)];
+
 /// Deploys each scene's files, and asserts the failure's place and the kind of its object.
-fn assert_places(
-    name: &str,
-    source: &str,
-    common: &[(&str, &str)],
-    scenes: &[(&[(&str, &str)], Option<&str>)],
-) {
+fn assert_places(name: &str, source: &str, common: Files<'_>, scenes: &[(Files<'_>, Option<&str>)]) {
     let (mut agent, mut wrong) = (Agent::shared_without_pods(), Vec::new());
     agent.forget_deployers_but(name);
     agent.configure(&format!("deployers: {{{name}: {{namespace: {name}, {source}}}}}"));
