@@ -2,6 +2,8 @@
 //! most tests take turns with one.
 
 mod add_ons;
+#[cfg(target_os = "linux")]
+mod apps;
 mod archives;
 mod builds;
 mod causes;
@@ -29,6 +31,8 @@ mod parity;
 mod places;
 #[cfg(target_os = "linux")]
 mod policies;
+#[cfg(target_os = "linux")]
+mod polyglot;
 mod pruning;
 mod pulls;
 mod reads;

@@ -3,64 +3,14 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
 
 use testbed::eventually;
 use testbed::real_clients::{Answer, Endpoint, RealClient, Session};
 
-use super::servers::{Registry, Server};
+use super::apps::App;
 use super::*;
 use crate::support::island::{USER, on_island, shell};
-use crate::support::{Run, XIANYUN, cache, page_at};
-
-struct Notes {
-    project: TestProject,
-    mirror: Server,
-    _registry: Registry,
-}
-
-impl Notes {
-    /// A copy of the example, with an empty cache of images.
-    fn copy() -> Option<Self> {
-        let project = Sandbox::new().project("notes", "");
-        let registry = Registry::of_public_images(&project).filter(|_| project.can_run_pods())?;
-        let (example, own) =
-            (Path::new(env!("CARGO_MANIFEST_DIR")).join("examples/notes"), project.sandbox.path().display());
-        // Mounted, since the build may lie where an ordinary user cannot read.
-        shell(&format!(
-            "cp -r {}/. {}; mkdir -p {own}/cache/programs; mount --bind -o ro {} {own}/cache/programs; cp {XIANYUN} {own}",
-            example.display(),
-            project.root().display(),
-            cache().join("programs").display(),
-        ));
-        Some(Self { project, mirror: Server::before(&registry), _registry: registry })
-    }
-
-    fn command(&self, args: &[&str]) -> Command {
-        let folder = self.project.sandbox.path();
-        let mut command = self.project.program(folder.join("xianyun"));
-        command
-            .args(args)
-            .env("XIANYUN_CACHE", folder.join("cache"))
-            .env("XIANYUN_REGISTRY_MIRROR", self.mirror.url());
-        command
-    }
-
-    /// Replaces text in a file, and gives what the file held.
-    fn edit(&self, file: &str, old: &str, new: &str) -> String {
-        let before = fs::read_to_string(self.project.root().join(file)).unwrap();
-        assert_has(&before, &[old]);
-        self.project.write(file, before.replace(old, new));
-        before
-    }
-}
-
-impl Drop for Notes {
-    fn drop(&mut self) {
-        shell(&format!("umount --lazy {}/cache/programs", self.project.sandbox.path().display()));
-    }
-}
+use crate::support::{Run, page_at};
 
 /// The report of a call that asks nobody.
 #[track_caller]
@@ -87,7 +37,7 @@ fn cause(client: &mut Session) -> Value {
 #[test]
 fn an_agent_edits_the_source_and_gets_a_verdict_unasked() {
     on_island(|| {
-        let Some(notes) = Notes::copy() else { return };
+        let Some(notes) = App::copy("examples/notes") else { return };
         let server = notes.command(&["mcp", "start"]);
         let Some(mut client) = RealClient::Python2.connect(Endpoint::Stdio(&server)) else { return };
         let client = &mut client;
@@ -162,7 +112,7 @@ fn an_agent_edits_the_source_and_gets_a_verdict_unasked() {
 #[test]
 fn an_ordinary_user_runs_the_loop_reaches_no_more_than_their_own_files_and_leaves_nothing() {
     on_island(|| {
-        let Some(notes) = Notes::copy() else { return };
+        let Some(notes) = App::copy("examples/notes") else { return };
         let folder = notes.project.sandbox.path();
         let own = folder.display();
         shell(&format!(
