@@ -10,6 +10,7 @@ mod project;
 mod report;
 mod scale;
 mod status;
+mod traffic;
 mod verdict;
 
 use anyhow::{Result, ensure};
@@ -68,11 +69,19 @@ enum Command {
         /// A release build of xianyun
         xianyun: std::path::PathBuf,
     },
+    /// The processor time and memory of watching 1,000 connections a second between two pods
+    Traffic {
+        /// A build of xianyun
+        xianyun: std::path::PathBuf,
+    },
+    #[command(hide = true, subcommand)]
+    TrafficLoad(traffic::Load),
 }
 
 fn main() -> Result<()> {
     let Cli { options, command } = Cli::parse();
-    ensure!(!cfg!(debug_assertions), "run with --release: a slow client hides the servers' differences");
+    let times_a_client = !matches!(command, Some(Command::Traffic { .. } | Command::TrafficLoad(_)));
+    ensure!(!(times_a_client && cfg!(debug_assertions)), "run with --release: a slow client hides the servers' differences");
     match command {
         None => peers::run(&options),
         Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
@@ -80,5 +89,7 @@ fn main() -> Result<()> {
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),
         Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),
         Some(Command::Objects { xianyun }) => objects::run(&options, &xianyun),
+        Some(Command::Traffic { xianyun }) => traffic::run(&options, &xianyun),
+        Some(Command::TrafficLoad(end)) => traffic::load(&end),
     }
 }
