@@ -20,7 +20,8 @@ use clap::Parser;
 use xianyun_cli_def::{Cli, Command};
 use xianyun_mcp::Dispatch;
 
-use crate::cluster::driver::native;
+use crate::cluster::machine::subordinate_files;
+use crate::cluster::supervisor;
 use crate::commands::server;
 use crate::session::{Session, output};
 
@@ -56,10 +57,10 @@ fn run(cli: Cli) -> Result<u8> {
     // The node and a build enter their namespaces first, which only a process of one thread can do.
     if let Command::ClusterSupervisor { dir, node, agent, cni, remove } = &cli.command {
         return match () {
-            () if *remove => native::remove_as_owner(dir),
-            () if *agent => native::run_agent(dir),
-            () if *cni => native::run_cni_plugin(dir),
-            () => native::supervise(dir, *node),
+            () if *remove => subordinate_files::remove_as_owner(dir),
+            () if *agent => supervisor::run_agent(dir),
+            () if *cni => supervisor::run_cni_plugin(dir),
+            () => supervisor::supervise(dir, *node),
         };
     }
     if let Command::ImageBuilder { job } = &cli.command {

@@ -15,7 +15,7 @@ const LAYERS: [&str; 11] = [
 ];
 
 /// The folders that are checked for circles.
-const WITHOUT_CIRCLES: &[&str] = &["deploy"];
+const WITHOUT_CIRCLES: &[&str] = &["cluster", "deploy"];
 
 /// The layers above its own that a file names, through `crate::` or by climbing with `super::`.
 fn upward_imports(file: &Path, text: &str) -> Vec<&'static str> {
@@ -71,6 +71,16 @@ fn no_files_of_a_folder_import_each_other_in_a_circle() {
     let library = Crate::new(sources());
     for folder in WITHOUT_CIRCLES {
         assert_eq!(library.circle_in(folder), None);
+    }
+}
+
+/// The drivers' own module is private, which leaves their names in the configuration.
+#[test]
+fn nothing_outside_cluster_asks_which_driver_it_has() {
+    for (file, text) in sources().into_iter().filter(|(file, _)| !file.starts_with("cluster")) {
+        for sign in ["Driver::", "Driver as ", "cluster::driver"] {
+            assert!(!text.contains(sign), "{} has `{sign}`; ask `Cluster::capabilities`", file.display());
+        }
     }
 }
 

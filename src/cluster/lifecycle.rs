@@ -5,9 +5,12 @@ use std::fs;
 use anyhow::{Context, Result, bail, ensure};
 use xianyun_cli_def::config::Driver;
 
-use super::driver::Processes;
+use super::driver;
+use super::driver::interface::Processes;
+use super::handle::Cluster;
+use super::machine::subordinate_files::remove_tree;
+use super::operation::Operation;
 use super::record::{self, Phase};
-use super::{Cluster, Operation, driver};
 use crate::k8s::client;
 use crate::sys::files;
 
@@ -17,16 +20,13 @@ impl Cluster {
         if let Some(conflict) = self.conflict()? {
             bail!(conflict);
         }
-        let mut record = self.record()?.unwrap_or_else(|| self.new_record());
-        driver::of(record.driver).start(self, &mut record, operation).await?;
-        self.enter(&mut record, Phase::Ready)
+        let mut record = self.site.record()?.unwrap_or_else(|| self.site.new_record());
+        driver::of(record.driver).start(&self.site, &mut record, operation).await?;
+        self.site.enter(&mut record, Phase::Ready)
     }
 
     pub fn ensure_stoppable(&self) -> Result<()> {
-        ensure!(
-            self.driver()? != Driver::External,
-            "xianyun does not stop an external cluster; `xianyun undeploy` removes what it deployed"
-        );
+        ensure!(self.capabilities()?.is_disposable, driver::external::NOT_STOPPED);
         Ok(())
     }
 
@@ -34,13 +34,18 @@ impl Cluster {
     pub async fn stop(&self) -> Result<()> {
         self.ensure_stoppable()?;
         // Processes may have outlived a state folder that was deleted.
-        let Some(mut record) = self.record()? else { return driver::of(Driver::Native).stop(self).await };
-        let noted =
-            if record.phase == Phase::Destroying { Ok(()) } else { self.enter(&mut record, Phase::Stopped) };
+        let Some(mut record) = self.site.record()? else {
+            return driver::of(Driver::Native).stop(&self.site).await;
+        };
+        let noted = if record.phase == Phase::Destroying {
+            Ok(())
+        } else {
+            self.site.enter(&mut record, Phase::Stopped)
+        };
         let driver = driver::of(record.driver);
-        driver.stop(self).await?;
+        driver.stop(&self.site).await?;
         // On a full disk nothing can be noted, but it may show all the same.
-        match driver.processes(self) {
+        match driver.processes(&self.site) {
             Processes::Gone => Ok(()),
             Processes::Running | Processes::Unsupervised => {
                 noted.context("the cluster is stopped, but that could not be recorded")
@@ -50,26 +55,26 @@ impl Cluster {
 
     /// Deletes the cluster and its folder. Of an external cluster, that is the folder alone.
     pub async fn delete(&self) -> Result<()> {
-        if let Some(mut record) = self.record()? {
+        if let Some(mut record) = self.site.record()? {
             // Stopping takes a while, and a person who interrupts it has lost nothing yet.
             if record.driver == Driver::Native {
                 self.stop().await?;
             }
             // On a full disk this is the way to make room.
-            if let Err(error) = self.enter(&mut record, Phase::Destroying) {
+            if let Err(error) = self.site.enter(&mut record, Phase::Destroying) {
                 tracing::debug!("{error:#}");
             }
-            driver::of(record.driver).delete(self).await?;
-            for entry in fs::read_dir(&self.dir)? {
+            driver::of(record.driver).delete(&self.site).await?;
+            for entry in fs::read_dir(&self.site.dir)? {
                 let entry = entry?;
                 if entry.file_name() != record::FILE {
-                    driver::native::remove_tree(&entry.path()).await?;
+                    remove_tree(&entry.path()).await?;
                 }
             }
         } else {
-            driver::of(Driver::Native).stop(self).await?;
+            driver::of(Driver::Native).stop(&self.site).await?;
         }
-        files::remove(&self.dir)
+        files::remove(&self.site.dir)
     }
 
     /// Asks the running cluster for its version.

@@ -8,9 +8,9 @@ use std::net::SocketAddrV4;
 use anyhow::Result;
 use tokio::net::UnixStream;
 
-use super::Cluster;
 use super::driver::native::add_ons::storage;
 use super::driver::native::agent_client::{self, Request, has_agent};
+use super::handle::Cluster;
 use crate::k8s::traffic::Traffic;
 
 impl Cluster {

@@ -9,7 +9,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use xianyun_cli_def::reports::{LastOperation, Outcome};
 
-use super::Cluster;
+use super::site::Site;
 use crate::session::Session;
 use crate::sys::files;
 
@@ -33,18 +33,18 @@ pub struct Operation {
 }
 
 // These lie outside the cluster's folder, which does not exist for all of `up` and `destroy`.
-fn path(cluster: &Cluster, extension: &str) -> PathBuf {
-    cluster.home.join("operations").join(format!("{}.{extension}", cluster.name))
+fn path(site: &Site, extension: &str) -> PathBuf {
+    site.home.join("operations").join(format!("{}.{extension}", site.name))
 }
 
-pub(super) fn last(cluster: &Cluster) -> Result<Option<LastOperation>> {
+pub(super) fn last(site: &Site) -> Result<Option<LastOperation>> {
     let read = || -> Result<Option<LastOperation>> {
-        let stored: Option<Stored> = files::load_unless_damaged(&path(cluster, "json"))?;
-        Ok(stored.filter(|stored| stored.project == cluster.project).map(|stored| stored.operation))
+        let stored: Option<Stored> = files::load_unless_damaged(&path(site, "json"))?;
+        Ok(stored.filter(|stored| stored.project == site.project).map(|stored| stored.operation))
     };
     let is_running = |last: &LastOperation| last.outcome == Outcome::Running;
     let last = read()?;
-    if !last.as_ref().is_some_and(is_running) || files::is_locked(&path(cluster, "lock")) {
+    if !last.as_ref().is_some_and(is_running) || files::is_locked(&path(site, "lock")) {
         return Ok(last);
     }
     // It may have finished between the two looks.
@@ -55,35 +55,36 @@ pub(super) fn last(cluster: &Cluster) -> Result<Option<LastOperation>> {
 }
 
 /// The project folder that last changed the cluster.
-pub(super) fn last_project(cluster: &Cluster) -> Option<PathBuf> {
-    Some(files::load::<Stored>(&path(cluster, "json")).ok()??.project)
+pub(super) fn last_project(site: &Site) -> Option<PathBuf> {
+    Some(files::load::<Stored>(&path(site, "json")).ok()??.project)
 }
 
-pub(super) async fn hold(cluster: &Cluster, session: &Session) -> Result<File> {
-    let lock_path = path(cluster, "lock");
-    files::create_private_dir(&cluster.home.join("operations"))?;
+/// Waits for other changes to end.
+pub(super) async fn lock(site: &Site, session: &Session) -> Result<File> {
+    let lock_path = path(site, "lock");
+    files::create_private_dir(&site.home.join("operations"))?;
     if files::is_locked(&lock_path) {
-        let other = last(cluster)?.map_or_else(|| "change".to_owned(), |last| last.command);
-        session.progress(format_args!("waiting for another {other} of {} to end", cluster.name));
+        let other = last(site)?.map_or_else(|| "change".to_owned(), |last| last.command);
+        session.progress(format_args!("waiting for another {other} of {} to end", site.name));
     }
-    let lock = files::lock(&lock_path).await?;
-    // Another folder may have taken the name meanwhile.
-    cluster.record()?;
-    // Otherwise a change that was cut off would seem to run again for as long as this lock is held.
-    let record_path = path(cluster, "json");
+    files::lock(&lock_path).await
+}
+
+/// Call it with the lock held, or a change that was cut off would seem to run again meanwhile.
+pub(super) fn note_interruption(site: &Site, session: &Session) -> Result<()> {
+    let record_path = path(site, "json");
     if let Some(mut stored) = files::load_unless_damaged::<Stored>(&record_path)?
         && stored.operation.outcome == Outcome::Running
     {
         stored.operation.outcome = Outcome::Interrupted;
         note(session, &record_path, &stored);
     }
-    Ok(lock)
+    Ok(())
 }
 
 impl Operation {
-    pub(super) async fn begin(cluster: &Cluster, session: &Session, command: &str) -> Result<Self> {
-        let lock_path = path(cluster, "lock");
-        let lock = hold(cluster, session).await?;
+    pub(super) fn begin(site: &Site, session: &Session, command: &str, lock: File) -> Self {
+        let lock_path = path(site, "lock");
         let operation = LastOperation {
             command: command.to_owned(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -91,10 +92,10 @@ impl Operation {
             step: None,
             error: None,
         };
-        let stored = Stored { project: cluster.project.clone(), operation };
-        let record_path = path(cluster, "json");
+        let stored = Stored { project: site.project.clone(), operation };
+        let record_path = path(site, "json");
         note(session, &record_path, &stored);
-        Ok(Self { session: session.clone(), stored, record_path, lock_path, _lock: lock })
+        Self { session: session.clone(), stored, record_path, lock_path, _lock: lock }
     }
 
     pub fn session(&self) -> &Session {

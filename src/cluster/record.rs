@@ -1,16 +1,15 @@
-//! What is stored about a cluster, and the state that follows from it.
+//! What is stored about a cluster.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use xianyun_cli_def::config::Driver;
-use xianyun_cli_def::reports::{Outcome, State};
 
-use super::driver::{self, Processes};
-use super::{Cluster, operation};
+use super::machine::needs;
+use super::operation;
+use super::site::{RUN_FOLDER, Site, random};
 use crate::sys::files;
 
 pub const FILE: &str = "cluster.json";
@@ -40,13 +39,9 @@ pub enum Phase {
     Destroying,
 }
 
-pub fn random() -> u64 {
-    RandomState::new().hash_one(())
-}
-
-impl Cluster {
+impl Site {
     /// Fails if the cluster belongs to another folder that still exists.
-    pub(super) fn record(&self) -> Result<Option<Record>> {
+    pub fn record(&self) -> Result<Option<Record>> {
         let record = files::load_unless_damaged(&self.dir.join(FILE))?.or_else(|| self.recovered_record());
         if let Some(Record { project, .. }) = &record {
             ensure!(
@@ -62,7 +57,7 @@ impl Cluster {
 
     /// What the cluster's folder tells in place of a record that is damaged or was deleted.
     fn recovered_record(&self) -> Option<Record> {
-        let is_native = driver::native::has_run_in(&self.dir);
+        let is_native = self.dir.join(RUN_FOLDER).exists();
         let was_ready = self.kubeconfig_path().exists();
         if !is_native && !was_ready {
             return None;
@@ -75,12 +70,12 @@ impl Cluster {
             context: self.wanted.context.clone().filter(|_| !is_native),
             phase: if was_ready { Phase::Ready } else { Phase::Starting },
             was_ready,
-            why_no_pods: driver::of(driver).why_no_pods(&self.wanted),
+            why_no_pods: needs::why_no_pods(self.wanted.pods).filter(|_| driver == Driver::Native),
             ..self.new_record()
         })
     }
 
-    pub(super) fn new_record(&self) -> Record {
+    pub fn new_record(&self) -> Record {
         Record {
             id: format!("{:016x}", random()),
             project: self.project.clone(),
@@ -93,7 +88,7 @@ impl Cluster {
         }
     }
 
-    pub(super) fn enter(&self, record: &mut Record, phase: Phase) -> Result<()> {
+    pub fn enter(&self, record: &mut Record, phase: Phase) -> Result<()> {
         record.phase = phase;
         record.was_ready |= phase == Phase::Ready;
         files::store(&self.dir.join(FILE), record)
@@ -123,35 +118,11 @@ impl Cluster {
         Ok(Some(self.needs_recreation(&difference)))
     }
 
-    pub(super) fn needs_recreation(&self, how_it_was_made: &str) -> String {
+    pub fn needs_recreation(&self, how_it_was_made: &str) -> String {
         format!(
             "the cluster {} was made {how_it_was_made}; change that back, or start afresh with \
              `xianyun destroy`, which deletes its data",
             self.name
         )
-    }
-
-    /// The state as far as files and locks tell it, without asking the cluster.
-    pub fn recorded_state(&self) -> Result<State> {
-        let Some(record) = self.record()? else {
-            return self.starting_or(if self.dir.exists() { State::Incomplete } else { State::Absent });
-        };
-        match record.phase {
-            Phase::Starting => self.starting_or(State::Incomplete),
-            Phase::Destroying => Ok(State::Incomplete),
-            Phase::Ready => match driver::of(record.driver).processes(self) {
-                Processes::Running => Ok(State::Running),
-                Processes::Unsupervised => self.starting_or(State::Incomplete),
-                Processes::Gone => self.starting_or(State::Stopped),
-            },
-            Phase::Stopped => self.starting_or(State::Stopped),
-        }
-    }
-
-    fn starting_or(&self, otherwise: State) -> Result<State> {
-        let is_starting = self
-            .last_operation()?
-            .is_some_and(|last| last.command == "up" && last.outcome == Outcome::Running);
-        Ok(if is_starting { State::Starting } else { otherwise })
     }
 }

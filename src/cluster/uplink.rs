@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::network::RESOLVER;
+use super::consent::RESOLVER;
 use crate::sys::namespaces::Network;
 
 /// Link-local addresses, where clouds keep their credentials, and multicast, which the host hears.

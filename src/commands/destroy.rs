@@ -1,7 +1,6 @@
 //! `destroy`.
 
 use anyhow::Result;
-use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::consequence;
 use xianyun_cli_def::reports::{State, StopReport};
 
@@ -13,9 +12,9 @@ use crate::session::{Impact, Session};
 pub async fn review(session: &Session, project: &Project, cluster: &Cluster) -> Result<(Impact, Remains)> {
     let impact = cluster.describe(Impact::new(project))?;
     let remains = Remains::find(session, project, cluster).await?;
-    let impact = match cluster.driver()? {
-        Driver::External => remains.describe(impact),
-        Driver::Native | Driver::Kind => impact.detail("State folder", cluster.dir().display().to_string()),
+    let impact = match cluster.capabilities()?.is_disposable {
+        false => remains.describe(impact),
+        true => impact.detail("State folder", cluster.dir().display().to_string()),
     };
     Ok((impact, remains))
 }

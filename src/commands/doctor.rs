@@ -4,54 +4,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, access};
-use xianyun_cli_def::config::{ClusterConfig, Driver, Pods};
+use xianyun_cli_def::config::{ClusterConfig, Pods};
 use xianyun_cli_def::reports::{DoctorReport, Finding, Level, State};
 
-use crate::cluster::driver::native::needs::{self, Cgroups, Requirement};
-use crate::cluster::driver::native::packages;
-use crate::cluster::driver::{external, kind};
-use crate::cluster::{Cluster, ports};
+use crate::cluster::machine::findings::Findings;
+use crate::cluster::machine::needs::{self, Requirement};
+use crate::cluster::machine::{docker, packages};
+use crate::cluster::{BuildsWith, Capabilities, Cluster, ports};
 use crate::images::build::Builds;
 use crate::programs::{self, Program, Version};
 use crate::project::Project;
 use crate::session::Session;
 use crate::session::output::{self, Report};
 use crate::sys::{paths, spawn};
-
-#[derive(Default)]
-struct Findings {
-    all: Vec<Finding>,
-    missing: Vec<Requirement>,
-}
-
-impl Findings {
-    fn add(&mut self, subject: &str, level: Level, detail: impl Into<String>, fix: Option<&str>) {
-        let (subject, detail, fix) = (subject.to_owned(), detail.into(), fix.map(str::to_owned));
-        self.all.push(Finding { subject, level, detail, fix });
-    }
-
-    /// Notes what was found, or the error at the level `if_not`.
-    fn check(&mut self, subject: &str, found: Result<String>, if_not: Level, fix: &str) {
-        match found {
-            Ok(detail) => self.add(subject, Level::Ok, detail, None),
-            Err(error) => self.add(subject, if_not, format!("{error:#}"), Some(fix)),
-        }
-    }
-
-    /// Notes what is missing, each as a sentence that starts with `who_needs`.
-    fn lack(
-        &mut self,
-        subject: &str,
-        level: Level,
-        who_needs: &str,
-        missing: impl IntoIterator<Item = Requirement>,
-    ) {
-        for each in missing {
-            self.add(subject, level, format!("{who_needs} {}", each.what), Some(&each.fix));
-            self.missing.push(each);
-        }
-    }
-}
 
 pub async fn command(session: &Session) -> Result<DoctorReport> {
     let mut findings = Findings::default();
@@ -69,11 +34,7 @@ pub async fn command(session: &Session) -> Result<DoctorReport> {
     findings.check("state folder", home, Level::Error, "set XIANYUN_HOME");
     let wanted = project.as_ref().map(|project| project.config.cluster.clone()).unwrap_or_default();
     check_programs(&mut findings, &wanted).await?;
-    match wanted.driver {
-        Driver::Native => check_node(&mut findings, wanted.pods).await,
-        Driver::Kind => check_kind(&mut findings).await,
-        Driver::External => {}
-    }
+    Cluster::examine_machine(&wanted, &mut findings).await;
     if let (Ok(project), Some(cluster)) = (&project, &cluster) {
         check_project(&mut findings, project, cluster);
         check_builds(&mut findings, project, cluster).await;
@@ -86,12 +47,13 @@ pub async fn command(session: &Session) -> Result<DoctorReport> {
 
 fn check_project(findings: &mut Findings, project: &Project, cluster: &Cluster) {
     let wanted = &project.config.cluster;
-    if wanted.driver == Driver::External {
-        let trust = external::trust(cluster).map(|trust| format!("{} at {}", trust.context, trust.server));
+    let can = Capabilities::of(wanted.driver);
+    if let Some(trust) = cluster.trust().transpose() {
+        let trust = trust.map(|trust| format!("{} at {}", trust.context, trust.server));
         findings.check("context", trust, Level::Error, "xianyun trust");
     }
     if matches!(cluster.recorded_state(), Ok(State::Absent | State::Stopped)) {
-        let ingress = wanted.ingress.filter(|_| wanted.driver == Driver::Native);
+        let ingress = wanted.ingress.filter(|_| can.serves_ingress);
         for (subject, ports) in
             [("ports", Vec::from_iter(wanted.ports.keys())), ("ingress", Vec::from_iter(&ingress))]
         {
@@ -101,7 +63,7 @@ fn check_project(findings: &mut Findings, project: &Project, cluster: &Cluster) 
             }
         }
     }
-    if wanted.ingress.is_some() && wanted.driver != Driver::Native {
+    if wanted.ingress.is_some() && !can.serves_ingress {
         let fix = "deploy an ingress controller; with kind, `ports` reaches its node port";
         findings.add("ingress", Level::Warning, "only the `native` driver serves `ingress`", Some(fix));
     }
@@ -118,9 +80,9 @@ fn check_project(findings: &mut Findings, project: &Project, cluster: &Cluster) 
 }
 
 async fn check_programs(findings: &mut Findings, wanted: &ClusterConfig) -> Result<()> {
-    let is_native = wanted.driver == Driver::Native;
+    let runs_servers = Capabilities::of(wanted.driver).runs_control_plane;
     let mut absent = Vec::new();
-    let servers = programs::CONTROL_PLANE.into_iter().filter(|_| is_native);
+    let servers = programs::CONTROL_PLANE.into_iter().filter(|_| runs_servers);
     for program in servers.chain([&programs::KUBECTL, &programs::HELM]) {
         match program.at_hand()? {
             None => absent.push(program.name),
@@ -138,7 +100,7 @@ async fn check_programs(findings: &mut Findings, wanted: &ClusterConfig) -> Resu
         let cache = writable(&paths::cache()?).map(|cache| format!("{names} will be fetched into {cache}"));
         findings.check("programs", cache, Level::Error, "set XIANYUN_CACHE");
     } else {
-        let level = if is_native { Level::Error } else { Level::Warning };
+        let level = if runs_servers { Level::Error } else { Level::Warning };
         let fix = "put them on PATH; `xianyun version` lists the versions";
         findings.add("programs", level, format!("{names} cannot be fetched for this platform"), Some(fix));
     }
@@ -154,44 +116,6 @@ async fn like_the_pin(program: &Program, path: &Path) -> Result<String> {
     Ok(said)
 }
 
-async fn check_node(findings: &mut Findings, pods: Pods) {
-    let level = match pods {
-        Pods::Never => return,
-        Pods::Auto => Level::Warning,
-        Pods::Required => Level::Error,
-    };
-    let lacks_cgroups = match needs::find() {
-        Ok(tools) => {
-            let fit = needs::check_versions(&tools).await;
-            let fit = fit.map(|containerd| format!("pods can run, on containerd {containerd}"));
-            findings.check("node", fit, Level::Error, "upgrade it, or put a later one first on PATH");
-            tools.cgroups == Cgroups::None
-        }
-        Err(missing) => {
-            findings.lack("node", level, "pods need", missing);
-            cfg!(target_os = "linux") && !rustix::process::geteuid().is_root()
-        }
-    };
-    if lacks_cgroups {
-        findings.lack("limits", Level::Warning, "memory and CPU limits need", needs::delegation().err());
-    }
-}
-
-async fn check_kind(findings: &mut Findings) {
-    let install = "go install sigs.k8s.io/kind@latest";
-    match spawn::find("kind") {
-        Ok(path) => {
-            let version = Version::at_least(&path, kind::PINNED_FROM).await;
-            let version = version.context("kind will choose the version of Kubernetes itself");
-            let found = version.map(|version| format!("{} is version {version}", path.display()));
-            findings.check("kind", found, Level::Warning, install);
-        }
-        Err(error) => findings.check("kind", Err(error), Level::Error, install),
-    }
-    let docker = kind::docker_answers().await.map(|()| "answers".to_owned());
-    findings.check("docker", docker, Level::Error, "start Docker");
-}
-
 /// What only stops a `deploy` is a warning, since `up` works all the same.
 async fn check_builds(findings: &mut Findings, project: &Project, cluster: &Cluster) {
     let (builds, wanted) = (&project.config.builds, &project.config.cluster);
@@ -203,21 +127,24 @@ async fn check_builds(findings: &mut Findings, project: &Project, cluster: &Clus
             findings.add("builds", Level::Warning, format!("{name}: {error:#}"), None);
         }
     }
-    match (wanted.driver, needs::find_for_builds()) {
-        (Driver::Kind, _) => {}
-        (Driver::Native | Driver::External, Ok(_)) if programs::can_fetch() => {
+    let can = Capabilities::of(wanted.driver);
+    match (can.builds_with, needs::find_for_builds()) {
+        (BuildsWith::Docker, _) => {}
+        (_, Ok(_)) if programs::can_fetch() => {
             findings.add("builds", Level::Ok, "buildah can run", None);
         }
-        (Driver::Native, Err(missing)) => findings.lack("builds", Level::Warning, "builds need", missing),
-        (Driver::Native, Ok(_)) => {
+        (BuildsWith::Buildah, Err(missing)) => {
+            findings.lack("builds", Level::Warning, "builds need", missing)
+        }
+        (BuildsWith::Buildah, Ok(_)) => {
             findings.check("builds", located("buildah"), Level::Warning, "install buildah")
         }
-        (Driver::External, _) => {
-            let docker = kind::docker_answers().await.map(|()| "Docker answers".to_owned());
+        (BuildsWith::BuildahOrDocker, _) => {
+            let docker = docker::docker_answers().await.map(|()| "Docker answers".to_owned());
             findings.check("builds", docker, Level::Warning, "start Docker");
         }
     }
-    if wanted.driver == Driver::External {
+    if !can.loads_images {
         let fix = match wanted.registry {
             Some(_) => "check `cluster.registry`, `cluster.network` and `docker login`",
             None => "set `cluster.registry` in xianyun.yaml",
@@ -241,8 +168,9 @@ fn check_network(findings: &mut Findings, project: &Project, cluster: &Cluster) 
     } else {
         findings.add("network", Level::Warning, "nobody has allowed it yet", Some("`xianyun up` asks"));
     }
-    let has_node = wanted.driver == Driver::Native && wanted.pods != Pods::Never;
-    let builds_here = wanted.driver != Driver::Kind && !project.config.builds.is_empty();
+    let can = Capabilities::of(wanted.driver);
+    let has_node = can.runs_control_plane && wanted.pods != Pods::Never;
+    let builds_here = can.builds_with != BuildsWith::Docker && !project.config.builds.is_empty();
     if cfg!(target_os = "linux") && (has_node || builds_here) {
         let level = if has_node { Level::Error } else { Level::Warning };
         findings.lack("network", level, "`network: true` needs", needs::tun_obstacle());

@@ -3,11 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::consequence;
 use xianyun_cli_def::reports::ContextReport;
 
-use crate::cluster::driver::external;
 use crate::cluster::{Cluster, kubeconfig};
 use crate::project::Project;
 use crate::session::output::Report;
@@ -26,10 +24,7 @@ fn selection(project: &Project) -> Result<Selection> {
     let cluster = Cluster::of(project)?;
     let impact = cluster.describe(Impact::new(project))?;
     let file = paths::kubeconfigs()?.remove(0);
-    let (context, source) = match cluster.driver()? {
-        Driver::External => (external::trust(&cluster)?.context, None),
-        Driver::Native | Driver::Kind => (format!("xianyun-{}", cluster.name()), Some(cluster.kubeconfig()?)),
-    };
+    let (context, source) = cluster.user_context()?;
     let impact =
         impact.detail("Kubeconfig", file.display().to_string()).detail("Context to select", &context);
     Ok(Selection { file, context, source, impact })

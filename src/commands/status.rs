@@ -1,12 +1,10 @@
 //! `status`. It never waits for the lock, and starts no other program.
 
 use anyhow::Result;
-use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::reports::{LastOperation, Outcome, State, StatusReport};
 use xianyun_cli_def::workloads::DeployerHealth;
 
 use crate::cluster::Cluster;
-use crate::cluster::driver::{external, native};
 use crate::session::Session;
 use crate::session::output::{self, Report};
 use crate::verdict::health::health as deployer_health;
@@ -24,8 +22,12 @@ pub async fn command(session: &Session) -> Result<StatusReport> {
         match tokio::try_join!(cluster.kubernetes_version(), health) {
             Ok((version, health)) => (kubernetes, deployers) = (Some(version), health),
             Err(error) => {
-                // A native cluster's processes are known to live; of any other, silence is all there is.
-                state = if driver == Driver::Native { State::Incomplete } else { State::Stopped };
+                // Processes that xianyun runs are known to live; of any other cluster, silence is all there is.
+                state = if cluster.capabilities()?.runs_control_plane {
+                    State::Incomplete
+                } else {
+                    State::Stopped
+                };
                 detail = Some(format!("it cannot be reached: {error:#}"));
             }
         }
@@ -51,13 +53,13 @@ pub async fn command(session: &Session) -> Result<StatusReport> {
 fn advice(cluster: &Cluster, state: State) -> Result<Option<String>> {
     let advice = match state {
         State::Running | State::Starting => return Ok(None),
-        State::Absent if cluster.driver()? == Driver::External => match external::trust(cluster) {
+        State::Absent if !cluster.capabilities()?.is_disposable => match cluster.trust() {
             Ok(_) => "`xianyun up` connects to it".to_owned(),
             Err(error) => error.to_string(),
         },
         State::Absent => "`xianyun up` creates it".to_owned(),
         State::Incomplete => "`xianyun up` carries on, and `xianyun destroy` cleans up".to_owned(),
-        State::Stopped => match native::failure(cluster.dir()) {
+        State::Stopped => match cluster.failure() {
             Some(failure) => format!("`xianyun up` starts it again. It stopped because {failure}"),
             None => "`xianyun up` starts it".to_owned(),
         },

@@ -1,10 +1,8 @@
 //! `trust`.
 
 use anyhow::{Result, ensure};
-use xianyun_cli_def::config::Driver;
 
 use crate::cluster::Cluster;
-use crate::cluster::driver::external;
 use crate::deploy::hooks;
 use crate::session::{Impact, Session};
 
@@ -14,7 +12,7 @@ const HOOKS_CONSEQUENCE: &str = "Lets an agent run these hooks on your machine, 
 pub fn command(session: &Session, unattended_deploys: bool, yes: bool) -> Result<()> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
-    let trust = external::propose(&cluster, !unattended_deploys)?;
+    let trust = cluster.propose_trust(!unattended_deploys)?;
     let deploys = if unattended_deploys { "run without asking" } else { "need a person's yes" };
     let impact = Impact::new(&project)
         .detail("Project", project.root.display().to_string())
@@ -26,7 +24,7 @@ pub fn command(session: &Session, unattended_deploys: bool, yes: bool) -> Result
         &impact,
         yes,
     )?;
-    external::grant(&cluster, &trust)?;
+    cluster.grant_trust(&trust)?;
     session.progress(format_args!("This project may use {}. An agent's deploys {deploys}.", trust.context));
     Ok(())
 }
@@ -48,10 +46,7 @@ pub fn revoke(session: &Session) -> Result<()> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
     hooks::revoke(&project)?;
-    let has_context = cluster.driver()? == Driver::External || project.config.cluster.context.is_some();
-    if has_context {
-        external::revoke(&cluster)?;
-    }
+    let has_context = cluster.revoke_trust()?;
     cluster.revoke_network()?;
     let context = if has_context { "its context or " } else { "" };
     session.progress(format_args!(

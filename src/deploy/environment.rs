@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use xianyun_cli_def::config::Driver;
 
 use super::{EXTERNAL_CONSEQUENCE, ledger};
 use crate::cluster::Cluster;
@@ -56,7 +55,7 @@ impl Environment {
     pub fn rules(&self) -> Result<Rules> {
         Ok(Rules {
             now: k8s_openapi::jiff::Timestamp::now(),
-            room_may_come: self.cluster.driver()? == Driver::External,
+            room_may_come: self.cluster.capabilities()?.may_grow,
             runs_pods: self.cluster.why_no_pods()?.is_none(),
             tries_probes: true,
             ..Rules::default()

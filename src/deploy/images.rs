@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
-use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::{BuildState, Failure, Reason};
 
 use super::ledger::Entry;
 use super::source::Lookups;
 use super::{DeployerSnapshot, Environment};
-use crate::cluster::driver::native::base_image;
+use crate::cluster::machine::base_image;
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build::{self, Builds};
 use crate::images::pull::Pull;
@@ -46,7 +45,7 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
     cluster.follow_config(session).await?;
     mirror::ensure_running(cluster).await?;
     load::changed_archives(cluster, project, session).await?;
-    let pulls = cluster.has_network() && cluster.driver()? == Driver::Native;
+    let pulls = cluster.has_network() && cluster.capabilities()?.pulls_through_host;
     if cluster.why_no_pods()?.is_some() || (project.config.builds.is_empty() && !pulls) {
         return Ok(Prepared::default());
     }

@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use xianyun_cli_def::config::Driver;
 
 use super::ledger::{self, Entry};
 use super::{Environment, ownership};
@@ -59,7 +58,7 @@ pub fn is_opened(namespace: &Value) -> bool {
 pub async fn admission(env: &Environment, namespace: &str, objects: &[Object]) -> Result<Admission> {
     let id = namespace_id(namespace);
     let sets_level = |object: &Object| object.id == id && !object.body.label(LEVEL).is_empty();
-    if env.cluster.driver()? != Driver::Native || objects.iter().any(sets_level) {
+    if !env.cluster.capabilities()?.enforces_baseline || objects.iter().any(sets_level) {
         return Ok(Admission::NotOurs);
     }
     Ok(match env.api.get(&id).await? {

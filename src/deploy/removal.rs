@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
-use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::UndeployReport;
 
 use super::ledger::{self, CHECK_PREFIX, Entry};
@@ -46,7 +45,7 @@ enum Reach {
 impl Remains {
     pub async fn find(session: &Session, project: &Project, cluster: &Cluster) -> Result<Self> {
         let names = ledger::names(cluster)?;
-        if cluster.driver()? != Driver::External || names.is_empty() {
+        if cluster.capabilities()?.is_disposable || names.is_empty() {
             return Ok(Self(Reach::NothingLeft));
         }
         if cluster.kubernetes_version().await.is_err() {

@@ -2,13 +2,11 @@
 //! cache, and fills it with the user's credentials and proxy settings. The node never sees those.
 
 use std::convert::Infallible;
-use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{TryStreamExt, stream};
 use http::{Request, Response, StatusCode, header};
@@ -18,18 +16,15 @@ use hyper::body::{Bytes, Frame, Incoming};
 use hyper::ext::ReasonPhrase;
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
-use tokio::net::UnixListener;
 use tokio_util::io::ReaderStream;
 
 use super::oci::{self, Manifest};
 use super::pull::Pull;
 use super::registry::{Login, MIRROR_VARIABLE, Refusal};
 use super::store;
-use crate::cluster::Cluster;
-use crate::cluster::driver::native::launch::{self, LaunchConfig, RunFile};
-use crate::cluster::driver::native::{is_supervised, stop_mirror};
+use crate::cluster::{Cluster, mirror_process};
 use crate::session::output::{clip, one_line};
-use crate::sys::{files, paths, spawn};
+use crate::sys::{files, paths};
 
 /// What a pull depends on. The mirror is restarted for a caller who has other values.
 const VARIABLES: [&str; 8] = [
@@ -48,46 +43,18 @@ type Body = UnsyncBoxBody<Bytes, io::Error>;
 /// Starts the cluster's mirror, if its node may pull. Call it with the lock held.
 pub async fn ensure_running(cluster: &Cluster) -> Result<()> {
     let dir = cluster.dir();
-    if !LaunchConfig::load(dir).is_ok_and(|config| config.network) {
+    if !mirror_process::is_wanted(dir) {
         return Ok(());
     }
     let values = VARIABLES.map(|name| std::env::var_os(name).unwrap_or_default()).into_iter();
     let settings =
         files::digest(values.chain([paths::cache()?.into()]).map(|value| value.into_encoded_bytes()));
-    let settings_path = RunFile::folder(dir).join("mirror.settings");
-    if files::is_locked(&RunFile::MirrorLock.path(dir))
-        && std::fs::read_to_string(&settings_path).is_ok_and(|it| it == settings)
-    {
-        return Ok(());
-    }
-    stop_mirror(dir).await?;
-    let mut command = spawn::myself()?;
-    command.arg("image-mirror").arg(dir).current_dir(RunFile::folder(dir)).kill_on_drop(false);
-    command
-        .env("XIANYUN_CACHE", paths::cache()?)
-        .stdout(Stdio::null())
-        .stderr(launch::open_log(dir, "mirror")?);
-    let mut mirror = command.spawn().context("cannot start the image mirror")?;
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while !RunFile::MirrorPid.path(dir).exists() {
-        let said = || files::tail(&launch::log_path(dir, "mirror"), 5);
-        ensure!(
-            mirror.try_wait()?.is_none() && Instant::now() < deadline,
-            "the image mirror did not start: {}",
-            said()
-        );
-        tokio::time::sleep(Duration::from_millis(5)).await;
-    }
-    files::write_private(&settings_path, settings)
+    mirror_process::ensure_running(dir, &settings).await
 }
 
 /// Serves the node in `dir` for as long as it runs.
 pub async fn serve(dir: &Path) -> Result<()> {
-    rustix::process::setsid().context("cannot leave the caller's session")?;
-    let _lock = files::lock(&RunFile::MirrorLock.path(dir)).await?;
-    files::remove(&RunFile::MirrorSocket.path(dir))?;
-    let listener = UnixListener::bind(RunFile::MirrorSocket.short_path(&File::open(RunFile::folder(dir))?))?;
-    RunFile::MirrorPid.write(dir, std::process::id())?;
+    let (_lock, listener) = mirror_process::listen(dir).await?;
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {
         tokio::select! {
@@ -95,7 +62,7 @@ pub async fn serve(dir: &Path) -> Result<()> {
                 let service = hyper::service::service_fn(handle);
                 tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
-            _ = seconds.tick() => if !is_supervised(dir) {
+            _ = seconds.tick() => if !mirror_process::has_node(dir) {
                 return Ok(());
             }
         }

@@ -10,7 +10,6 @@ use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
 use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use xianyun_cli_def::config::Driver;
 
 use super::causes::ingress;
 use crate::deploy::Environment;
@@ -57,7 +56,7 @@ pub async fn start_lag(env: &Environment) -> Result<()> {
 }
 
 fn lag(env: &Environment) -> Result<Duration> {
-    Ok(if env.cluster.driver()? == Driver::Native { NATIVE_LAG } else { LAG })
+    Ok(if env.cluster.capabilities()?.reroutes_quickly { NATIVE_LAG } else { LAG })
 }
 
 async fn look(env: &Environment) -> Result<Snapshot> {

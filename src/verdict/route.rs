@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service};
-use xianyun_cli_def::config::Driver;
 
 use crate::deploy::Environment;
 use crate::k8s::api::Api;
@@ -30,7 +29,7 @@ impl Route {
             env.project.config.cluster.ingress.context("a host needs `cluster.ingress` in xianyun.yaml")?;
         // The file could name the port of any other program on this machine.
         ensure!(
-            env.cluster.driver()? != Driver::Native || env.cluster.own_ingress() == Some(port),
+            !env.cluster.capabilities()?.serves_ingress || env.cluster.own_ingress() == Some(port),
             "the cluster does not serve an ingress on port {port} yet; `up` or `deploy` starts it"
         );
         Ok(Self::Ingress { host: host.to_owned(), port })
@@ -39,7 +38,7 @@ impl Route {
     /// Makes a call that sends to `cluster.ingress` ask, unless xianyun itself listens there.
     pub fn ask_for_ingress(env: &Environment, impact: Impact) -> Result<Impact> {
         Ok(match env.project.config.cluster.ingress {
-            Some(port) if env.cluster.driver()? != Driver::Native => impact
+            Some(port) if !env.cluster.capabilities()?.serves_ingress => impact
                 .ask("This sends requests to a port of this machine that xianyun does not run.")
                 .detail("Ingress", format!("127.0.0.1:{port}")),
             _ => impact,

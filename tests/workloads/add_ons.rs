@@ -88,6 +88,29 @@ fn the_kube_dns_service_has_reverse_and_pod_records() {
 }
 
 #[test]
+fn the_kube_dns_service_takes_another_address_where_a_project_has_its_usual_one() {
+    let Some(agent) = Agent::with_pods() else { return };
+    agent.kubectl("delete -n kube-system service/kube-dns");
+    agent.kubectl("create service clusterip mine --clusterip=10.96.0.10 --tcp=80");
+    agent.project.ok(&["down", "--yes"]);
+    agent.project.ok(&["up"]);
+    let address = agent.kubectl("get -n kube-system service/kube-dns -o jsonpath={.spec.clusterIP}");
+    assert!(address.starts_with("10.96.") && address != "10.96.0.10", "{address}");
+}
+
+#[test]
+fn a_volume_that_cannot_be_made_is_an_event_of_its_claim() {
+    let Some(agent) = Agent::with_pods() else { return };
+    let volumes = agent.project.sandbox.cluster_dir("shop").join("node/var-lib/volumes");
+    std::fs::write(&volumes, "in the way").unwrap();
+    agent.project.write("claim.yaml", yaml(&[claim("data")]));
+    agent.kubectl("apply -f claim.yaml");
+    eventually("the claim says why", || agent.kubectl("events --for=pvc/data").contains("Not a directory"));
+    std::fs::remove_file(volumes).unwrap();
+    eventually("it is tried again", || !volume_of_claim(&agent, "default").is_empty());
+}
+
+#[test]
 fn the_api_server_has_what_an_aggregated_api_needs() {
     let agent = Agent::shared_without_pods();
     let published = agent.kubectl("get -n kube-system configmap/extension-apiserver-authentication -o yaml");

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use xianyun_cli_def::config::{Config, Driver};
 
 use super::contents::Contents;
+use crate::cluster::Capabilities;
 use crate::k8s::{json, yaml};
 use crate::session::output::{clip, one_line};
 
@@ -136,7 +137,9 @@ impl Draft {
         } else {
             text += "  network: true    # pulls, remote charts and a route out; a person is asked once\n";
         }
-        if driver == Driver::Native && self.deployers.iter().any(|deployer| deployer.2.has_ingress) {
+        if Capabilities::of(driver).serves_ingress
+            && self.deployers.iter().any(|deployer| deployer.2.has_ingress)
+        {
             text += "  ingress: 8080    # 127.0.0.1:8080 reaches the ingress controller\n";
         }
         let hosts: BTreeSet<String> = self.deployers.iter().flat_map(|it| it.2.hosts.clone()).collect();

@@ -12,18 +12,18 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use xianyun_cli_def::config::{Config, Driver, FILE_NAME, check_name};
+use xianyun_cli_def::config::{Config, FILE_NAME, check_name};
 use xianyun_cli_def::reports::InitReport;
 
 use self::builds::Dockerfile;
 use self::draft::{Draft, name_like};
 use self::repository::Repository;
-use crate::cluster::driver::{kind, native};
+use crate::cluster::suitable_driver;
 use crate::project::Project;
 use crate::session::Session;
 use crate::session::output::Report;
 use crate::sys::budget::Budget;
-use crate::sys::{files, spawn};
+use crate::sys::files;
 
 const MAX_LEFT_OUT: usize = 30;
 
@@ -96,12 +96,6 @@ fn create(file: &Path, text: &str) -> Result<()> {
         Err(error) if error.error.kind() == ErrorKind::AlreadyExists => Err(anyhow!("it already exists")),
         other => Ok(other.map(drop)?),
     }
-}
-
-/// kind where Docker answers, unless kind is missing and a native node would run as things are.
-async fn suitable_driver() -> Driver {
-    let prefers_kind = spawn::find("kind").is_ok() || native::needs::find().is_err();
-    if prefers_kind && kind::docker_answers().await.is_ok() { Driver::Kind } else { Driver::Native }
 }
 
 impl Report for InitReport {

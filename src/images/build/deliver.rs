@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use serde_json::{Value, json};
-use xianyun_cli_def::config::Driver;
 
 use super::buildah::Buildah;
 use super::containers::deployed_name;
@@ -36,7 +35,7 @@ impl Builds<'_> {
             return Ok(());
         }
         let reference: Reference = image.parse()?;
-        let is_pushed = cluster.driver()? == Driver::External;
+        let is_pushed = !cluster.capabilities()?.loads_images;
         if is_pushed {
             ensure!(
                 self.project.config.cluster.registry.is_some(),

@@ -15,7 +15,7 @@ use crate::images::reference::{Reference, sha256_of};
 use crate::sys::{files, spawn};
 
 fn docker(args: &[&str]) -> Result<Command> {
-    let mut command = spawn::command(crate::cluster::driver::kind::container_program()?);
+    let mut command = spawn::command(crate::cluster::machine::docker::container_program()?);
     // An attestation would give each build of the same files another id.
     command.args(args).env("BUILDX_NO_DEFAULT_ATTESTATIONS", "1").env("BUILDKIT_PROGRESS", "plain");
     Ok(command)

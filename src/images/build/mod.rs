@@ -20,7 +20,6 @@ use anyhow::{Context as _, Result, anyhow, bail};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::OnceCell;
-use xianyun_cli_def::config::Driver;
 use xianyun_cli_def::workloads::{BuildReport, BuildState, Built, Failure, Reason};
 
 use self::buildah::Buildah;
@@ -32,8 +31,8 @@ pub use self::origins::{Origins, source_of};
 use self::record::Record;
 use super::archive::{self, full_name};
 use super::pull::Pull;
-use crate::cluster::Cluster;
-use crate::cluster::driver::native::{base_image, needs};
+use crate::cluster::machine::{base_image, needs};
+use crate::cluster::{BuildsWith, Cluster};
 use crate::programs;
 use crate::project::Project;
 use crate::session::Session;
@@ -192,10 +191,10 @@ impl<'a> Builds<'a> {
     }
 
     fn uses_buildah(&self) -> Result<bool> {
-        Ok(match self.cluster.driver()? {
-            Driver::Native => true,
-            Driver::Kind => false,
-            Driver::External => programs::can_fetch() && needs::find_for_builds().is_ok(),
+        Ok(match self.cluster.capabilities()?.builds_with {
+            BuildsWith::Buildah => true,
+            BuildsWith::Docker => false,
+            BuildsWith::BuildahOrDocker => programs::can_fetch() && needs::find_for_builds().is_ok(),
         })
     }
 

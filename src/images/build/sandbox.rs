@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::driver::native::needs::BuildTools;
+use crate::cluster::machine::needs::BuildTools;
 
 /// One run of a program in the sandbox.
 #[derive(Serialize, Deserialize)]

@@ -2,15 +2,17 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
-use super::{POLL, START_TIMEOUT};
-use crate::cluster::Cluster;
+use crate::cluster::site::Site;
 use crate::sys::files;
+
+pub const START_TIMEOUT: Duration = Duration::from_secs(180);
+pub const POLL: Duration = Duration::from_millis(200);
 
 /// The creation whose files are in this folder.
 pub struct Creation<'a>(pub &'a Path);
@@ -20,9 +22,9 @@ impl Creation<'_> {
         self.0.join("create").with_extension(extension)
     }
 
-    pub async fn begin(&self, cluster: &Cluster, kind: &Command) -> Result<()> {
+    pub async fn begin(&self, site: &Site, kind: &Command) -> Result<()> {
         let (kind, log) = (kind.as_std(), File::create(self.file("log"))?);
-        let mut shell = cluster.command("/bin/sh");
+        let mut shell = site.command("/bin/sh");
         shell.args(["-c", r#"echo $$ >"$0.pid" && "$@" && : >"$0.done""#]).arg(self.file(""));
         shell.arg(kind.get_program()).args(kind.get_args());
         // The lock is free exactly when kind has ended.

@@ -14,9 +14,11 @@ use tokio::process::Command;
 
 use super::addresses::{INGRESS_GROUP, INGRESS_PORT, MIRROR_PORT, NODE_IP, POD_NETWORK, SERVICE_NETWORK};
 use super::launch::{LaunchConfig, RunFile};
-use super::needs::{CNI_PLUGINS, Cgroups, NodeTools};
 use super::pki::{self, Identity};
-use crate::cluster::network::RESOLVER;
+use crate::cluster::consent::RESOLVER;
+use crate::cluster::machine::base_image::PAUSE_IMAGE;
+use crate::cluster::machine::cgroup_source::Cgroups;
+use crate::cluster::machine::needs::{CNI_PLUGINS, NodeTools};
 use crate::programs::{self, Program};
 use crate::sys::{files, spawn};
 
@@ -24,7 +26,6 @@ pub const PROXY_HEALTH_PORT: u16 = 10256;
 pub const AGENT: &str = "agent";
 /// Inside the node: links to the CNI plugins, and xianyun's own.
 const CNI_FOLDER: &str = "/run/cni-plugins";
-pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// etcd wants a host and a port even here, and makes a socket of that name.
 pub const ETCD_SOCKET: &str = "etcd.sock:0";

@@ -18,8 +18,10 @@ use super::components::{
     AGENT, CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, PROXY_HEALTH_PORT, import_image,
 };
 use super::launch::{self, LaunchConfig, RunFile};
-use super::needs::NodeTools;
-use super::{POLL, add_ons, readiness};
+use super::processes::POLL;
+use super::{add_ons, readiness};
+use crate::cluster::machine::base_image;
+use crate::cluster::machine::needs::NodeTools;
 use crate::k8s::client;
 use crate::programs;
 use crate::sys::{files, spawn};
@@ -153,7 +155,7 @@ impl Keeper<'_> {
     }
 
     async fn load_base_images(&self, tools: &NodeTools) -> Result<()> {
-        let archive = super::base_image::build(&tools.busybox, &RunFile::folder(self.dir)).await?;
+        let archive = base_image::build(&tools.busybox, &RunFile::folder(self.dir)).await?;
         let imported = spawn::output(import_image(tools, CONTAINERD_SOCKET).stdin(archive)).await;
         imported.map(drop).context("cannot load the pause image")
     }
@@ -201,7 +203,11 @@ impl Keeper<'_> {
                 _ = child_ended.recv() => {}
                 _ = minutes.tick() => self.empty_large_logs(),
                 // A project may bring the Gateway API at any time. An error here is tried again.
-                _ = seconds.tick(), if config.ingress.is_some() => drop(self.follow(&config, client, &mut followed).await),
+                _ = seconds.tick(), if config.ingress.is_some() => {
+                    if let Err(error) = self.follow(&config, client, &mut followed).await {
+                        eprintln!("the ingress controller: {error:#}");
+                    }
+                }
                 _ = hang_up.recv(), if config.node.is_some() => {
                     config = LaunchConfig::load(self.dir).unwrap_or(config);
                     let error = self.follow(&config, client, &mut followed).await.err();

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::needs::NodeTools;
+use crate::cluster::machine::needs::NodeTools;
+use crate::cluster::site::RUN_FOLDER;
 use crate::programs::Program;
 use crate::sys::files;
 
@@ -19,23 +20,23 @@ pub struct LaunchConfig {
     pub api_port: u16,
     pub ports: BTreeMap<u16, u16>,
     pub node: Option<NodeTools>,
-    /// False for a supervisor of the first release, which knows none of the fields below.
-    #[serde(default)]
-    pub has_add_ons: bool,
     /// Whether the node has a route out, and can pull.
-    #[serde(default)]
     pub network: bool,
     /// The port on 127.0.0.1 that reaches the ingress controller.
     pub ingress: Option<u16>,
 }
 
 impl LaunchConfig {
+    pub fn path(dir: &Path) -> PathBuf {
+        dir.join("plan.json")
+    }
+
     pub fn load(dir: &Path) -> Result<Self> {
-        files::load(&dir.join("plan.json"))?.with_context(|| format!("{} has no plan.json", dir.display()))
+        files::load(&Self::path(dir))?.with_context(|| format!("{} has no plan.json", dir.display()))
     }
 
     pub fn store(&self, dir: &Path) -> Result<()> {
-        files::store(&dir.join("plan.json"), self)
+        files::store(&Self::path(dir), self)
     }
 
     pub fn program(&self, program: &Program) -> Result<&Path> {
@@ -74,7 +75,7 @@ pub enum RunFile {
 
 impl RunFile {
     pub fn folder(dir: &Path) -> PathBuf {
-        dir.join("run")
+        dir.join(RUN_FOLDER)
     }
 
     pub fn path(self, dir: &Path) -> PathBuf {

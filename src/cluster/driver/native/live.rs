@@ -4,27 +4,26 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Signal, kill_process};
 
+use super::agent_client::has_agent;
 use super::launch::{LaunchConfig, RunFile};
-use super::{POLL, STOP_TIMEOUT, is_supervised, needs, supervisor_pid};
-use crate::cluster::{Cluster, ports};
+use super::processes::{POLL, STOP_TIMEOUT, is_supervised, supervisor_pid};
+use crate::cluster::machine::needs;
+use crate::cluster::site::Site;
+use crate::cluster::{consent, ports};
 use crate::programs;
 use crate::session::Session;
 use crate::sys::files;
 
 /// Gives a config what `xianyun.yaml` says now, and fetches the programs for that.
-pub async fn with_settings(
-    mut config: LaunchConfig,
-    cluster: &Cluster,
-    session: &Session,
-) -> Result<LaunchConfig> {
+pub async fn with_settings(mut config: LaunchConfig, site: &Site, session: &Session) -> Result<LaunchConfig> {
     if config.node.is_none() {
         return Ok(config);
     }
-    config.ports = cluster.wanted.ports.clone();
-    config.ingress = cluster.wanted.ingress;
-    config.network = cluster.has_network();
+    config.ports = site.wanted.ports.clone();
+    config.ingress = site.wanted.ingress;
+    config.network = consent::has_network(site);
     needs::ensure_tun(config.network)?;
     for (program, is_needed) in
         [(&programs::TRAEFIK, config.ingress.is_some()), (&programs::PASTA, config.network)]
@@ -36,24 +35,24 @@ pub async fn with_settings(
     Ok(config)
 }
 
-pub async fn follow_config(cluster: &Cluster, session: &Session) -> Result<()> {
-    let dir = cluster.dir();
+pub async fn follow_config(site: &Site, session: &Session) -> Result<()> {
+    let dir = site.dir();
     let before = LaunchConfig::load(dir)?;
-    let after = with_settings(before.clone(), cluster, session).await?;
+    let after = with_settings(before.clone(), site, session).await?;
     if after == before {
         return Ok(());
     }
     ensure!(
-        after.has_add_ons || (!after.network && after.ingress.is_none()),
-        "an earlier xianyun started this cluster, so it has no `network` or `ingress`; `xianyun down` and then \
-         `xianyun up` add them, and keep its data"
+        has_agent(dir),
+        "an earlier xianyun started this node, so its `ports`, `ingress` and `network` cannot change; \
+         `xianyun down` and then `xianyun up` apply them, and keep its data"
     );
     let is_open = |port: &&u16| before.ports.contains_key(port) || before.ingress == Some(**port);
     ports::ensure_free(after.ports.keys().chain(&after.ingress).filter(|port| !is_open(port)))?;
     let result = async {
         announce(dir, &after)?;
         answer(dir, RunFile::PortsOpen).await?;
-        if after.has_add_ons { answer(dir, RunFile::ComponentsUpdated).await } else { Ok(()) }
+        answer(dir, RunFile::ComponentsUpdated).await
     };
     let result = result.await;
     if result.is_err() {
@@ -92,17 +91,4 @@ async fn answer(dir: &Path, file: RunFile) -> Result<()> {
         }
         tokio::time::sleep(POLL).await;
     }
-}
-
-/// Ends the process that pulls images for the node. It has nothing to save.
-pub async fn stop_mirror(dir: &Path) -> Result<()> {
-    let deadline = Instant::now() + STOP_TIMEOUT;
-    while files::is_locked(&RunFile::MirrorLock.path(dir)) {
-        if let Some(pid) = RunFile::MirrorPid.read(dir).and_then(|pid| Pid::from_raw(pid.parse().ok()?)) {
-            let _ = kill_process(pid, Signal::KILL);
-        }
-        ensure!(Instant::now() < deadline, "the image mirror does not end, even when killed");
-        tokio::time::sleep(POLL / 5).await;
-    }
-    files::remove(&RunFile::MirrorPid.path(dir))
 }

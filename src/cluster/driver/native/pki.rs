@@ -73,7 +73,7 @@ impl Identity {
     }
 }
 
-/// Makes the keys that are missing. A cluster of the first release lacks those of the front proxy.
+/// Makes the keys that are missing.
 pub fn ensure(dir: &Path) -> Result<()> {
     ensure_folder(&dir.join("pki"), "xianyun", cluster_keys)?;
     ensure_folder(&path(dir, "front-proxy"), "xianyun-front-proxy", |authority, folder| {

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use tokio::runtime::{Builder, Runtime};
 
 use super::keeper;
 use super::launch::{LaunchConfig, RunFile};
+use super::processes::runtime;
 use crate::sys::files;
 
 /// Runs the cluster in `dir`: as its supervisor, or as the first process of its sealed node.
@@ -37,18 +37,6 @@ pub fn run_cni_plugin(dir: &Path) -> Result<u8> {
     anyhow::bail!("{} has no node", dir.display())
 }
 
-/// Deletes a folder from inside a user namespace, where subordinate ids are this user's.
-pub fn remove_as_owner(folder: &Path) -> Result<u8> {
-    #[cfg(target_os = "linux")]
-    match super::needs::find_for_builds() {
-        Ok(tools) => tools.ids.enter()?,
-        Err(missing) => {
-            anyhow::bail!("deleting {} needs {}", folder.display(), super::needs::explain(&missing))
-        }
-    }
-    files::remove(folder).map(|()| 0)
-}
-
 fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
     // Neither a closed terminal nor a cancelled call reaches a session of its own.
     rustix::process::setsid().context("cannot leave the caller's session")?;
@@ -72,8 +60,4 @@ fn run_inside_node(dir: &Path, config: &LaunchConfig) -> Result<()> {
     #[cfg(target_os = "linux")]
     super::node::seal(dir, config).context("cannot set up the node")?;
     runtime()?.block_on(keeper::keep(dir, config))
-}
-
-pub(super) fn runtime() -> std::io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build()
 }

@@ -6,7 +6,7 @@ use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::{RBAC, api_of, apply, bind_role};
+use super::objects::{RBAC, api_of, apply, bind_role};
 
 const ACCOUNT: &str = "xianyun-ingress";
 const NETWORKING: &str = "networking.k8s.io/v1";

@@ -7,7 +7,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 pub async fn run(client: &Client) {
-    super::control(client, "spec.type=LoadBalancer", async |services: Vec<Service>| {
+    super::objects::control(client, "spec.type=LoadBalancer", async |services: Vec<Service>| {
         for service in &services {
             give_address(client, service).await?;
         }

@@ -10,12 +10,14 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec};
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::core::{Selector, SelectorExt};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
-use super::{apply, control};
+use super::objects::{apply, control};
 use crate::cluster::driver::native::addresses::NODE_NAME;
 use crate::sys::files;
 
@@ -66,7 +68,12 @@ pub async fn provision(client: &Client) {
                     api.patch(&name, &PatchParams::default(), &reserved).await?;
                     volumes.retain(|volume| volume.name_any() != name);
                 }
-                Decision::Provision(policy) if waited >= GRACE => make_volume(client, claim, &policy).await?,
+                Decision::Provision(policy) if waited >= GRACE => {
+                    if let Err(error) = make_volume(client, claim, &policy).await {
+                        report_failure(client, claim, &error).await?;
+                        first_seen.remove(&claim.uid());
+                    }
+                }
                 Decision::Provision(_) | Decision::Wait | Decision::NotOurs => {}
             }
         }
@@ -190,6 +197,20 @@ async fn make_volume(client: &Client, claim: &PersistentVolumeClaim, reclaim_pol
         },
     });
     apply(client, "v1", "PersistentVolume", volume).await
+}
+
+/// On the claim, where `kubectl describe` and a verdict look for it.
+async fn report_failure(client: &Client, claim: &PersistentVolumeClaim, error: &anyhow::Error) -> Result<()> {
+    let event = json!({
+        "metadata": {"name": format!("pvc-{}", claim.uid().unwrap_or_default()), "namespace": claim.namespace()},
+        "involvedObject": claim.object_ref(&()),
+        "type": "Warning",
+        "reason": "ProvisioningFailed",
+        "message": format!("{error:#}"),
+        "source": {"component": PROVISIONER},
+        "lastTimestamp": Time(Timestamp::now()),
+    });
+    apply(client, "v1", "Event", event).await
 }
 
 pub async fn reclaim(client: &Client) {

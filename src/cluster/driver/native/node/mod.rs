@@ -3,7 +3,6 @@
 //! link and firewall rule. The host reaches it through relays alone.
 
 pub mod agent;
-pub mod cgroups;
 mod relay;
 mod seal;
 
@@ -19,7 +18,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::relay::Relays;
 pub use self::seal::seal;
 use super::launch::{LaunchConfig, RunFile};
-use super::needs::NodeTools;
+use crate::cluster::machine::cgroups;
+use crate::cluster::machine::needs::NodeTools;
 use crate::cluster::uplink::{MAINTAIN_EVERY, Uplink};
 use crate::programs;
 use crate::sys::namespaces::{self, Namespaces, Network};
@@ -107,7 +107,7 @@ async fn start_init(dir: &Path) -> Result<(Child, Network, Handle)> {
         .arg(dir)
         .stdin(Stdio::inherit())
         .env_remove("XDG_RUNTIME_DIR");
-    let runtime = super::supervisor::runtime()?;
+    let runtime = super::processes::runtime()?;
     let handle = runtime.handle().clone();
     let (sender, receiver) = tokio::sync::oneshot::channel();
     std::thread::spawn(move || {

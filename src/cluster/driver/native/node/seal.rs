@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rustix::mount::{MountPropagationFlags, UnmountFlags, mount_change, unmount};
 
-use super::cgroups;
 use crate::cluster::driver::native::addresses::{NODE_IP, NODE_NAME, POD_NETWORK, SERVICE_NETWORK};
 use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
-use crate::cluster::driver::native::needs::Cgroups;
+use crate::cluster::machine::cgroup_source::Cgroups;
+use crate::cluster::machine::cgroups;
 use crate::cluster::uplink::run_ip;
 use crate::sys::namespaces::{self, Namespaces, bind, mount_new, path_of};
 

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::dns::{Answer, Message};
 use super::tally::{Tallies, Time};
 use crate::k8s::traffic::Lookup;
-use crate::k8s::typed::{OptionalList, Typed};
+use crate::k8s::typed::{OptionalList, OptionalText, Typed};
 
 const MAX_NAMES: usize = 256;
 /// Past this many open lookups, the oldest that has an outcome is closed.
@@ -32,8 +32,7 @@ const OPEN_WHEN_UNANSWERED: Duration = Duration::from_secs(30);
 type Names = Tallies<String, bool, Vec<Ipv4Addr>>;
 
 pub struct Lookups {
-    /// Each with a dot before it.
-    search_domains: Vec<String>,
+    search: Search,
     names: Names,
     /// Oldest first. These are not in the tallies yet.
     open: Vec<OpenLookup>,
@@ -42,6 +41,8 @@ pub struct Lookups {
 struct OpenLookup {
     /// What the program may have asked for, the shortest first.
     names: Vec<String>,
+    /// False if its first question cannot be that of a search.
+    may_search: bool,
     start: Time,
     last_seen: Time,
     tries: Vec<Try>,
@@ -54,21 +55,41 @@ struct Try {
     answer: Option<(Time, Answer)>,
 }
 
-/// Those that the kubelet writes into the pod's `resolv.conf`.
-pub fn search_domains(pod: &Pod) -> Vec<String> {
-    let spec = pod.spec.as_ref();
-    let of_cluster =
-        [&format!("{}.svc.cluster.local", pod.namespace()), "svc.cluster.local", "cluster.local"]
-            .map(str::to_owned);
-    let has_those = !matches!(spec.and_then(|it| it.dns_policy.as_deref()), Some("None" | "Default"));
-    let own = spec.and_then(|it| it.dns_config.as_ref()).map_or(&[][..], |config| config.searches.list());
-    let all = of_cluster.iter().filter(|_| has_those).chain(own);
-    all.map(|domain| format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase())).collect()
+/// What the kubelet writes into a pod's `resolv.conf`.
+pub struct Search {
+    /// Each with a dot before it.
+    domains: Vec<String>,
+    /// A name with this many dots is tried as it is first, and any other last.
+    ndots: usize,
+}
+
+impl Search {
+    pub fn of(pod: &Pod) -> Self {
+        let spec = pod.spec.as_ref();
+        let own = spec.and_then(|it| it.dns_config.clone()).unwrap_or_default();
+        let has_those_of_cluster =
+            !matches!(spec.and_then(|it| it.dns_policy.as_deref()), Some("None" | "Default"));
+        let of_cluster =
+            [&format!("{}.svc.cluster.local", pod.namespace()), "svc.cluster.local", "cluster.local"]
+                .map(str::to_owned);
+        let all = of_cluster.iter().filter(|_| has_those_of_cluster).chain(own.searches.list());
+        let ndots = own.options.list().iter().find(|option| option.name.text() == "ndots");
+        Self {
+            domains: all
+                .map(|domain| format!(".{}", domain.trim_end_matches('.').to_ascii_lowercase()))
+                .collect(),
+            ndots: ndots.and_then(|it| it.value.text().parse().ok()).unwrap_or(if has_those_of_cluster {
+                5
+            } else {
+                1
+            }),
+        }
+    }
 }
 
 impl Lookups {
-    pub fn new(search_domains: Vec<String>) -> Self {
-        Self { search_domains, names: Tallies::new(MAX_NAMES), open: Vec::new() }
+    pub fn new(search: Search) -> Self {
+        Self { search, names: Tallies::new(MAX_NAMES), open: Vec::new() }
     }
 
     pub fn see(&mut self, mut message: Message, at: Time) {
@@ -100,10 +121,11 @@ impl Lookups {
         let spells = |name: &String| {
             let domain = question.name.strip_prefix(name.as_str());
             domain
-                .is_some_and(|domain| domain.is_empty() || self.search_domains.iter().any(|it| it == domain))
+                .is_some_and(|domain| domain.is_empty() || self.search.domains.iter().any(|it| it == domain))
         };
         for lookup in self.open.iter_mut().rev().filter(|lookup| lookup.names.iter().any(spells)) {
-            let has_room = lookup.tries.len() < MAX_TRIES;
+            let has_room = lookup.tries.len() < MAX_TRIES
+                && (lookup.may_search || lookup.tries[0].question.name == question.name);
             match lookup.tries.iter_mut().find(|it| it.asks(&question)) {
                 None if has_room => {
                     lookup.names.retain(spells);
@@ -119,7 +141,7 @@ impl Lookups {
             return;
         }
         if self.open.len() >= KEPT_OPEN
-            && let Some(index) = self.open.iter().position(|it| it.is_decided(self.search_domains.len(), at))
+            && let Some(index) = self.open.iter().position(|it| it.is_decided(self.search.domains.len(), at))
         {
             self.open.remove(index).count(&mut self.names);
         }
@@ -128,9 +150,16 @@ impl Lookups {
             return;
         }
         let short =
-            self.search_domains.first().and_then(|domain| question.name.strip_suffix(domain.as_str()));
+            self.search.domains.first().and_then(|domain| question.name.strip_suffix(domain.as_str()));
+        let may_search = short.is_some() || question.name.matches('.').count() >= self.search.ndots;
         let names = short.into_iter().chain([&*question.name]).map(str::to_owned).collect();
-        self.open.push(OpenLookup { names, start: at, last_seen: at, tries: vec![Try::new(question, at)] });
+        self.open.push(OpenLookup {
+            names,
+            may_search,
+            start: at,
+            last_seen: at,
+            tries: vec![Try::new(question, at)],
+        });
     }
 
     /// Closes old lookups, and gives whether anything was left out since the last call.
@@ -147,7 +176,7 @@ impl Lookups {
 
     pub fn report(&self, from: Ipv4Addr, now: Time) -> impl Iterator<Item = Lookup> {
         let mut names = self.names.clone();
-        for lookup in self.open.iter().filter(|it| it.is_decided(self.search_domains.len(), now)) {
+        for lookup in self.open.iter().filter(|it| it.is_decided(self.search.domains.len(), now)) {
             lookup.count(&mut names);
         }
         names.all.into_iter().map(move |(name, tally)| Lookup {
@@ -200,7 +229,9 @@ impl OpenLookup {
         self.found().is_some()
             || match self.unanswered() {
                 Some(asked) => now >= asked + PATIENCE,
-                None => self.ipv4_tries() > search_domains || now >= self.last_seen + PAUSE,
+                None => {
+                    !self.may_search || self.ipv4_tries() > search_domains || now >= self.last_seen + PAUSE
+                }
             }
     }
 
@@ -232,6 +263,10 @@ mod tests {
 
     const DOMAINS: [&str; 3] = [".shop.svc.cluster.local", ".svc.cluster.local", ".cluster.local"];
 
+    fn in_shop() -> Search {
+        Search::of(&crate::k8s::fixtures::typed(serde_json::json!({"metadata": {"namespace": "shop"}})))
+    }
+
     struct Resolver {
         lookups: Lookups,
         services: Vec<&'static str>,
@@ -242,7 +277,7 @@ mod tests {
     impl Resolver {
         fn new() -> Self {
             let services = vec!["db.shop.svc.cluster.local", "db.ops.svc.cluster.local"];
-            Self { lookups: Lookups::new(DOMAINS.map(String::from).into()), services, now: Time::ZERO, id: 0 }
+            Self { lookups: Lookups::new(in_shop()), services, now: Time::ZERO, id: 0 }
         }
 
         fn send(&mut self, id: u16, name: &str, is_for_ipv4: bool, answer: Option<Answer>) {
@@ -330,6 +365,15 @@ mod tests {
     }
 
     #[test]
+    fn a_short_name_that_is_asked_alone_is_not_the_start_of_a_search() {
+        let mut resolver = Resolver::new();
+        for name in ["db.shop", "db.shop.svc.cluster.local"] {
+            resolver.ask(&[name.to_owned()]);
+        }
+        assert_eq!(resolver.seen(Duration::ZERO), ["db 1 0", "db.shop 1 1"]);
+    }
+
+    #[test]
     fn questions_that_are_dropped_and_asked_again_are_one_unanswered_lookup() {
         for ids in [[1, 1], [1, 2]] {
             let mut resolver = Resolver::new();
@@ -344,7 +388,7 @@ mod tests {
 
     #[test]
     fn a_flood_stays_within_the_limits_and_says_so() {
-        let mut lookups = Lookups::new(Vec::new());
+        let mut lookups = Lookups::new(in_shop());
         for id in 0..2000 {
             let question = Message { id, name: format!("n{id}"), is_for_ipv4: true, answer: None };
             lookups.see(question, Time::from_millis(u64::from(id) * 5));

@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1::Pod;
 
 use self::connections::Connections;
 use self::denials::Denials;
-use self::lookups::Lookups;
+use self::lookups::{Lookups, Search};
 use self::packet::Packet;
 use self::tally::Time;
 use crate::k8s::traffic::Traffic;
@@ -51,7 +51,7 @@ impl Recorder {
     pub fn add_pod(&mut self, address: Ipv4Addr, pod: &Pod) {
         // What is waiting is still the earlier pod's.
         self.catch_up();
-        let lookups = Lookups::new(lookups::search_domains(pod));
+        let lookups = Lookups::new(Search::of(pod));
         self.pods.insert(
             address,
             PodRecord { uid: pod.uid().to_owned(), connections: Connections::new(), lookups },

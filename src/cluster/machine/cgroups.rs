@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::driver::native::needs::Cgroups;
-use crate::cluster::record::random;
+use super::cgroup_source::Cgroups;
+use crate::cluster::site::random;
 use crate::sys::files;
 use crate::sys::namespaces::mount_new;
 

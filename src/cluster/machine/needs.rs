@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
+use xianyun_cli_def::config::Pods;
 
+use super::cgroup_source::Cgroups;
 use super::packages::{self, Package};
 use crate::programs::Version;
 use crate::sys::paths;
@@ -29,25 +31,10 @@ pub struct NodeTools {
     /// How containerd stacks an image's layers.
     pub snapshotter: String,
     /// The major version of containerd. It is 0 until `up` has asked.
-    #[serde(default)]
     pub containerd_major: u32,
     /// For an ordinary user, the user namespace that the node runs in.
     pub ids: Option<IdMap>,
-    #[serde(default)]
     pub cgroups: Cgroups,
-}
-
-/// Where a node's cgroups come from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cgroups {
-    /// Root makes them.
-    #[default]
-    Own,
-    /// systemd hands an ordinary user a scope.
-    Delegated,
-    /// There are none, so limits have no effect.
-    None,
 }
 
 /// The machine's own programs that a build runs.
@@ -193,6 +180,16 @@ pub fn find() -> Result<NodeTools, Vec<Requirement>> {
     survey.finish(tools)
 }
 
+/// Why a new node could not be started.
+pub fn why_no_pods(wanted: Pods) -> Option<String> {
+    match wanted {
+        Pods::Never => Some("xianyun.yaml says `pods: never`".to_owned()),
+        Pods::Auto | Pods::Required => {
+            find().err().map(|missing| format!("a node needs {}", explain(&missing)))
+        }
+    }
+}
+
 pub fn find_for_builds() -> Result<BuildTools, Vec<Requirement>> {
     if !cfg!(target_os = "linux") {
         return Err(vec![Requirement::advice("Linux", USE_KIND)]);
@@ -323,7 +320,7 @@ fn missing_privilege() -> Option<&'static str> {
         None
     } else if !capabilities(None).is_ok_and(|sets| sets.effective.contains(needed)) {
         Some("the capabilities SYS_ADMIN and NET_ADMIN")
-    } else if !super::node::cgroups::are_usable() {
+    } else if !super::cgroups::are_usable() {
         Some("cpu, memory and pids cgroups that it may subdivide")
     } else {
         None

@@ -9,9 +9,9 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
 
-use super::components::PAUSE_IMAGE;
 use crate::sys::spawn;
 
+pub const PAUSE_IMAGE: &str = "localhost/pause:1";
 const BUSYBOX_IMAGE: &str = "localhost/busybox:1";
 pub const NAMES: [&str; 2] = [PAUSE_IMAGE, BUSYBOX_IMAGE];
 

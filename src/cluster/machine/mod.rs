@@ -1,0 +1,11 @@
+//! What this machine gives to nodes and builds, and what it lacks for them.
+
+pub mod base_image;
+pub mod cgroup_source;
+#[cfg(target_os = "linux")]
+pub mod cgroups;
+pub mod docker;
+pub mod findings;
+pub mod needs;
+pub mod packages;
+pub mod subordinate_files;

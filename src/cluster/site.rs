@@ -1,0 +1,50 @@
+//! Which cluster is meant, and where its state lies. Drivers are given this, and not a `Cluster`.
+
+use std::ffi::OsStr;
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+use xianyun_cli_def::config::ClusterConfig;
+
+use crate::sys::spawn;
+
+/// In a native cluster's folder, from its first start on.
+pub const RUN_FOLDER: &str = "run";
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub name: String,
+    pub project: PathBuf,
+    /// What `xianyun.yaml` says now.
+    pub wanted: ClusterConfig,
+    /// The state folder of all clusters.
+    pub home: PathBuf,
+    pub dir: PathBuf,
+}
+
+impl Site {
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn kubeconfig_path(&self) -> PathBuf {
+        self.dir.join("kubeconfig")
+    }
+
+    /// A [`spawn::command`] that sees this cluster and no other, even before it exists.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = spawn::command(program);
+        command.env("KUBECONFIG", self.kubeconfig_path());
+        command
+    }
+
+    /// The name of its context, and of its kind cluster.
+    pub fn outside_name(&self) -> String {
+        format!("xianyun-{}", self.name)
+    }
+}
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
