@@ -3,6 +3,7 @@
 mod build;
 mod builds;
 mod client;
+mod derive;
 mod objects;
 mod ordinary;
 mod peers;
@@ -46,7 +47,9 @@ enum Command {
         /// The folder that scripts/install-test-images has filled
         test_images: std::path::PathBuf,
     },
-    /// Derive time, start-up and an ordinary run of generated CLIs with 50 and 500 commands
+    /// The processor time that the derive adds to `cargo check`, with 50 and 500 commands
+    Derive,
+    /// Start-up and an ordinary run of generated CLIs with 50 and 500 commands
     Scale {
         /// How far the generated CLIs are optimised; 0 builds them far sooner. The libraries always are
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(..=3))]
@@ -80,11 +83,16 @@ enum Command {
 
 fn main() -> Result<()> {
     let Cli { options, command } = Cli::parse();
-    let times_a_client = !matches!(command, Some(Command::Traffic { .. } | Command::TrafficLoad(_)));
-    ensure!(!(times_a_client && cfg!(debug_assertions)), "run with --release: a slow client hides the servers' differences");
+    let times_a_client =
+        !matches!(command, Some(Command::Derive | Command::Traffic { .. } | Command::TrafficLoad(_)));
+    ensure!(
+        !(times_a_client && cfg!(debug_assertions)),
+        "run with --release: a slow client hides the servers' differences"
+    );
     match command {
         None => peers::run(&options),
         Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
+        Some(Command::Derive) => derive::run(&options),
         Some(Command::Scale { opt_level }) => scale::run(&options, opt_level),
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),
         Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),

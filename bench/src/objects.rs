@@ -1,20 +1,17 @@
 //! How the processor time of a deploy grows with the number of objects.
 
-use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
 use crate::Options;
-use crate::build::output;
+use crate::build::{output, processor_ms_of_children};
 use crate::project::Project;
 use crate::report::Target::AtMost;
 use crate::report::{self, Samples};
 
 const SIZES: [(&str, usize); 2] = [("small", 1_000), ("large", 10_000)];
-/// Linux counts processor time for programs in hundredths of a second.
-const TICK_MS: f64 = 10.0;
 
 pub fn run(options: &Options, xianyun: &Path) -> Result<()> {
     let project = Project::new(xianyun)?;
@@ -35,10 +32,10 @@ pub fn run(options: &Options, xianyun: &Path) -> Result<()> {
                 )
             };
             project.write(&format!("{name}.yaml"), (0..count).map(object).collect::<String>())?;
-            let before = ticks_of_children()?;
+            let before = processor_ms_of_children()?;
             output(project.xianyun().args(["deploy", name]))?;
             if round > 0 {
-                samples.push((ticks_of_children()? - before) * TICK_MS);
+                samples.push(processor_ms_of_children()? - before);
             }
         }
     }
@@ -46,11 +43,4 @@ pub fn run(options: &Options, xianyun: &Path) -> Result<()> {
     report::table(["objects", "processor time"], rows);
     report::ratios([("10,000 / 1,000", times[1].median() / times[0].median(), AtMost(12.0))]);
     Ok(())
-}
-
-/// `cutime` and `cstime` of proc_pid_stat(5).
-fn ticks_of_children() -> Result<f64> {
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit_once(')').context("/proc/self/stat has no name")?.1.split_whitespace();
-    Ok(fields.skip(13).take(2).map(str::parse::<f64>).sum::<Result<_, _>>()?)
 }

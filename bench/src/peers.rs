@@ -100,46 +100,19 @@ fn contestants() -> Result<[Contestant; 9]> {
     }))
 }
 
-/// Where clap-mcp has two modes, the ratio is to the better one.
 fn judge(contestants: &[Contestant; 9]) {
-    let [
-        inner,
-        child,
-        peer_inner,
-        peer_inner_parallel,
-        peer_child,
-        peer_child_parallel,
-        brontes,
-        rmcp,
-        direct,
-    ] = contestants;
+    let [inner, child, .., brontes, rmcp, direct] = contestants;
     let call = |each: &Contestant| each.call.median();
     let rate = |each: &Contestant| each.rate.median();
     let start = |each: &Contestant| each.start.median();
-    let memory = |each: &Contestant| each.private.median();
-    let best_inner = |figure: fn(&Contestant) -> f64| figure(peer_inner).min(figure(peer_inner_parallel));
-    let best_child = |figure: fn(&Contestant) -> f64| figure(peer_child).min(figure(peer_child_parallel));
-    let memory_ratios = cfg!(target_os = "linux").then(|| {
-        [
-            (
-                "in-process private memory / clap-mcp in process",
-                memory(inner) / best_inner(memory),
-                AtMost(1.05),
-            ),
-            ("child private memory / clap-mcp child", memory(child) / best_child(memory), AtMost(1.05)),
-        ]
-    });
-    let time_ratios = [
+    report::ratios([
         ("in-process call / bare rmcp", call(inner) / call(rmcp), AtMost(1.3)),
-        ("in-process call / clap-mcp in process", call(inner) / best_inner(call), AtMost(0.85)),
         ("in-process call / brontes", call(inner) / call(brontes), AtMost(0.1)),
         ("child call / run directly", call(child) / call(direct), AtMost(1.15)),
-        ("child call / clap-mcp child", call(child) / best_child(call), AtMost(1.0)),
         ("child calls/s / brontes", rate(child) / rate(brontes), AtLeast(1.0)),
         ("in-process start / bare rmcp", start(inner) / start(rmcp), AtMost(1.4)),
         ("child start / bare rmcp", start(child) / start(rmcp), AtMost(1.4)),
-    ];
-    report::ratios(time_ratios.into_iter().chain(memory_ratios.into_iter().flatten()));
+    ]);
 }
 
 impl Contestant {

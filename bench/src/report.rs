@@ -19,10 +19,6 @@ impl Samples {
         self.quantile(0.5)
     }
 
-    pub fn least(&self) -> f64 {
-        self.quantile(0.0)
-    }
-
     /// The median with its unit and quartiles, or a dash where nothing was measured.
     pub fn cell(&self, decimals: usize, unit: &str) -> String {
         if self.0.is_empty() {

@@ -62,10 +62,13 @@ pub fn run(options: &Options, xianyun: &Path) -> Result<()> {
     let (mut idle, mut busy, mut rate) = (Samples::default(), Samples::default(), Samples::default());
     let mut memory = Vec::new();
     for _ in 0..options.rounds {
-        idle.push(percent_of_a_core(&agent, || {
-std::thread::sleep(ROUND / 5);
-Ok(())
-})?.0);
+        idle.push(
+            percent_of_a_core(&agent, || {
+                std::thread::sleep(ROUND / 5);
+                Ok(())
+            })?
+            .0,
+        );
         let (share, time) = percent_of_a_core(&agent, || output(&mut calls).map(drop))?;
         busy.push(share);
         rate.push(f64::from(PER_SECOND) * ROUND.div_duration_f64(time));
