@@ -108,7 +108,7 @@ fn unmarked_values(item: &Item<'_>) -> Vec<TokenStream> {
     let mut seen = HashSet::new();
     let arguments = item.all_contents().flat_map(|contents| &contents.arguments);
     let inputs = arguments.filter(|argument| !argument.mcp.has("exclude") && !argument.mcp.has("fixed"));
-    let values = inputs.map(|input| types::peel(input.ty).value);
+    let values = inputs.map(|input| types::peel(input.ty).value).filter(|value| !types::is_standard(value));
     let distinct = values.filter(|value| seen.insert(value.to_token_stream().to_string()));
     distinct
         .map(|value| quote_spanned!(value.span()=> __mcp::unmarked(__mcp::Probe::<#value>::MARKS);))
@@ -161,8 +161,8 @@ impl Members {
 fn new_shape(ident: &Ident, clap: &ClapAttrs, contents: Option<&Contents<'_>>) -> Members {
     let mut shape = Members::default();
     shape.set("name", ident.unraw().to_string());
-    shape.set("file", quote_spanned!(ident.span()=> ::std::file!()));
-    shape.set("line", quote_spanned!(ident.span()=> ::std::line!()));
+    let place = ident.span().unwrap();
+    shape.set("place", format!("{}:{}", place.file(), place.line()));
     shape.flag("has_unseen_arguments", clap.adds_arguments());
     if clap.has("subcommand_required") {
         shape.set("needs", quote!(__mcp::Need::Unknown));
@@ -174,11 +174,12 @@ fn new_shape(ident: &Ident, clap: &ClapAttrs, contents: Option<&Contents<'_>>) -
     shape.list("nested", contents.nested.iter().map(|(_, ty)| member_of(ty, "__SHAPE")));
     let flattened = |ty: &&Type, is_foreign: bool| {
         let ty = types::innermost(ty);
-        let offered = optional(is_foreign.then(|| quote!(<#ty as __mcp::Args>::augment_args)));
-        quote!(__mcp::Flattened { shape: __mcp::Probe::<#ty>::SHAPE, offered: #offered })
+        let add = quote!(<#ty as __mcp::Args>::augment_args);
+        quote!(__mcp::Flattened { shape: __mcp::Probe::<#ty>::SHAPE, add: #add, is_offered: #is_foreign })
     };
     let foreign = contents.foreign.iter().map(|ty| flattened(ty, true));
     shape.list("flattened", foreign.chain(contents.excluded.iter().map(|ty| flattened(ty, false))));
+    shape.list("optional_groups", contents.optional.iter().map(|ty| quote!(<#ty as __mcp::Args>::group_id)));
     shape
 }
 
@@ -244,17 +245,22 @@ fn field(Argument { ident, ty, clap, mcp }: &Argument<'_>) -> TokenStream {
             quote!(Known(#ident))
         }
     };
-    field.set("id", quote!(__mcp::Id::#id));
     let types::Peeled { value, list } = types::peel(ty);
     field.flag("list", list);
     field.flag("custom_parser", clap.has_custom_parser());
     field.some("range", clap.range().map(bounds));
     field.list("requires", clap.requires());
-    field.set("json", quote!(__mcp::Probe::<#value>::SCHEMA));
+    if !types::is_standard(value) {
+        field.set("json", quote!(__mcp::Probe::<#value>::SCHEMA));
+    }
     field.flag("excluded", mcp.has("exclude"));
     field.flag("secret", mcp.has("secret"));
     field.some("description", mcp.description.as_ref());
     field.some("fixed", mcp.fixed.as_ref().map(|value| quote!(|| __mcp::fixed(#value))));
+    if field.0.is_empty() {
+        return quote!(__mcp::Field::plain(__mcp::Id::#id));
+    }
+    field.set("id", quote!(__mcp::Id::#id));
     field.into_struct("Field")
 }
 

@@ -146,6 +146,10 @@ fn definition(
     taken: &HashSet<String>,
 ) -> TokenStream {
     let (library, private) = (expand::library(), expand::private_module());
+    // Leaving out the lifetime of `self` spares rustc a check whose time grows with the square of the methods.
+    let types = input.generics.type_params().map(|parameter| &parameter.ident);
+    let captured: Vec<_> =
+        types.chain(input.generics.const_params().map(|parameter| &parameter.ident)).collect();
     let methods = commands.iter().map(|command| {
         let (ident, span) = (command.ident.unraw(), command.ident.span());
         let future = |output: TokenStream| {
@@ -173,7 +177,7 @@ fn definition(
             (!taken.contains(&command.review()) && !command.mcp.has("exclude")).then(|| {
                 quote_spanned! {span=>
                     #[doc(hidden)]
-                    fn #method(&self, #(#parameters),*) -> impl ::#library::#private::Unreviewed {}
+                    fn #method(&self, #(#parameters),*) -> impl ::#library::#private::Unreviewed + use<Self, #(#captured),*> {}
                 }
             })
         };
@@ -200,18 +204,16 @@ fn dispatch(input: &DeriveInput, name: Option<&Ident>, commands: &[Command<'_>])
     let handlers = name.map_or(quote!(__mcp::Application), |name| quote!(#name #type_generics));
     let mut generics = input.generics.clone();
     generics.params.push(parse_quote!(__A: #handlers));
-    let mut bounds = HashSet::new();
+    let (mut bounds, mut seen) = (Vec::new(), HashSet::new());
     for command in commands {
         let report = command.mcp.output.as_ref().filter(|_| command.has_handler());
         let report = report.map(|output| quote!(__A: __mcp::Report<#output>));
         let child = command.forward.map(|forward| types::innermost(forward.ty));
-        for bound in report.into_iter().chain(child.map(|child| quote!(#child: __mcp::Dispatch<__A>))) {
-            if bounds.insert(bound.to_string()) {
-                generics.make_where_clause().predicates.push(parse_quote!(#bound));
-            }
-        }
+        let needed = report.into_iter().chain(child.map(|child| quote!(#child: __mcp::Dispatch<__A>)));
+        bounds.extend(needed.filter(|bound| seen.insert(bound.to_string())));
     }
     let (impl_generics, _, where_clause) = generics.split_for_impl();
+    let own_bounds = where_clause.iter().flat_map(|clause| &clause.predicates);
 
     let call = |method: String, fields: Vec<usize>| {
         let (method, fields) = (Ident::new_raw(&method, Span::call_site()), fields.into_iter().map(binding));
@@ -259,7 +261,7 @@ fn dispatch(input: &DeriveInput, name: Option<&Ident>, commands: &[Command<'_>])
     });
     expand::hygienic(quote! {
         #[automatically_derived]
-        impl #impl_generics __mcp::Dispatch<__A> for #ident #type_generics #where_clause {
+        impl #impl_generics __mcp::Dispatch<__A> for #ident #type_generics where #(#own_bounds,)* #(#bounds,)* {
             fn run<'__a>(self, __app: &'__a __A) -> __mcp::Pending<'__a, ::std::primitive::u8, __A::Error>
             where
                 Self: '__a,

@@ -29,6 +29,8 @@ pub(crate) struct Contents<'a> {
     pub(crate) foreign: Vec<&'a Type>,
     /// Flattened types whose arguments are no inputs.
     pub(crate) excluded: Vec<&'a Type>,
+    /// Flattened types in an `Option`.
+    pub(crate) optional: Vec<&'a Type>,
     pub(crate) requires_subcommand: bool,
 }
 
@@ -213,6 +215,7 @@ impl<'a> Contents<'a> {
                 "on a field, `handlers` stands alone, and forwards to the subcommands of a flattened type",
             );
         }
+        self.optional.extend(types::inside_option(field.ty).filter(|_| clap.has("flatten")));
         self.requires_subcommand |= clap.has("subcommand") && types::inside_option(ty).is_none();
 
         let is_nested = clap.has("flatten") || clap.has("subcommand");

@@ -35,6 +35,13 @@ pub(crate) fn is_optional(field: &Type) -> bool {
             .is_some_and(|segment| ["Option", "Vec", "bool"].iter().any(|name| segment.ident == name))
 }
 
+/// Whether it is one of std's types, which need no probe. A large CLI compiles faster for that.
+pub(crate) fn is_standard(value: &Type) -> bool {
+    const NAMES: &[&str] =
+        &["String", "PathBuf", "bool", "u8", "u16", "u32", "u64", "usize", "i32", "i64", "f64"];
+    only_segment(value).is_some_and(|segment| NAMES.contains(&segment.ident.to_string().as_str()))
+}
+
 fn wrapped<'a>(outer: &'a Type, wrapper: &str) -> Option<&'a Type> {
     let segment = only_segment(outer).filter(|segment| segment.ident == wrapper)?;
     let PathArguments::AngleBracketed(generics) = &segment.arguments else {

@@ -63,7 +63,7 @@ fn a_server_killed_midway_has_left_its_records() {
     assert_eq!(
         seen,
         [
-            json!(["workshop wipe --yes", "finished", "asked"]),
+            json!(["workshop wipe --yes all", "finished", "asked"]),
             json!(["workshop inner hang", "started", "not_required"])
         ]
     );

@@ -76,3 +76,19 @@ fn check_fails_with_a_diff_on_any_widening() {
         &["mcp tools --json > absent.json"],
     );
 }
+
+#[test]
+fn the_check_fails_wherever_the_server_would_not_start() {
+    let workshop = Workshop::new();
+    workshop.write("tools.json", success(&mut workshop.command(&["mcp", "tools", "--json"])));
+    for (variable, value) in [
+        ("WORKSHOP_WITHOUT_REVIEWER", "1"),
+        ("WORKSHOP_MCP_HIDE_TOOLS", "no_such_tool"),
+        ("WORKSHOP_MCP_SET", "times=many"),
+        ("WORKSHOP_MCP_MAX_LISTING_BYTES", "1024"),
+        ("WORKSHOP_MCP_TIMEOUT", "soon"),
+    ] {
+        let said = |words| failure(workshop.command(words).env(variable, value));
+        assert_eq!(said(&["mcp", "tools", "--check", "tools.json"]), said(&["mcp", "start"]));
+    }
+}

@@ -47,14 +47,27 @@ fn every_kind_of_no_aborts() {
         for (no, audited) in [
             (decline(), "declined"),
             (json!({"action": "decline", "content": {"confirm": true}}), "declined"),
-            (json!({"action": "accept", "content": {"confirm": false}}), "declined"),
             (json!({"action": "cancel"}), "cancelled"),
         ] {
             let reply = client.call_answering("wipe", json!({}), |_| no);
             assert!(reply.is_error() && reply.exit_code() == 1);
-            assert_has(reply.stderr(), &["aborted at the user's request", "\nworkshop wipe\n"]);
+            assert_has(reply.stderr(), &["aborted at the user's request", "\nworkshop wipe all\n"]);
             assert_eq!(workshop.confirmations().last().unwrap(), audited);
         }
+        assert_eq!(workshop.marks(), NOTHING);
+    });
+}
+
+#[test]
+fn an_accept_with_the_box_unticked_is_told_from_a_decline() {
+    everywhere(|workshop, route| {
+        let reply = workshop.connect(route, &[]).call_answering("wipe", json!({}), |question| {
+            assert_has(question, &[r#"tick "Run this command""#]);
+            json!({"action": "accept", "content": {"confirm": false}})
+        });
+        assert!(reply.is_error() && !reply.stderr().contains("aborted"));
+        assert_has(reply.stderr(), &["was not ticked", "Nothing ran"]);
+        assert_eq!(workshop.confirmations(), ["asked", "unticked"]);
         assert_eq!(workshop.marks(), NOTHING);
     });
 }
@@ -278,7 +291,7 @@ fn simultaneous_changes_cannot_pass_the_default_limit() {
     let refused: Vec<_> =
         calls.into_iter().map(|id| client.finish(id)).filter(|reply| reply.is_error()).collect();
     assert_eq!((workshop.marks().len(), refused.len()), (20, 5));
-    assert_has(refused[0].refusal(), &["`max_unconfirmed_changes`", "restart"]);
+    assert_has(refused[0].refusal(), &["`max_unconfirmed_changes`", "mcp approve"]);
 }
 
 #[test]

@@ -37,6 +37,7 @@ fn the_example_question_has_the_real_ones_form() {
     let workshop = Workshop::new();
     let reply = workshop.connect(STDIO, &[]).request("tools/call", json!({"name": "wipe"}));
     let shown = example(include_str!("../../docs/confirmation.md"), "text")
+        .replace("shop destroy --yes", "workshop wipe --yes all")
         .replace("shop destroy", "workshop wipe")
         .replace("Deletes every order", "Wipes the workshop");
     assert_has(reply.question(), &[shown.split_once("/home").unwrap().0]);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use testbed::http::{Connection, Response, headers_for};
 use testbed::{Client, Era, HttpServer, accept, eventually};
 
-use crate::long_calls::{start_task, with_tasks};
+use crate::long_calls::{SOON, start_task, with_tasks};
 use crate::support::*;
 
 pub const HTTP: Route = Route { http: true, era: Era::Modern };
@@ -228,7 +228,7 @@ fn a_change_count_is_its_callers_alone_and_outlasts_a_session() {
 #[test]
 fn a_task_is_its_callers_alone() {
     let workshop = Workshop::new();
-    let server = serve(&workshop, &[]);
+    let server = serve(&workshop, SOON);
     let [mut one, mut other] =
         both_callers(&server, Era::Modern).map(|client| client.with_capabilities(with_tasks()));
     let task = start_task(&mut one, "inner_hang");

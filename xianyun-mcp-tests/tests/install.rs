@@ -50,7 +50,7 @@ impl Home {
     fn mcp(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(WORKSHOP);
         testbed::isolate(&mut command, &self.root).current_dir(self.root.join("shop"));
-        for variable in ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "PATH"] {
+        for variable in ["CLAUDE_CONFIG_DIR", "CODEX_HOME", "COPILOT_HOME", "GEMINI_CLI_HOME", "PATH"] {
             command.env_remove(variable);
         }
         command.arg("mcp").args(arguments);
@@ -104,6 +104,10 @@ fn each_json_client_gets_its_own_format_in_its_own_file() {
     let mut with_tools = typed.clone();
     with_tools["workshop"]["tools"] = json!(["*"]);
     with_tools["workshop"]["timeout"] = json!(900_000);
+    let mut in_milliseconds = plain.clone();
+    in_milliseconds["workshop"]["timeout"] = json!(900_000);
+    let command = [WORKSHOP, "mcp", "start", "--cwd", &home.path("shop")];
+    let one_list = json!({"workshop": {"type": "local", "command": command, "timeout": 900_000, "environment": home.variables()}});
     let project = home.path("shop").replace('\\', "/");
     let zed = if cfg!(windows) { "AppData/Roaming/Zed/settings.json" } else { ".config/zed/settings.json" };
 
@@ -117,6 +121,9 @@ fn each_json_client_gets_its_own_format_in_its_own_file() {
         ("Cursor", ".cursor/mcp.json", json!({"mcpServers": typed})),
         ("vscode", ".copilot/mcp-config.json", json!({"mcpServers": with_tools})),
         ("vscode-legacy", &format!("{APPS}/Code/User/mcp.json"), json!({"servers": typed})),
+        ("gemini-cli", ".gemini/settings.json", json!({"mcpServers": in_milliseconds})),
+        ("opencode", ".config/opencode/opencode.json", json!({"mcp": one_list})),
+        ("windsurf", ".codeium/windsurf/mcp_config.json", json!({"mcpServers": plain})),
         ("zed", zed, json!({"context_servers": patient})),
     ] {
         assert_eq!(home.ok(&["install", client, "--print"]).parse::<Value>().unwrap(), expected);
@@ -125,7 +132,10 @@ fn each_json_client_gets_its_own_format_in_its_own_file() {
 
         let said = home.ok(&["install", client]);
         assert_eq!(home.json(file), expected);
-        assert_eq!(said.contains("cannot show a confirmation"), matches!(client, "claude-desktop" | "zed"));
+        assert_eq!(
+            said.contains("`workshop mcp approve`"),
+            matches!(client, "claude-desktop" | "gemini-cli" | "opencode" | "windsurf" | "zed")
+        );
 
         let written = home.read(file);
         assert!(home.ok(&["install", client]).contains("up to date"));

@@ -75,13 +75,31 @@ fn the_timeout_covers_the_question_and_the_longest_command() {
 }
 
 #[test]
-fn an_entry_of_the_first_release_gains_what_it_lacks() {
+fn a_timeout_in_the_entry_is_the_users_own() {
     let home = Workshop::new();
     let printed = success(&mut install(&home, "codex", &["--print"]));
     let (start, _) = printed.split_once("tool_timeout_sec").unwrap();
     home.write("config", format!("{start}tool_timeout_sec = 600\n"));
-    assert_has(&success(install(&home, "codex", &[]).env("DEPOT_REGION", "north")), &["Updated"]);
-    assert_has(&home.read("config"), &["tool_timeout_sec = 900\n", r#"DEPOT_REGION = "north""#]);
+    let said = success(install(&home, "codex", &[]).env("DEPOT_REGION", "north"));
+    assert_has(&said, &["Updated", "of 600 was kept, but a call can need 900"]);
+    assert_has(&home.read("config"), &["tool_timeout_sec = 600\n", r#"DEPOT_REGION = "north""#]);
+}
+
+#[test]
+fn opencodes_one_list_is_updated_like_a_command_and_its_arguments() {
+    let home = Workshop::new();
+    success(&mut install(&home, "opencode", &["--", "--read-only"]));
+    let written = home.read("config");
+    home.write("config", written.replace(DEPOT, "/moved/depot"));
+    success(&mut install(&home, "opencode", &[]));
+    assert_eq!(home.read("config"), written);
+    success(&mut install(&home, "opencode", &["--env", "A=b", "--", "--timeout=1m"]));
+    let entry = home.read("config").parse::<serde_json::Value>().unwrap()["mcp"]["depot"].take();
+    let command = entry["command"].as_array().unwrap();
+    assert_eq!(
+        (command.len(), &command[5], &entry["environment"]["A"]),
+        (6, &"--timeout=1m".into(), &"b".into())
+    );
 }
 
 #[test]

@@ -135,11 +135,13 @@ fn no_reply_or_record_is_lost_and_memory_stays_flat() {
     }
     let took = start.elapsed();
     #[cfg(target_os = "linux")]
-    testbed::eventually("the server has no child left", || {
-        let processes = std::fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| std::fs::read_to_string(entry.ok()?.path().join("status")).ok());
-        processes.filter(|status| status.contains(&format!("\nPPid:\t{}\n", server.pid()))).count() == 0
+    testbed::eventually("the server has no child left but its watchdog", || {
+        let read =
+            |process: &std::path::Path, file| std::fs::read_to_string(process.join(file)).unwrap_or_default();
+        let processes = std::fs::read_dir("/proc").unwrap().filter_map(|entry| Some(entry.ok()?.path()));
+        let children = processes
+            .filter(|process| read(process, "status").contains(&format!("\nPPid:\t{}\n", server.pid())));
+        children.map(|child| read(&child, "cmdline").ends_with("\0watchdog\0")).eq([true])
     });
     assert!(server.stop("TERM").success() || cfg!(windows));
 

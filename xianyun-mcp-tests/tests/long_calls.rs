@@ -5,6 +5,8 @@ use testbed::{Client, Era, eventually};
 
 use crate::support::*;
 
+pub const SOON: &[&str] = &["--task-after", "2s"];
+
 pub fn with_tasks() -> Value {
     json!({"elicitation": {}, "extensions": {"io.modelcontextprotocol/tasks": {}}})
 }
@@ -71,7 +73,7 @@ fn a_call_with_nothing_to_say_has_a_heartbeat() {
 #[test]
 fn a_long_call_becomes_a_task_that_holds_its_result() {
     on(&[Era::Modern], |workshop, route| {
-        let mut client = workshop.connect(route, &[]).with_capabilities(with_tasks());
+        let mut client = workshop.connect(route, SOON).with_capabilities(with_tasks());
         assert_eq!(client.call_answering("inner_wipe", json!({}), |_| testbed::decline()).exit_code(), 1);
         let task = start_task(&mut client, "hang");
         eventually("the task shows progress", || {
@@ -89,7 +91,7 @@ fn a_long_call_becomes_a_task_that_holds_its_result() {
 #[test]
 fn cancelling_a_task_ends_its_command() {
     on(&[Era::Modern], |workshop, route| {
-        let mut client = workshop.connect(route, &[]).with_capabilities(with_tasks());
+        let mut client = workshop.connect(route, SOON).with_capabilities(with_tasks());
         let task = start_task(&mut client, "hang");
         let pids = workshop.pids(1);
         assert_eq!(client.request("tasks/cancel", task.clone()).error_code(), None);
@@ -101,9 +103,16 @@ fn cancelling_a_task_ends_its_command() {
 #[test]
 fn a_task_does_not_outlive_its_server() {
     let workshop = Workshop::new();
-    let mut client = workshop.connect(STDIO, &[]).with_capabilities(with_tasks());
+    let mut client = workshop.connect(STDIO, SOON).with_capabilities(with_tasks());
     start_task(&mut client, "hang");
     let pids = workshop.pids(1);
     client.close();
     wait_until_gone(&pids);
+}
+
+#[test]
+fn by_default_a_call_of_a_few_seconds_is_no_task() {
+    let workshop = Workshop::new();
+    let mut client = workshop.connect(STDIO, &[]).with_capabilities(with_tasks());
+    assert_eq!(client.call("rush", json!({})).exit_code(), 124);
 }

@@ -1,5 +1,6 @@
 //! The library's tests, through the real executables in `fixtures/`.
 
+mod approve;
 mod arguments;
 mod audit;
 mod cargo_plugins;
@@ -7,6 +8,7 @@ mod commands;
 mod confirmation;
 mod docs;
 mod external;
+mod handlers;
 mod http_config;
 mod http_guards;
 mod install;
@@ -26,6 +28,7 @@ mod round_trip;
 mod schemas;
 mod secrets;
 mod settings;
+mod shown;
 mod start_up;
 mod stdin;
 mod stdio;

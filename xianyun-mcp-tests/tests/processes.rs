@@ -100,6 +100,23 @@ fn a_signal_stops_the_server_and_its_commands() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn a_killed_servers_commands_end_with_it() {
+    everywhere(|workshop, route| {
+        let mut client = workshop.connect(route, &[]);
+        assert_eq!(client.call("detach", json!({})).exit_code(), 0);
+        let detached = workshop.pids(1)[0];
+        client.start("hang", json!({"stubborn": true}));
+        let running = workshop.pids(3).split_off(1);
+        // A reply shows that the server has got past starting the command.
+        client.tools();
+        testbed::signal(client.pid(), "KILL");
+        wait_until_gone(&running);
+        assert!(is_alive(detached), "it was detached on purpose");
+    });
+}
+
 #[test]
 fn calls_queue_and_then_are_refused_as_busy() {
     everywhere(|workshop, route| {

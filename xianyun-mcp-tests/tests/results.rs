@@ -86,7 +86,8 @@ fn a_thousand_mebibytes_of_output_cost_the_server_at_most_eight() {
         let before = testbed::memory_kib(client.pid(), "VmRSS");
         let reply = client.call(tool, json!({"out": line, "times": 16_000}));
         assert!(reply.text().contains("[… 1048510") || tool == "report");
-        let growth = testbed::memory_kib(client.pid(), "VmHWM") - before;
+        // The kernel's counts are approximate, so the peak can be just below an earlier reading.
+        let growth = testbed::memory_kib(client.pid(), "VmHWM").saturating_sub(before);
         assert!(growth <= 8 << 10, "{tool}: {growth} KiB");
     }
 }

@@ -39,7 +39,7 @@ const AWKWARD: &[&str] = &[
     "[1]",
 ];
 
-fn text() -> impl Strategy<Value = String> {
+pub fn text() -> impl Strategy<Value = String> {
     let any_text = vec(any::<char>().prop_filter("no NUL", |c| *c != '\0'), 0..8).prop_map(String::from_iter);
     prop_oneof![2 => select(AWKWARD).prop_map(String::from), 1 => any_text]
 }
@@ -75,7 +75,7 @@ fn case() -> impl Strategy<Value = Case> {
     ]
 }
 
-fn runner(cases: u32) -> TestRunner {
+pub fn runner(cases: u32) -> TestRunner {
     let config = Config { cases, failure_persistence: None, ..Config::default() };
     TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha))
 }

@@ -233,8 +233,15 @@ pub fn is_question(message: &Value) -> bool {
 }
 
 pub const DEPOT: &str = env!("CARGO_BIN_EXE_depot");
+pub const GARDEN: &str = env!("CARGO_BIN_EXE_garden");
 
 impl Workshop {
+    pub fn connect_to_garden(&self, variables: &[(&str, &str)]) -> Client {
+        let mut server = self.program(GARDEN, &["mcp", "start"]);
+        server.envs(variables.iter().copied());
+        Client::stdio(server, Era::Modern)
+    }
+
     /// The server of the `depot` executable.
     pub fn depot(&self, flags: &[&str]) -> Command {
         let mut command = self.program(DEPOT, &["agent", "start"]);

@@ -34,6 +34,9 @@ pub(crate) struct Record {
     pub(crate) refusal: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) stdin: Option<Stdin>,
+    /// Whether the yes came through `mcp approve`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) at_terminal: bool,
     /// Whether part of `arguments` or `command` was left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) abridged: bool,
@@ -93,6 +96,7 @@ pub(crate) enum Confirmation {
     Asked,
     Accepted,
     Declined,
+    Unticked,
     Cancelled,
     Invalid,
     Unsupported,

@@ -16,6 +16,7 @@ mod exit;
 mod files;
 #[cfg(feature = "http")]
 mod http;
+mod inbox;
 mod json;
 mod program;
 mod redact;

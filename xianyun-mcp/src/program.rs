@@ -67,7 +67,7 @@ impl Program {
     }
 
     /// The arguments that reach the server's subcommand.
-    #[cfg(feature = "install")]
+    #[cfg(any(unix, feature = "install"))]
     pub(crate) fn server_words(&self) -> impl Iterator<Item = &str> {
         self.plugin.as_deref().into_iter().chain([self.server_command])
     }

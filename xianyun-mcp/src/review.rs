@@ -51,7 +51,8 @@ impl Review {
 
     /// Identifies what was looked at, such as the hash of a config file.
     ///
-    /// The command gets it from [`reviewed_fingerprint`] or [`Context::fingerprint`](crate::Context::fingerprint).
+    /// The command gets it from [`reviewed_fingerprint`] or [`Context::fingerprint`](crate::Context::fingerprint),
+    /// and must itself compare it with what it loads. For a child it is at most 64 KiB, without a NUL.
     pub fn fingerprint(mut self, fingerprint: impl Into<String>) -> Self {
         self.fingerprint = Some(fingerprint.into());
         self
@@ -88,6 +89,11 @@ impl Review {
     /// Whether the call was said to be [`unchanging`](Self::unchanging).
     pub fn is_unchanging(&self) -> bool {
         self.unchanging
+    }
+
+    pub(crate) fn fits_a_variable(&self) -> bool {
+        self.get_fingerprint()
+            .is_none_or(|fingerprint| fingerprint.len() <= 64 << 10 && !fingerprint.contains('\0'))
     }
 
     /// Asks the person at the terminal, so that a CLI's own prompt says what an agent's user is told.

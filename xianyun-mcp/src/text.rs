@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
+use std::time::Duration;
 
 /// `word` as one word of a shell command, on one line and without backticks.
 pub(crate) fn shell_word(word: &str) -> Cow<'_, str> {
@@ -84,6 +85,10 @@ pub(crate) fn chain(error: &dyn std::error::Error) -> String {
     let causes: Vec<_> =
         std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
     causes.join(": ")
+}
+
+pub(crate) fn whole_seconds(time: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(time.as_secs()))
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

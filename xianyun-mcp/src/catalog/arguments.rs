@@ -105,12 +105,14 @@ impl<'a> Selection<'a> {
                         let (tool, label) = (self.tool.to_owned(), self.here.label(depth));
                         problems.push(Problem::RequiredLeftOut { tool, label, id: id.clone() });
                     }
-                    arguments.left_out.push(LeftOut { id, depth, why });
+                    arguments.left_out.push(LeftOut { id, depth, field, shared: merged.is_shared, why });
                 }
             }
         }
-        for Input { id, depth, .. } in relations::apply(&mut passed, &self.here.commands) {
-            arguments.left_out.push(LeftOut { id, depth, why: Absence::Conflicting });
+        for (Input { id, depth, shared, .. }, Declared { field, .. }) in
+            relations::apply(&mut passed, &self.here.commands)
+        {
+            arguments.left_out.push(LeftOut { id, depth, field, shared, why: Absence::Conflicting });
         }
         arguments.passed = passed.into_iter().map(|(input, _)| input).collect();
         self.check_names(&arguments, &mut problems);

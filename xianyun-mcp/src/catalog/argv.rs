@@ -36,6 +36,16 @@ pub(super) struct Word {
     pub(super) fixed: Option<Source>,
     /// Where a secret starts in `text`.
     pub(super) secret_from: Option<usize>,
+    /// Where a [private](Input::is_private) value starts in `text`.
+    pub(super) private_from: Option<usize>,
+}
+
+impl Word {
+    /// Whether all that it does is to keep the CLI from asking. Any other switch may change what runs.
+    pub(super) fn skips_the_prompt(&self) -> bool {
+        self.fixed == Some(Source::Field)
+            && ["--yes", "-y", "--assume-yes", "--no-confirm"].contains(&&*self.text)
+    }
 }
 
 /// From the most to the least natural to read. The first that clap reads back is used.
@@ -159,7 +169,7 @@ impl Line {
     }
 
     fn plain(&mut self, text: &str) {
-        self.words.push(Word { text: text.to_owned(), fixed: None, secret_from: None });
+        self.words.push(Word { text: text.to_owned(), fixed: None, secret_from: None, private_from: None });
     }
 
     fn flag(&mut self, input: &Input, flag: &str) {
@@ -167,6 +177,7 @@ impl Line {
             text: flag.to_owned(),
             fixed: input.fixed.as_ref().map(|(_, source)| *source),
             secret_from: None,
+            private_from: None,
         });
     }
 
@@ -175,6 +186,7 @@ impl Line {
             text: format!("{prefix}{text}"),
             fixed: input.fixed.as_ref().map(|(_, source)| *source),
             secret_from: input.secret.then_some(prefix.len()),
+            private_from: input.is_private.then_some(prefix.len()),
         });
     }
 }

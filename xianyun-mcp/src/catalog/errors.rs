@@ -89,9 +89,13 @@ pub(crate) enum Problem {
          drop `{id}` from `set`, or add the tool to `hide_tools`"
     )]
     PinAgainstMarks { tool: String, id: String },
-    #[error("`review` is set on {0}, but no reviewer was given to `Builder::reviewer`")]
+    #[error(
+        "`review` is set on {0}, but no reviewer was given; call `Builder::run`, `Builder::handlers` or `Builder::reviewer`"
+    )]
     NoReviewer(String),
-    #[error("`in_process` is set on {0}, but no handler was given to `Builder::handler`")]
+    #[error(
+        "`in_process` is set on {0}, but no handler was given; call `Builder::run`, `Builder::handlers` or `Builder::handler`"
+    )]
     NoHandler(String),
 }
 
@@ -110,6 +114,8 @@ pub(crate) enum BadInput {
     NoInputs { path: String },
     #[error("`{id}` holds a NUL character, which no command line can carry")]
     Nul { id: String },
+    #[error("the default or the variable of `{id}` is not UTF-8, so it cannot be shown; give `{id}` a value")]
+    NotText { id: String },
     #[error("`{id}` would be split at {delimiter:?}; send the parts as separate items")]
     Delimiter { id: String, delimiter: char },
     #[error("the values are longer than a command line can carry. Send shorter values.")]

@@ -31,6 +31,8 @@ pub(crate) struct Input {
     /// A call needs it or one of its alternatives, so even a brief list shows it.
     pub(crate) essential: bool,
     pub(crate) secret: bool,
+    /// Its value is shown to a person, but neither to an agent nor in the audit log.
+    pub(super) is_private: bool,
     pub(crate) foreign: bool,
     /// It has a `description` for agents, which stands in place of all its help.
     pub(super) is_described: bool,
@@ -126,6 +128,7 @@ impl Input {
             required: must_be_given(arg),
             essential: false,
             secret: field.secret,
+            is_private: false,
             foreign,
             is_described: field.description.is_some(),
             fixed: None,
@@ -157,6 +160,7 @@ impl Input {
             required,
             essential: true,
             secret: false,
+            is_private: false,
             foreign: false,
             is_described: true,
             fixed: None,

@@ -112,11 +112,11 @@ pub(super) fn parse(parser: &mut Command, words: &[Word]) -> Result<ArgMatches, 
     )
 }
 
-fn below(root: &ArgMatches, depth: usize) -> Option<&ArgMatches> {
+pub(super) fn below(root: &ArgMatches, depth: usize) -> Option<&ArgMatches> {
     (0..depth).try_fold(root, |matches, _| Some(matches.subcommand()?.1))
 }
 
-fn raw_values<'a>(matches: &'a ArgMatches, id: &str) -> impl Iterator<Item = &'a OsStr> + use<'a> {
+pub(super) fn raw_values<'a>(matches: &'a ArgMatches, id: &str) -> impl Iterator<Item = &'a OsStr> + use<'a> {
     matches.try_get_raw(id).ok().flatten().into_iter().flatten()
 }
 

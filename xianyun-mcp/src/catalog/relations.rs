@@ -11,7 +11,7 @@ use crate::text;
 type Passed<'a> = Vec<(Input, Declared<'a>)>;
 
 /// Adds the words, and takes out the inputs that a fixed argument would always rule out.
-pub(super) fn apply<'a>(passed: &mut Passed<'a>, commands: &[&'a Command]) -> Vec<Input> {
+pub(super) fn apply<'a>(passed: &mut Passed<'a>, commands: &[&'a Command]) -> Passed<'a> {
     let mut ruled_out = Vec::new();
     for (depth, command) in commands.iter().enumerate() {
         let is_here = |input: &Input| input.depth == depth || (input.global && input.depth < depth);
@@ -28,7 +28,7 @@ pub(super) fn apply<'a>(passed: &mut Passed<'a>, commands: &[&'a Command]) -> Ve
                 && input.fixed.is_none()
                 && always.iter().any(|fixed| pairs.contains(&(id, *fixed)))
         });
-        ruled_out.extend(impossible.map(|(input, _)| input));
+        ruled_out.extend(impossible);
 
         let offered = ids(passed, |input| input.fixed.is_none());
         for (input, declared) in

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::input::Input;
 use super::{BadInput, Problem, values};
-use crate::shape::{Class, Marks};
+use crate::shape::{Class, Field, Marks};
 
 /// The input that `#[mcp(stdin)]` adds.
 pub(crate) const STDIN: &str = "stdin";
@@ -28,6 +28,8 @@ pub(crate) struct Tool {
     pub(crate) arguments: Arguments,
     pub(crate) input_schema: Arc<Map<String, Value>>,
     pub(crate) data_schema: Option<Value>,
+    /// The groups whose presence decides whether a flattened `Option` is `Some`.
+    pub(super) optional_groups: Vec<clap::Id>,
     /// What [`Mcp::__trace`](crate::Mcp::__trace) gives for this command and no other.
     pub(super) variants: Vec<usize>,
     /// What it gives when an optional external subcommand is not there.
@@ -50,6 +52,9 @@ pub(crate) struct Arguments {
 pub(crate) struct LeftOut {
     pub(crate) id: String,
     pub(super) depth: usize,
+    pub(super) field: Field,
+    /// As [`Input::shared`].
+    pub(super) shared: bool,
     pub(crate) why: Absence,
 }
 

@@ -4,16 +4,17 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use clap::{Arg, ArgAction, Command};
+use clap::Command;
 use heck::{ToKebabCase, ToLowerCamelCase, ToShoutySnakeCase, ToSnakeCase, ToUpperCamelCase};
 
 use super::arguments::{Declared, Rule, Selection};
 use super::claim::claim;
+use super::fields::Fields;
 use super::input::{self, EXTERNAL, Input, Source};
 use super::tool::{STDIN, Tool};
 use super::{Pins, Problem, is_name};
 use crate::program::Program;
-use crate::shape::{Case, Class, Field, Id, Marks, Shape, Spelling, Variant};
+use crate::shape::{Case, Class, Marks, Shape, Spelling, Variant};
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -46,36 +47,16 @@ pub(super) struct Position<'a> {
     /// From the root to this command.
     pub(super) commands: Vec<&'a Command>,
     pub(super) declared: Vec<Declared<'a>>,
+    pub(super) optional_groups: Vec<clap::Id>,
     inherited: Inherited,
 }
 
 /// The fields and variants of one command, gathered through everything that it flattens.
 #[derive(Default)]
 struct Level {
-    /// Each with whether it comes from a `foreign` type.
-    fields: Vec<(Field, bool)>,
-    foreign: Vec<fn(Command) -> Command>,
+    fields: Fields,
     children: Vec<(&'static Variant, Inherited)>,
     external: Option<(&'static Variant, Inherited)>,
-}
-
-impl Level {
-    /// Adds the fields of `shape` itself, and of the types that it flattens as `foreign` or excluded.
-    fn add_fields(&mut self, shape: &Shape, excluded: bool, foreign: bool) {
-        let marked = |field: &Field| (Field { excluded: field.excluded || excluded, ..*field }, foreign);
-        self.fields.extend(shape.fields.iter().map(marked));
-        for flattened in shape.flattened {
-            let excluded = excluded || flattened.offered.is_none();
-            match flattened.shape {
-                Some(shape) => self.add_fields(shape, excluded, !excluded),
-                None => self.foreign.extend(flattened.offered.filter(|_| !excluded)),
-            }
-        }
-        // Below those the walk does not go, since it offers none of their subcommands.
-        for nested in shape.nested.iter().filter(|_| excluded || foreign) {
-            self.add_fields(nested, excluded, foreign);
-        }
-    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -96,7 +77,13 @@ pub(super) fn walk(shape: &'static Shape, root: &Command, program: &Program, pin
     let (marks, case) = (Marks::EMPTY, shape.rename_all);
     let above = Inherited { variants: Vec::new(), marks, parent: marks, rules: Vec::new(), case };
     let inherited = walk.inherit(shape.marks.unwrap_or(marks), &above, shape.name);
-    let position = Position { program, commands: vec![root], declared: Vec::new(), inherited };
+    let position = Position {
+        program,
+        commands: vec![root],
+        declared: Vec::new(),
+        optional_groups: Vec::new(),
+        inherited,
+    };
     walk.visit(shape, position, shape.marks.is_some());
     for rule in std::mem::take(&mut walk.rules) {
         walk.found.problems.extend(rule.unknown_ids());
@@ -105,7 +92,7 @@ pub(super) fn walk(shape: &'static Shape, root: &Command, program: &Program, pin
 }
 
 impl<'a> Position<'a> {
-    fn command(&self) -> &'a Command {
+    pub(super) fn command(&self) -> &'a Command {
         self.commands[self.depth()]
     }
 
@@ -164,7 +151,7 @@ impl<'a> Walk<'a> {
         }
         let mut level = Level::default();
         self.gather(shape, here.inherited.clone(), &mut level);
-        self.declare(&level, &mut here);
+        level.fields.declare(&mut here).into_iter().for_each(|problem| self.report(problem));
 
         let is_tool = classified && !command.is_subcommand_required_set();
         if classified && !is_tool {
@@ -208,7 +195,7 @@ impl<'a> Walk<'a> {
 
     fn gather(&mut self, shape: &'static Shape, mut above: Inherited, level: &mut Level) {
         above.case = shape.rename_all.or(above.case);
-        level.add_fields(shape, false, false);
+        level.fields.add(shape, false, false);
         for nested in shape.nested {
             if nested.marks.is_some() {
                 self.report(Problem::ClassBelowRoot { inner: nested.name, outer: shape.name });
@@ -248,47 +235,6 @@ impl<'a> Walk<'a> {
             inherited.rules.push(rule);
         }
         inherited
-    }
-
-    /// Records each argument that the command declares. One that no field accounts for is excluded.
-    fn declare(&mut self, level: &Level, here: &mut Position<'a>) {
-        let (command, depth) = (here.command(), here.depth());
-        let find = |id: &str| command.get_arguments().find(|arg| arg.get_id() == id);
-        let mut own = Vec::new();
-        for &(field, foreign) in &level.fields {
-            let id = match field.id {
-                Id::Known(id) => id.to_owned(),
-                Id::Computed(id) => id(),
-            };
-            match find(&id) {
-                Some(arg) => own.push(Declared { arg, field, depth, foreign }),
-                None if field.excluded => {}
-                None => self.report(Problem::NoArgument { id, label: here.label(depth) }),
-            }
-        }
-        for add_arguments in &level.foreign {
-            let alone = add_arguments(Command::new(""));
-            let args = alone.get_arguments().filter_map(|arg| find(arg.get_id().as_str()));
-            own.extend(args.map(|arg| Declared {
-                arg,
-                field: input::infer_field(arg),
-                depth,
-                foreign: true,
-            }));
-        }
-        for arg in command.get_arguments() {
-            let is_same = |declared: &Declared<'_>| declared.arg.get_id() == arg.get_id();
-            let is_handed_down = arg.is_global_set()
-                && here.declared.iter().any(|above| is_same(above) && above.arg.is_global_set());
-            if !is_handed_down && !own.iter().any(is_same) {
-                let field = Field { excluded: true, ..input::infer_field(arg) };
-                own.push(Declared { arg, field, depth, foreign: false });
-            }
-        }
-        for declared in &mut own {
-            declared.field.secret |= declared.arg.is_hide_env_values_set();
-        }
-        here.declared.extend(own.into_iter().filter(|declared| holds_a_value(declared.arg)));
     }
 
     /// A command's own tool, that of its external subcommand, and its further tools.
@@ -379,6 +325,7 @@ impl<'a> Walk<'a> {
             variants: inherited.variants.clone(),
             variants_without_external: here.inherited.variants.clone(),
             path: here.path(),
+            optional_groups: here.optional_groups.clone(),
             is_further: kind == Kind::Further,
             is_external,
             name,
@@ -389,10 +336,4 @@ impl<'a> Walk<'a> {
             arguments,
         });
     }
-}
-
-/// False for an argument that only prints help or a version.
-fn holds_a_value(arg: &Arg) -> bool {
-    use ArgAction::{Append, Count, Set, SetFalse, SetTrue};
-    matches!(arg.get_action(), Set | Append | SetTrue | SetFalse | Count)
 }

@@ -76,6 +76,9 @@ fn show(out: &mut dyn Write, record: &Record) -> io::Result<()> {
     if let Some(stdin) = &record.stdin {
         what += &format!("  (with {} bytes on standard input)", stdin.bytes);
     }
+    if record.at_terminal {
+        what += "  (approved at a terminal)";
+    }
     if record.event == Event::Started {
         what += "  (no end recorded: still running, or the server died)";
     } else if let Some(refusal) = &record.refusal {

@@ -1,5 +1,6 @@
 //! The `mcp` subcommand that the library adds to a CLI.
 
+mod approve;
 mod audit;
 #[cfg(feature = "install")]
 mod install;
@@ -15,7 +16,7 @@ use futures_util::future::{FutureExt, LocalBoxFuture, TryFutureExt};
 use crate::app::{App, BoxError};
 use crate::catalog::{Catalog, Invalid, Pins};
 use crate::program::{self, Program};
-use crate::server::{Server, Transport};
+use crate::server::{self, Server, Transport};
 use crate::{settings, stdio};
 
 /// Mostly for the audit log, whose flushes the disk can take together.
@@ -57,7 +58,9 @@ pub(crate) fn definition(app: &App) -> Command {
     let mcp = mcp.subcommand(crate::http::definition(app));
     #[cfg(feature = "install")]
     let mcp = mcp.subcommands(install::definitions());
-    mcp.subcommand(tools::definition()).subcommand(audit::definition(app))
+    #[cfg(unix)]
+    let mcp = mcp.subcommand(Command::new(server::watchdog::COMMAND).hide(true));
+    mcp.subcommand(approve::definition()).subcommand(tools::definition()).subcommand(audit::definition(app))
 }
 
 /// Every ordinary run comes through here, so clap's command is built only for a cargo plugin's `mcp`.
@@ -136,11 +139,26 @@ fn dispatch(app: App, cli: Cli, matches: &ArgMatches) -> Result<Option<Serving>,
         "install" => install::install(&app, cli, matches)?,
         #[cfg(feature = "install")]
         "uninstall" => install::uninstall(&app, &cli.program, matches)?,
-        "tools" => tools::run(&cli.into_catalog(&app, &Pins::new())?, matches)?,
+        "tools" => {
+            if matches.contains_id("check") {
+                check_start(&app, Cli { root: cli.root.clone(), program: cli.program.clone() })?;
+            }
+            tools::run(&cli.into_catalog(&app, &Pins::new())?, matches)?;
+        }
+        "approve" => approve::run(&app)?,
+        #[cfg(unix)]
+        server::watchdog::COMMAND => server::watchdog::run(),
         "audit" => audit::run(&app, matches)?,
         _ => unreachable!("`{name}` is not in the definition"),
     }
     Ok(None)
+}
+
+/// Fails where `start`, with no flags, would.
+fn check_start(app: &App, cli: Cli) -> Result<(), BoxError> {
+    let settings = settings::load(app, &start_definition(app).try_get_matches_from(["start"])?)?;
+    server::check(app, &cli.into_catalog(app, &settings.set)?, &settings)?;
+    Ok(())
 }
 
 #[derive(Debug, thiserror::Error)]

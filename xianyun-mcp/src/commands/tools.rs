@@ -34,7 +34,11 @@ pub(super) fn definition() -> Command {
     Command::new("tools")
         .about("Show every command with its class and inputs")
         .arg(json.help("Print the tool surface as JSON, to check in"))
-        .arg(check.help("Fail with a diff if the surface differs from this file"))
+        .arg(
+            check.help(
+                "Fail if the server would not start, or with a diff if the surface differs from this file",
+            ),
+        )
 }
 
 pub(super) fn run(catalog: &Catalog, matches: &ArgMatches) -> Result<(), Error> {

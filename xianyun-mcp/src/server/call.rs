@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::call_audit::CallAudit;
 use super::confirm::{self, Answer};
 use super::{Caller, Lane, Server, Streams, execute, in_process, result};
-use crate::catalog::{BadInput, Tool};
+use crate::catalog::{BadInput, Invocation, Tool};
 use crate::redact::{MAX_FROM_ARGUMENTS, Redactor};
 use crate::text;
 
@@ -52,7 +52,7 @@ pub(super) enum Stop {
     /// What is wrong and what to do next, for the agent.
     Refused(String),
     Asked(Box<InputRequiredResult>),
-    /// The person said no. Holds the command that they could type instead.
+    /// The person did not say yes. Holds what the agent is told.
     Aborted(String),
 }
 
@@ -84,9 +84,11 @@ impl Server {
             let arguments = tool.check(&arguments).map_err(bad_arguments)?;
             call.learn_secrets(&arguments)?;
             let invocation = self.catalog.invoke(tool, &arguments).map_err(bad_arguments)?;
+            let invocation =
+                if tool.marks.review { call.settle(&arguments, invocation)? } else { invocation };
             audit.set_command(&invocation);
             let review = in_process::review(&call, &invocation).await?;
-            let cleared = confirm::confirm(&call, invocation, review, answer, &mut audit).await?;
+            let cleared = confirm::confirm(&call, &arguments, invocation, review, answer, &mut audit).await?;
             let _turn = call.wait_for_turn().await?;
             audit.started().await?;
             let finished = execute::execute(&call, cleared).await?;
@@ -131,6 +133,18 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
+    /// For a call that a reviewer or a person is about to see.
+    pub(super) fn settle(
+        &self,
+        arguments: &Map<String, Value>,
+        invocation: Invocation,
+    ) -> Result<Invocation, Stop> {
+        self.server
+            .catalog
+            .settle(self.tool, arguments, invocation, &self.standing_secrets)
+            .map_err(bad_arguments)
+    }
+
     fn lane(&self) -> &'a Lane {
         if self.tool.marks.read_only { &self.server.reads } else { &self.server.changes }
     }
@@ -166,9 +180,9 @@ impl<'a> Call<'a> {
         match outcome {
             Ok(result) => result.into(),
             Err(Stop::Asked(question)) => (*question).into(),
-            Err(Stop::Aborted(command)) => {
+            Err(Stop::Aborted(told)) => {
                 audit.set_exit_code(result::ABORTED);
-                result::aborted(&command).into()
+                result::aborted(told).into()
             }
             Err(Stop::Refused(reason)) => {
                 let reason = self.redactor().text(&reason).into_owned();

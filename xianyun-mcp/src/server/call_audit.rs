@@ -44,6 +44,7 @@ impl<'a> CallAudit<'a> {
             duration_ms: None,
             refusal: None,
             stdin: None,
+            at_terminal: false,
             abridged: false,
         });
         if let Some(record) = record.as_mut().filter(|_| call.tool.marks.stdin)
@@ -63,7 +64,8 @@ impl<'a> CallAudit<'a> {
     pub(super) fn set_command(&mut self, invocation: &Invocation) {
         let call = self.call;
         self.update(|record| {
-            record.command = Some(invocation.shown(&call.server.catalog.program, &call.standing_secrets));
+            record.command =
+                Some(invocation.for_the_log(&call.server.catalog.program, &call.standing_secrets));
             record.stdin = (invocation.stdin.as_deref())
                 .map(|stdin| audit::Stdin { bytes: stdin.len(), sha256: text::hex(&Sha256::digest(stdin)) });
         });
@@ -71,6 +73,10 @@ impl<'a> CallAudit<'a> {
 
     pub(super) fn set_confirmation(&mut self, confirmation: Confirmation) {
         self.update(|record| record.confirmation = confirmation);
+    }
+
+    pub(super) fn set_approved_at_terminal(&mut self) {
+        self.update(|record| record.at_terminal = true);
     }
 
     pub(super) fn set_exit_code(&mut self, exit_code: i32) {

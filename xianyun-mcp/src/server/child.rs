@@ -12,13 +12,15 @@ use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
 use self::group::Group;
 use super::call::{self, Call, Stop};
 use super::execute::{self, Ending};
-use super::{Stream, Streams};
+use super::{Server, Stream, Streams};
 use crate::FINGERPRINT_VARIABLE;
 use crate::catalog::Invocation;
 
 #[cfg_attr(unix, path = "child/unix.rs")]
 #[cfg_attr(windows, path = "child/windows.rs")]
 mod group;
+#[cfg(unix)]
+pub(crate) mod watchdog;
 
 /// How long the pipes are still read after the command has ended, if a grandchild holds them open.
 const LAST_OUTPUT: Duration = Duration::from_millis(100);
@@ -71,24 +73,23 @@ pub(super) async fn run(
     let program = &call.server.catalog.program;
     // Again, since a file may have appeared while the call waited.
     invocation.check_argument_files(program).map_err(call::bad_arguments)?;
-    let mut command = Command::new(&executable.path);
+    let mut command = Command::from(myself(call.server));
     command.args(program.leading_word()).args(invocation.argv());
     command.stdin(if invocation.stdin.is_some() { Stdio::piped() } else { Stdio::null() });
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    command.env_clear().envs(call.server.child_environment.iter().copied());
-    #[cfg(unix)]
-    command.arg0(&program.arg0);
+    command.envs(invocation.variables.iter().map(|variable| (&variable.name, &variable.value)));
     if let Some(fingerprint) = fingerprint {
         command.env(FINGERPRINT_VARIABLE, fingerprint);
     }
 
-    let (mut group, Pipes { stdin, stdout, stderr }) = Group::spawn(command).map_err(|error| {
-        let advice = match error.kind() {
-            io::ErrorKind::ArgumentListTooLong => "Send shorter values.",
-            _ => "Try again, and tell a person if it goes on.",
-        };
-        Stop::Refused(format!("Nothing ran: the command could not be started ({error}). {advice}"))
-    })?;
+    let (mut group, Pipes { stdin, stdout, stderr }) =
+        Group::spawn(command, call.server).map_err(|error| {
+            let advice = match error.kind() {
+                io::ErrorKind::ArgumentListTooLong => "Send shorter values.",
+                _ => "Try again, and tell a person if it goes on.",
+            };
+            Stop::Refused(format!("Nothing ran: the command could not be started ({error}). {advice}"))
+        })?;
 
     let mut output = pin!(async {
         let fed = feed(stdin, invocation.stdin.as_deref());
@@ -112,6 +113,15 @@ pub(super) async fn run(
         }
         _ = &mut output => Ok(ending.await),
     }
+}
+
+/// This executable, as the server itself was started.
+fn myself(server: &Server) -> std::process::Command {
+    let mut command = std::process::Command::new(&server.executable.path);
+    command.env_clear().envs(server.child_environment.iter().copied());
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::arg0(&mut command, &server.catalog.program.arg0);
+    command
 }
 
 /// A command need not read all of its input, so a closed pipe is no error.

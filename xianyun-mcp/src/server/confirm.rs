@@ -1,19 +1,24 @@
 //! The gate: decides whether a person must be asked, asks, and judges the answer.
 
+use std::io;
+use std::time::Duration;
+
 use rmcp::model::{InputRequest, InputRequiredResult, InputResponses, ServerRequest};
 use rmcp::service::PeerRequestOptions;
 use rmcp::{Peer, RoleServer};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::approvals::{Approvals, Question, Subject};
 use super::call::{self, Asking, Call, Stop};
 use super::call_audit::CallAudit;
-use super::question::{self, CONFIRM};
+use super::desk::Status;
+use super::question::{self, BOX, CONFIRM};
 use super::{Caller, Transport, in_process};
-use crate::Review;
 use crate::audit::Confirmation;
 use crate::catalog::Invocation;
+use crate::redact::REDACTED;
+use crate::{Review, text};
 
 /// A command that may run. Only [`confirm`] makes one, and the executor takes nothing else.
 pub(super) struct Cleared {
@@ -54,12 +59,15 @@ enum Verdict {
     Yes,
     /// The person's own no, or their closing of the dialog.
     No(Confirmation),
+    /// A no, or a yes from someone who missed the box.
+    Unticked,
     Unclear(&'static str),
     CallCancelled,
 }
 
 pub(super) async fn confirm(
     call: &Call<'_>,
+    arguments: &Map<String, Value>,
     invocation: Invocation,
     review: Review,
     answer: Option<Answer>,
@@ -76,14 +84,26 @@ pub(super) async fn confirm(
         return Ok(Cleared { invocation, fingerprint: review.fingerprint });
     }
 
+    let invocation = call.settle(arguments, invocation)?;
+    audit.set_command(&invocation);
     let message = question::message(call, &invocation, &review, !demanded && answer.is_none())?;
     let command = invocation.for_a_terminal(&call.server.catalog.program, &call.standing_secrets);
-    let by_hand = format!("A person can run this in {}:\n{command}", call.server.cwd);
+    let blanks =
+        if command.contains(REDACTED) { ", with the real value for each one that is redacted" } else { "" };
+    let by_hand = format!("A person can run this in {}{blanks}:\n{command}", call.server.cwd);
 
     let verdict = match &call.client.asking {
         Asking::Impossible => {
             audit.set_confirmation(Confirmation::Unsupported);
-            return Err(cannot_ask(demanded, &by_hand));
+            let (desk, caller) = (call.server.desk.clone(), caller.to_owned());
+            let subject = subject(call, &invocation, &review);
+            let asked = tokio::task::spawn_blocking(move || desk.ask(&caller, subject, &message)).await;
+            match asked.unwrap_or_else(|panic| Err(panic.into())) {
+                Ok(Status::Approved) => audit.set_approved_at_terminal(),
+                Ok(Status::Waiting(left)) => return Err(cannot_ask(call, demanded, Ok(left), &by_hand)),
+                Err(error) => return Err(cannot_ask(call, demanded, Err(error), &by_hand)),
+            }
+            Verdict::Yes
         }
         Asking::InResult => {
             let subject = subject(call, &invocation, &review);
@@ -120,7 +140,20 @@ pub(super) async fn confirm(
             approvals.reset_changes(caller);
             (Confirmation::Accepted, Ok(Cleared { invocation, fingerprint: review.fingerprint }))
         }
-        Verdict::No(how) => (how, Err(Stop::Aborted(by_hand))),
+        Verdict::No(how) => {
+            let told = format!(
+                "aborted at the user's request\nNothing ran. Do not call it again unless you are asked to. \
+                 Some clients decline without showing the question. {by_hand}\n"
+            );
+            (how, Err(Stop::Aborted(told)))
+        }
+        Verdict::Unticked => {
+            let told = format!(
+                "not approved: the form was accepted, but \"{BOX}\" was not ticked\nNothing ran. Tell the person so. \
+                 If they meant yes, call again; they must tick the box before they accept. {by_hand}\n"
+            );
+            (Confirmation::Unticked, Err(Stop::Aborted(told)))
+        }
         Verdict::CallCancelled => (Confirmation::Cancelled, Err(call::cancelled())),
         Verdict::Unclear(why) => (
             Confirmation::Invalid,
@@ -131,20 +164,33 @@ pub(super) async fn confirm(
     outcome
 }
 
-fn cannot_ask(demanded: bool, by_hand: &str) -> Stop {
+/// `posted` is how long the question waits for `mcp approve`.
+fn cannot_ask(call: &Call<'_>, demanded: bool, posted: io::Result<Duration>, by_hand: &str) -> Stop {
     let why = if demanded {
-        "this command needs a person's approval, and this client cannot ask for it (it does not support elicitation)."
+        "this command needs a person's approval, and this client cannot ask for it"
     } else {
-        "the limit on changes without a person's approval has been reached, and this client cannot ask for one \
-         (it does not support elicitation). A person can raise the setting `max_unconfirmed_changes`, or restart \
-         the server, which resets the count."
+        "the limit on changes without a person's approval (`max_unconfirmed_changes`) has been reached, and this \
+         client cannot ask for one"
     };
-    Stop::Refused(format!("Nothing ran: {why} {by_hand}"))
+    let approve = call.server.catalog.program.typed_server() + " approve";
+    let way = match posted {
+        Ok(left) => format!(
+            "Ask a person to run `{approve}` in their own terminal, where the server runs, and then make this same \
+             call again. Both must happen within {}. Do not run it yourself.",
+            text::whole_seconds(left)
+        ),
+        Err(error) => format!("The question could not be left for `{approve}`: {error}."),
+    };
+    Stop::Refused(format!(
+        "Nothing ran: {why} (it does not support elicitation). {way}\nThere is another way. {by_hand}"
+    ))
 }
 
 fn subject(call: &Call<'_>, invocation: &Invocation, review: &Review) -> Subject {
+    let Invocation { stdin, variables, unwritten, .. } = invocation;
     let argv: Vec<_> = invocation.argv().collect();
-    Sha256::digest(json!([call.tool.name, argv, invocation.stdin.as_deref(), review]).to_string()).into()
+    Sha256::digest(json!([call.tool.name, argv, variables, unwritten, stdin.as_deref(), review]).to_string())
+        .into()
 }
 
 fn ask_in_result(call: &Call<'_>, subject: Subject, message: String) -> Stop {
@@ -180,7 +226,8 @@ async fn ask_during_call(call: &Call<'_>, peer: &Peer<RoleServer>, message: Stri
 fn judge(reply: &Value) -> Verdict {
     match (reply["action"].as_str(), reply["content"][CONFIRM].as_bool()) {
         (Some("accept"), Some(true)) => Verdict::Yes,
-        (Some("accept"), Some(false)) | (Some("decline"), _) => Verdict::No(Confirmation::Declined),
+        (Some("accept"), Some(false)) => Verdict::Unticked,
+        (Some("decline"), _) => Verdict::No(Confirmation::Declined),
         (Some("cancel"), _) => Verdict::No(Confirmation::Cancelled),
         (Some("accept"), None) => Verdict::Unclear(
             "the client accepted the form without setting `confirm`, as some do without showing it to anyone",

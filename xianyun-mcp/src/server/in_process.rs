@@ -71,7 +71,10 @@ pub(super) async fn review(call: &Call<'_>, invocation: &Invocation) -> Result<R
     )
     .await?
     {
-        Outcome::Returned(Ok(review)) => return Ok(review),
+        Outcome::Returned(Ok(review)) if call.tool.marks.in_process || review.fits_a_variable() => return Ok(review),
+        Outcome::Returned(Ok(_)) => {
+            "its review's fingerprint holds a NUL or is over 64 KiB, which no variable can carry; the CLI should give a hash".to_owned()
+        }
         Outcome::Returned(Err(error)) => text::chain(&*error),
         Outcome::Panicked(message) => format!("its review panicked: {message}"),
         Outcome::Interrupted(Ending::TimedOut(_)) => "its review timed out".to_owned(),

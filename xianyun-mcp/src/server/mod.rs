@@ -5,6 +5,7 @@ mod call;
 mod call_audit;
 mod child;
 mod confirm;
+mod desk;
 mod execute;
 mod in_process;
 mod listing;
@@ -26,15 +27,17 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+#[cfg(unix)]
+pub(crate) use self::child::watchdog;
 use self::listing::Listing;
-pub(crate) use self::offer::Offer;
+use self::offer::Offer;
 pub(crate) use self::protocol::{Protocol, drop_null_parameters};
 pub(crate) use self::streams::{Stream, Streams};
 use crate::app::App;
 use crate::catalog::{Catalog, Invalid};
 use crate::redact::Redactor;
 use crate::settings::Settings;
-use crate::{audit, environment, text};
+use crate::{audit, environment, inbox, text};
 
 /// How many calls may wait, for each that may run.
 const QUEUE_FACTOR: usize = 4;
@@ -103,7 +106,10 @@ pub(crate) struct Server {
     /// The secrets that no call may reveal, before its own are added.
     redactor: Arc<Redactor>,
     approvals: approvals::Approvals,
+    desk: Arc<desk::Desk>,
     tasks: tasks::Tasks,
+    #[cfg(unix)]
+    watchdog: watchdog::Watchdog,
     executable: child::Executable,
     child_environment: Vec<(&'static OsStr, &'static OsStr)>,
     workers: in_process::Workers,
@@ -124,16 +130,13 @@ impl Server {
         transport: Transport,
         tokens: &[&str],
     ) -> Result<Arc<Self>, StartError> {
-        Invalid::unless_empty(&catalog.program.typed, app.missing_callbacks(&catalog))?;
         let audit_log = audit::location(&app, &settings)?;
         let executable = child::Executable::current().map_err(StartError::Executable)?;
         if let Some(path) = &settings.cwd {
             env::set_current_dir(path).map_err(|source| StartError::Cwd { path: path.clone(), source })?;
         }
         let cwd = env::current_dir().map_err(StartError::WorkingDirectory)?;
-        let offer = Offer::new(&catalog, &settings)?;
-        let listing =
-            Listing::new(&catalog, &offer.among(&catalog).collect::<Vec<_>>(), settings.max_listing_bytes)?;
+        let (offer, listing) = prepare(&app, &catalog, &settings)?;
 
         let token_variable = app.token_variable();
         let hidden = || app.hidden_variables.iter().chain([&token_variable]).map(OsStr::new);
@@ -170,7 +173,10 @@ impl Server {
             cwd: cwd.display().to_string(),
             redactor: Arc::new(redactor),
             approvals: approvals::Approvals::new(&settings),
+            desk: Arc::new(desk::Desk::new(inbox::folder(&app), settings.question_timeout)),
             tasks: tasks::Tasks::default(),
+            #[cfg(unix)]
+            watchdog: watchdog::Watchdog::default(),
             workers: in_process::Workers::default(),
             reads: Lane::new(settings.max_concurrent),
             changes: Lane::new(settings.max_concurrent),
@@ -196,7 +202,21 @@ impl Server {
         let _ = tokio::time::timeout(patience, self.calls.wait()).await;
         self.stopping.cancel();
         let _ = tokio::time::timeout(STOP_LIMIT, self.calls.wait()).await;
+        self.desk.withdraw_all();
     }
+}
+
+/// Gives what a server would offer, or why this CLI cannot be served with these settings.
+pub(crate) fn check(app: &App, catalog: &Catalog, settings: &Settings) -> Result<Offer, StartError> {
+    Ok(prepare(app, catalog, settings)?.0)
+}
+
+fn prepare(app: &App, catalog: &Catalog, settings: &Settings) -> Result<(Offer, Listing), StartError> {
+    Invalid::unless_empty(&catalog.program.typed, app.missing_callbacks(catalog))?;
+    let offer = Offer::new(catalog, settings)?;
+    let listing =
+        Listing::new(catalog, &offer.among(catalog).collect::<Vec<_>>(), settings.max_listing_bytes)?;
+    Ok((offer, listing))
 }
 
 /// Starts listening for Ctrl-C and its kin at once, and resolves on the first.

@@ -19,8 +19,6 @@ use super::{Caller, Server, Streams, Transport};
 const TICK: Duration = Duration::from_millis(100);
 /// And at least one in this time, for clients that give up on a silent call.
 const HEARTBEAT: Duration = Duration::from_secs(5);
-/// A call still running after this becomes a task, where the client takes tasks.
-const LONG_CALL: Duration = Duration::from_secs(2);
 
 type Request = RequestContext<RoleServer>;
 
@@ -135,8 +133,11 @@ impl Protocol {
         let (server, caller, cancel, streams) =
             (self.0.clone(), client.caller.clone(), client.cancel.clone(), client.streams.clone());
         let mut running = tokio::spawn(async move { server.call(params, &client).await });
+        let mut patience = self.0.settings.task_after;
         loop {
-            if let Ok(joined) = tokio::time::timeout(LONG_CALL, &mut running).await {
+            if let Ok(joined) =
+                tokio::time::timeout(std::mem::replace(&mut patience, TICK), &mut running).await
+            {
                 return joined.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
             }
             // Until its command has started, a call may yet end in a question, which a task cannot carry.

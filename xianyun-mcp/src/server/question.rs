@@ -12,6 +12,8 @@ use crate::{Review, text};
 /// The form's one field, and the question's key in an input-required result.
 pub(super) const CONFIRM: &str = "confirm";
 
+pub(super) const BOX: &str = "Run this command";
+
 /// A longer question is refused, never cut: the person must see all that they approve.
 const MAX_BYTES: usize = 32 << 10;
 
@@ -47,7 +49,13 @@ pub(super) fn message(
     for (label, value) in &review.details {
         line(&text::escape(label), &text::escape(&call.standing_secrets.text(value)));
     }
-    line("Command", &invocation.shown(&call.server.catalog.program, &call.standing_secrets));
+    line("Command", &invocation.for_the_question(&call.server.catalog.program, &call.standing_secrets));
+    for (id, value) in &invocation.unwritten {
+        line(
+            &format!("`{}`, which is not given", text::escape(id)),
+            &text::escape(&call.standing_secrets.text(value)),
+        );
+    }
     if let Some(stdin) = &invocation.stdin {
         line("Standard input", &text::escape(&call.standing_secrets.text(stdin)));
     }
@@ -70,9 +78,10 @@ fn cannot_be_shown(why: &str) -> Stop {
 
 /// One required boolean, because some clients accept a form without fields unseen.
 pub(super) fn form(message: String) -> ElicitRequest {
+    let message = format!("{message}\nTo approve, tick \"{BOX}\" (or set it to true), and then accept.\n");
     let schema = json!({
         "type": "object",
-        "properties": {CONFIRM: {"type": "boolean", "title": "Run this command", "default": false}},
+        "properties": {CONFIRM: {"type": "boolean", "title": BOX, "default": false}},
         "required": [CONFIRM],
     });
     let requested_schema = serde_json::from_value(schema).expect("the form is an elicitation schema");

@@ -35,11 +35,7 @@ pub(super) fn refusal(reason: String) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(reason)])
 }
 
-pub(super) fn aborted(by_hand: &str) -> CallToolResult {
-    let stderr = format!(
-        "aborted at the user's request\nNothing ran. Do not call it again unless you are asked to. \
-         Some clients decline without showing the question. {by_hand}\n"
-    );
+pub(super) fn aborted(stderr: String) -> CallToolResult {
     CallToolResult::structured_error(envelope(ABORTED, String::new(), stderr))
 }
 

@@ -49,6 +49,7 @@ pub(crate) struct Settings {
     pub(crate) max_listing_bytes: Option<usize>,
     pub(crate) timeout: Duration,
     pub(crate) question_timeout: Duration,
+    pub(crate) task_after: Duration,
     pub(crate) max_concurrent: usize,
     pub(crate) max_unconfirmed_changes: Option<usize>,
     pub(crate) audit_log: Option<PathBuf>,
@@ -81,6 +82,7 @@ impl Default for Settings {
             max_listing_bytes: None,
             timeout: Duration::from_secs(10 * 60),
             question_timeout: Duration::from_secs(5 * 60),
+            task_after: Duration::from_secs(45),
             max_concurrent: 16,
             max_unconfirmed_changes: Some(20),
             audit_log: None,
@@ -140,6 +142,7 @@ const KEYS: &[Key] = keys! {
         max_listing_bytes("BYTES", "Largest list of tools; one that does not fit is made brief [default: 65536]") = |raw| Some(raw.integer(1024..=1024 * MIB)?);
         timeout("DURATION", "How long a command may run, unless it sets its own [default: 10m]") = |raw| raw.duration()?;
         question_timeout("DURATION", "How long a person has to answer [default: 5m]") = |raw| raw.duration()?;
+        task_after("DURATION", "When a running call becomes a task, for a client that takes tasks [default: 45s]") = |raw| raw.duration()?;
         max_concurrent("N", "Most changes running at once, and as many read-only commands; four times as many may wait [default: 16]") = |raw| raw.integer(1..=4096)?;
         max_unconfirmed_changes("N|off", "Changes a caller may make before a person is asked [default: 20]") = |raw| raw.limit()?;
         audit_log("FILE", "The audit log [default: audit.jsonl in the app's state folder]") = |raw| Some(raw.path()?);

@@ -32,13 +32,7 @@ impl Message {
     }
 
     pub(super) const fn name(&mut self, shape: &Shape) -> &mut Self {
-        let (mut digits, mut start, mut line) = ([0; 10], 10, shape.line);
-        while line > 0 {
-            start -= 1;
-            digits[start] = b'0' + (line % 10) as u8;
-            line /= 10;
-        }
-        self.say(&["`", shape.name, "` (", shape.file, ":"]).bytes(digits.split_at(start).1).say(&[")"])
+        self.say(&["`", shape.name, "` (", shape.place, ")"])
     }
 
     pub(super) const fn say(&mut self, mut parts: &[&str]) -> &mut Self {

@@ -58,8 +58,8 @@ impl<T: Mcp> Mcp for Option<T> {
 /// A struct, an enum or the inside of a variant. Excluded subcommands' types are left out.
 pub struct Shape {
     pub name: &'static str,
-    pub file: &'static str,
-    pub line: u32,
+    /// Its file and line.
+    pub place: &'static str,
     /// The package that defines it, whose name clap gives a command that has none.
     pub package: Option<&'static str>,
     pub command: Option<&'static str>,
@@ -69,6 +69,8 @@ pub struct Shape {
     pub flattened: &'static [Flattened],
     pub nested: &'static [&'static Shape],
     pub variants: &'static [Variant],
+    /// The groups whose presence decides whether a flattened `Option` is `Some`.
+    pub optional_groups: &'static [fn() -> Option<clap::Id>],
     pub needs: Need,
     /// An attribute of clap's gives it arguments that no field accounts for.
     pub has_unseen_arguments: bool,
@@ -82,8 +84,9 @@ pub struct Shape {
 pub struct Flattened {
     /// If it has the derive all the same, its fields' marks hold.
     pub shape: Option<&'static Shape>,
-    /// Adds its arguments to a command. `None` if they are excluded.
-    pub offered: Option<fn(Command) -> Command>,
+    /// Adds its arguments to a command.
+    pub add: fn(Command) -> Command,
+    pub is_offered: bool,
 }
 
 /// What must follow a command. Of several types that make up one command, the last in this order decides.
@@ -98,8 +101,7 @@ pub enum Need {
 impl Shape {
     pub const EMPTY: Self = Self {
         name: "",
-        file: "",
-        line: 0,
+        place: "",
         package: None,
         command: None,
         rename_all: None,
@@ -108,6 +110,7 @@ impl Shape {
         flattened: &[],
         nested: &[],
         variants: &[],
+        optional_groups: &[],
         needs: Need::Nothing,
         has_unseen_arguments: false,
         is_respelt: false,
@@ -261,6 +264,11 @@ impl Field {
         description: None,
         fixed: None,
     };
+
+    /// Most fields are like this, and a call compiles faster than a struct.
+    pub const fn plain(id: Id) -> Self {
+        Self { id, ..Self::EMPTY }
+    }
 }
 
 /// The least and the greatest value that a range check lets through.

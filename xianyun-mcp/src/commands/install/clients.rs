@@ -22,9 +22,12 @@ pub(super) enum Client {
     ClaudeDesktop,
     Codex,
     Cursor,
+    Gemini,
+    Opencode,
     VsCode,
     /// The `mcp.json` of a VS Code profile, which is deprecated but is all that older versions read.
     VsCodeLegacy,
+    Windsurf,
     Zed,
 }
 
@@ -35,8 +38,11 @@ impl ValueEnum for Client {
             Self::ClaudeDesktop,
             Self::Codex,
             Self::Cursor,
+            Self::Gemini,
+            Self::Opencode,
             Self::VsCode,
             Self::VsCodeLegacy,
+            Self::Windsurf,
             Self::Zed,
         ]
     }
@@ -47,8 +53,11 @@ impl ValueEnum for Client {
             Self::ClaudeDesktop => "claude-desktop",
             Self::Codex => "codex",
             Self::Cursor => "cursor",
+            Self::Gemini => return Some(PossibleValue::new("gemini-cli").alias("gemini")),
+            Self::Opencode => "opencode",
             Self::VsCode => "vscode",
             Self::VsCodeLegacy => "vscode-legacy",
+            Self::Windsurf => "windsurf",
             Self::Zed => "zed",
         }))
     }
@@ -61,13 +70,16 @@ impl Client {
             Self::ClaudeDesktop => "Claude Desktop",
             Self::Codex => "Codex",
             Self::Cursor => "Cursor",
+            Self::Gemini => "Gemini CLI",
+            Self::Opencode => "opencode",
             Self::VsCode | Self::VsCodeLegacy => "VS Code",
+            Self::Windsurf => "Windsurf",
             Self::Zed => "Zed",
         }
     }
 
     pub(super) fn can_confirm(self) -> bool {
-        !matches!(self, Self::ClaudeDesktop | Self::Zed)
+        !matches!(self, Self::ClaudeDesktop | Self::Gemini | Self::Opencode | Self::Windsurf | Self::Zed)
     }
 
     /// Always one of the user's own files: a project's are shared with others, and the agent can edit them.
@@ -87,6 +99,17 @@ impl Client {
             }
             Self::Codex => folder_in("CODEX_HOME").unwrap_or(home.join(".codex")).join("config.toml"),
             Self::Cursor => home.join(".cursor").join("mcp.json"),
+            Self::Gemini => {
+                folder_in("GEMINI_CLI_HOME").unwrap_or(home.into()).join(".gemini").join("settings.json")
+            }
+            Self::Opencode => {
+                let folder =
+                    files::user_folder(("XDG_CONFIG_HOME", ".config")).ok_or(Error::NoHome)?.join("opencode");
+                Some(folder.join("opencode.jsonc"))
+                    .filter(|file| file.exists())
+                    .unwrap_or(folder.join("opencode.json"))
+            }
+            Self::Windsurf => home.join(".codeium").join("windsurf").join("mcp_config.json"),
             Self::VsCode => {
                 folder_in("COPILOT_HOME").unwrap_or(home.join(".copilot")).join("mcp-config.json")
             }
@@ -105,10 +128,28 @@ impl Client {
 
     pub(super) fn servers_key(self) -> &'static str {
         match self {
-            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor | Self::VsCode => "mcpServers",
+            Self::ClaudeCode
+            | Self::ClaudeDesktop
+            | Self::Cursor
+            | Self::Gemini
+            | Self::VsCode
+            | Self::Windsurf => "mcpServers",
+            // The form of opencode 1, which opencode 2 reads too.
+            Self::Opencode => "mcp",
             Self::Codex => "mcp_servers",
             Self::VsCodeLegacy => "servers",
             Self::Zed => "context_servers",
+        }
+    }
+
+    pub(super) fn variables_key(self) -> &'static str {
+        if let Self::Opencode = self { "environment" } else { "env" }
+    }
+
+    pub(super) fn command_fields(self, command: &str, arguments: &[String]) -> Vec<(&'static str, Value)> {
+        match self {
+            Self::Opencode => vec![("command", json!([&[command.to_owned()], arguments].concat()))],
+            _ => vec![("command", json!(command)), ("args", json!(arguments))],
         }
     }
 
@@ -116,15 +157,19 @@ impl Client {
         let mut fields = Vec::new();
         if matches!(self, Self::ClaudeCode | Self::Cursor | Self::VsCode | Self::VsCodeLegacy) {
             fields.push(("type", json!("stdio")));
+        } else if let Self::Opencode = self {
+            fields.push(("type", json!("local")));
         }
-        fields
-            .extend([("command", json!(launch.command)), ("args", json!(launch.arguments(&setup.settings)))]);
+        fields.extend(self.command_fields(&launch.command, &launch.arguments(&setup.settings)));
         if let Self::VsCode = self {
             fields.push(("tools", json!(["*"])));
         }
         fields.extend(self.timeout(setup.longest_call).map(|(key, limit)| (key, limit.into())));
         if !setup.variables.is_empty() {
-            fields.push(("env", setup.variables.iter().map(|each| (&*each.name, &*each.value)).collect()));
+            fields.push((
+                self.variables_key(),
+                setup.variables.iter().map(|each| (&*each.name, &*each.value)).collect(),
+            ));
         }
         fields
     }
@@ -135,20 +180,29 @@ impl Client {
         match self {
             Self::Codex => Some(("tool_timeout_sec", seconds)),
             // Milliseconds, which a JavaScript timer holds in 31 bits.
-            Self::VsCode => Some(("timeout", seconds.saturating_mul(1000).min(i32::MAX as u64))),
+            Self::Gemini | Self::Opencode | Self::VsCode => {
+                Some(("timeout", seconds.saturating_mul(1000).min(i32::MAX as u64)))
+            }
             Self::Zed => Some(("timeout", seconds.min(ZED_MAX_SECONDS))),
             // Claude Code waits for more than a day. The others have no such key.
-            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor | Self::VsCodeLegacy => None,
+            Self::ClaudeCode | Self::ClaudeDesktop | Self::Cursor | Self::VsCodeLegacy | Self::Windsurf => {
+                None
+            }
         }
     }
 
     /// Fails if the client would expand part of the entry as a variable, and so start something else.
     pub(super) fn check_literal(self, launch: &Launch, setup: &Setup) -> Result<(), Error> {
-        let marker = match self {
-            Self::ClaudeCode | Self::Cursor | Self::VsCodeLegacy => "${",
-            Self::VsCode => "$",
-            Self::ClaudeDesktop | Self::Codex | Self::Zed => return Ok(()),
+        let markers: &[_] = match self {
+            Self::ClaudeCode | Self::Cursor | Self::VsCodeLegacy | Self::Windsurf => &["${"],
+            Self::Gemini | Self::VsCode => &["$"],
+            Self::Opencode => &["{env:", "{file:"],
+            Self::ClaudeDesktop | Self::Codex | Self::Zed => &[],
         };
+        markers.iter().try_for_each(|marker| self.check_free_of(marker, launch, setup))
+    }
+
+    fn check_free_of(self, marker: &'static str, launch: &Launch, setup: &Setup) -> Result<(), Error> {
         let path = [&launch.command, &launch.folder].into_iter().find(|path| path.contains(marker)).cloned();
         let setting =
             setup.settings.iter().any(|word| word.contains(marker)).then(|| "the settings".to_owned());

@@ -59,11 +59,17 @@ impl Document for Json {
         let string = |node: CstNode| node.as_string_lit()?.decoded_value().ok();
         let entry = |server: CstObjectProp| {
             let field = |key| server.object_value()?.get(key)?.value();
-            let arguments = field("args").and_then(|list| list.as_array()).map(|list| list.elements());
+            let list = |key| {
+                let list = field(key).and_then(|list| list.as_array()).map(|list| list.elements());
+                list.into_iter().flatten().filter_map(string)
+            };
+            // opencode's `command` is a list, which holds the arguments too.
+            let mut words = field("command").and_then(string).into_iter().chain(list("command"));
+            let command = words.next().unwrap_or_default();
             Some(Entry {
                 name: server.decoded_name()?,
-                command: field("command").and_then(string).unwrap_or_default(),
-                arguments: arguments.into_iter().flatten().filter_map(string).collect(),
+                command,
+                arguments: words.chain(list("args")).collect(),
             })
         };
         self.servers.properties().into_iter().filter_map(entry).collect()

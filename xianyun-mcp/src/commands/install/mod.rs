@@ -24,9 +24,6 @@ use crate::app::App;
 use crate::program::Program;
 use crate::text;
 
-/// What version 0.1.0 gave every entry of Codex, so it is not a user's choice.
-const FIRST_CODEX_TIMEOUT: u64 = 600;
-
 /// A client's configuration, edited so that the rest of its text stays as the user wrote it.
 trait Document {
     fn entries(&self) -> Vec<Entry>;
@@ -78,6 +75,7 @@ pub(super) fn install(app: &App, cli: Cli, matches: &ArgMatches) -> Result<(), E
     if !Path::new(&launch.folder).is_dir() {
         return Err(Error::NotAFolder(launch.folder.clone()));
     }
+    let typed = cli.program.typed_server();
     let setup = Setup::new(app, cli, matches)?;
     client.check_literal(launch, &setup)?;
     if matches.get_flag("print") {
@@ -113,9 +111,7 @@ pub(super) fn install(app: &App, cli: Cli, matches: &ArgMatches) -> Result<(), E
     notes.iter().try_for_each(|note| say(note))?;
     say(&format!("Restart {title} to load it."))?;
     if !client.can_confirm() {
-        say(&format!(
-            "{title} cannot show a confirmation, so commands that need one are left to a terminal."
-        ))?;
+        say(&format!("{title} may be unable to show a confirmation. Give yours with `{typed} approve`."))?;
     }
     Ok(())
 }
@@ -124,17 +120,19 @@ pub(super) fn install(app: &App, cli: Cli, matches: &ArgMatches) -> Result<(), E
 /// Gives what the user should know about that.
 fn update(document: &mut dyn Document, entry: &Entry, place: &Place, setup: &Setup) -> Vec<String> {
     let (Place { client, launch, .. }, name, mut notes) = (place, &entry.name, Vec::new());
-    if entry.command != launch.command {
-        document.set(name, None, "command", &launch.command.as_str().into());
+    let is_replaced = !setup.settings.is_empty() && entry.arguments != launch.arguments(&setup.settings);
+    let arguments = if is_replaced { launch.arguments(&setup.settings) } else { entry.arguments.clone() };
+    let before = client.command_fields(&entry.command, &entry.arguments);
+    for field @ (key, value) in &client.command_fields(&launch.command, &arguments) {
+        if !before.contains(field) {
+            document.set(name, None, key, value);
+        }
     }
-    let arguments = launch.arguments(&setup.settings);
-    if !setup.settings.is_empty() && entry.arguments != arguments {
-        document.set(name, None, "args", &arguments.into());
+    if is_replaced {
         notes.push("The settings that you gave replace all those that it had.".to_owned());
     }
     if let Some((key, needed)) = client.timeout(setup.longest_call) {
-        let is_outdated = |limit: &Value| matches!(client, Client::Codex) && *limit == FIRST_CODEX_TIMEOUT;
-        match document.get(name, None, key).filter(|limit| !is_outdated(limit)) {
+        match document.get(name, None, key) {
             None => document.set(name, None, key, &needed.into()),
             Some(limit) if limit.as_f64().is_some_and(|limit| limit < needed as f64) => {
                 notes.push(format!("Its `{key}` of {limit} was kept, but a call can need {needed}."));
@@ -144,7 +142,7 @@ fn update(document: &mut dyn Document, entry: &Entry, place: &Place, setup: &Set
     }
     for variable in &setup.variables {
         let key = &variable.name;
-        match document.get(name, Some("env"), key) {
+        match document.get(name, Some(client.variables_key()), key) {
             Some(value) if value == variable.value => {}
             Some(_) if variable.origin == Origin::Needed => {
                 notes.push(format!(
@@ -152,7 +150,7 @@ fn update(document: &mut dyn Document, entry: &Entry, place: &Place, setup: &Set
                 ));
             }
             _ => {
-                document.set(name, Some("env"), key, &variable.value.as_str().into());
+                document.set(name, Some(client.variables_key()), key, &variable.value.as_str().into());
                 notes.push(format!("It now sets the variable `{key}`."));
             }
         }

@@ -10,8 +10,7 @@ use clap::ArgMatches;
 use super::Error;
 use crate::app::App;
 use crate::commands::{self, Cli};
-use crate::server::Offer;
-use crate::{environment, files, settings};
+use crate::{environment, files, server, settings};
 
 /// What the library itself needs to find its settings and its audit log.
 const OWN_VARIABLES: &[&str] = match cfg!(windows) {
@@ -64,7 +63,7 @@ impl Setup {
         let pairs: Vec<_> = variables.iter().map(|variable| (&*variable.name, &*variable.value)).collect();
         let settings = settings::load_for_an_entry(app, &pairs, &flags)?;
         let catalog = cli.into_catalog(app, &settings.set)?;
-        let offer = Offer::new(&catalog, &settings)?;
+        let offer = server::check(app, &catalog, &settings)?;
         let longest = offer.among(&catalog).map(|tool| tool.marks.timeout.unwrap_or(settings.timeout)).max();
         Ok(Self {
             settings: words("settings").cloned().collect(),

@@ -8,23 +8,39 @@ use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tokio::process::{Child, Command};
 
 use super::Pipes;
+use super::watchdog::Watchdog;
+use crate::server::Server;
 use crate::server::execute::{Ending, GRACE};
 
-const POLL: Duration = Duration::from_millis(10);
+pub(super) const POLL: Duration = Duration::from_millis(10);
 
-pub(super) struct Group {
+pub(super) struct Group<'a> {
     leader: Child,
     id: Pid,
+    watchdog: &'a Watchdog,
 }
 
-impl Group {
-    pub(super) fn spawn(mut command: Command) -> io::Result<(Self, Pipes)> {
+impl Drop for Group<'_> {
+    fn drop(&mut self) {
+        self.watchdog.release(self.id);
+    }
+}
+
+impl<'a> Group<'a> {
+    pub(super) fn spawn(mut command: Command, server: &'a Server) -> io::Result<(Self, Pipes)> {
+        let watchdog = &server.watchdog;
+        watchdog.start(|| {
+            let mut myself = super::myself(server);
+            myself.args(server.catalog.program.server_words());
+            myself
+        })?;
         let mut leader = command.process_group(0).kill_on_drop(true).spawn()?;
         let id =
             leader.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).expect("a new child has an id");
+        watchdog.watch(id);
         let pipes =
             Pipes { stdin: leader.stdin.take(), stdout: leader.stdout.take(), stderr: leader.stderr.take() };
-        Ok((Self { leader, id }, pipes))
+        Ok((Self { leader, id, watchdog }, pipes))
     }
 
     /// Waits for the leader alone: what a command leaves running, it left on purpose.

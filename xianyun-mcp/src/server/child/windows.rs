@@ -6,12 +6,13 @@ use process_wrap::tokio::{ChildWrapper, CommandWrap, JobObject};
 use tokio::process::Command;
 
 use super::Pipes;
+use crate::server::Server;
 use crate::server::execute::{Ending, GRACE};
 
 pub(super) struct Group(Box<dyn ChildWrapper>);
 
 impl Group {
-    pub(super) fn spawn(command: Command) -> io::Result<(Self, Pipes)> {
+    pub(super) fn spawn(command: Command, _: &Server) -> io::Result<(Self, Pipes)> {
         let mut job = CommandWrap::from(command).wrap(JobObject).spawn()?;
         let pipes =
             Pipes { stdin: job.stdin().take(), stdout: job.stdout().take(), stderr: job.stderr().take() };

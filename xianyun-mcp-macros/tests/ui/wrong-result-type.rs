@@ -1,0 +1,23 @@
+use clap::Parser;
+use xianyun_mcp::{Application, BoxError, Mcp};
+
+#[derive(Parser, Mcp)]
+#[mcp(handlers = Commands)]
+enum Cli {
+    #[mcp(expose, read_only, output = u32)]
+    Count,
+}
+
+struct Shop;
+
+impl Application for Shop {
+    type Error = BoxError;
+}
+
+impl Commands for Shop {
+    async fn count(&self) -> Result<String, BoxError> {
+        Ok("three".into())
+    }
+}
+
+fn main() {}
