@@ -1,5 +1,6 @@
 //! What the `xianyun` commands do. The commands themselves are declared in `xianyun-cli-def`.
 
+mod application;
 mod cluster;
 mod commands;
 mod deploy;

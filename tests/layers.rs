@@ -9,8 +9,18 @@ use std::path::{Path, PathBuf};
 use self::imports::Crate;
 
 /// From the top down.
-const LAYERS: [&str; 11] = [
-    "commands", "verdict", "deploy", "images", "cluster", "rollout", "k8s", "programs", "session", "project",
+const LAYERS: [&str; 12] = [
+    "commands",
+    "verdict",
+    "deploy",
+    "images",
+    "cluster",
+    "rollout",
+    "application",
+    "k8s",
+    "programs",
+    "session",
+    "project",
     "sys",
 ];
 
@@ -55,6 +65,30 @@ fn no_folder_imports_from_one_above_it() {
     for (file, text) in sources() {
         let above = upward_imports(&file, &text);
         assert!(above.is_empty(), "{} imports from {above:?}", file.display());
+    }
+}
+
+#[test]
+fn judging_reaches_no_cluster_no_file_and_no_clock() {
+    let is_pure = |file: &Path| file.starts_with("application") || file.starts_with("verdict/judge");
+    for (file, text) in
+        sources().into_iter().filter(|(file, _)| is_pure(file) && !file.ends_with("recordings.rs"))
+    {
+        for sign in ["async ", "k8s::api", "Environment", "std::fs", "std::env", "::now()"] {
+            assert!(!text.contains(sign), "{} has {sign}", file.display());
+        }
+    }
+}
+
+#[test]
+fn observing_sends_no_write() {
+    for (file, text) in sources()
+        .into_iter()
+        .filter(|(file, _)| file.starts_with("verdict/observe") || file.starts_with("rollout"))
+    {
+        for write in ["apply", "replace", "merge_patch", "delete", "delete_and_wait", "create"] {
+            assert!(!text.contains(&format!("api.{write}(")), "{} calls {write}", file.display());
+        }
     }
 }
 

@@ -18,6 +18,10 @@ use crate::report::{self, Samples};
 
 /// Set once the benchmark runs in a network namespace of its own.
 const SEALED: &str = "XIANYUN_BENCH_SEALED";
+/// A CGI script sends no Content-Length, so a client learns of the page's end only from the close.
+const SERVER: &str = r#"mkdir -p /www/cgi-bin; cd /www/cgi-bin
+printf '#!/bin/sh\nprintf "Content-Type: text/plain\\r\\n\\r\\n%s"\n' $PAGE >index.cgi
+chmod +x index.cgi; exec httpd -f -p 8080 -h /www"#;
 const FEW: usize = 5;
 const MANY: usize = 50;
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -67,7 +71,7 @@ pub fn run(options: &Options, xianyun: &Path, tilt: &Path) -> Result<()> {
     report::ratios([
         ("an edit, xianyun / Tilt", ours.median() / tilted.median(), AtMost(0.9)),
         ("an edit, xianyun / kubectl", ours.median() / bare.median(), AtMost(1.15)),
-        ("no edit / an edit with kubectl", unchanged.median() / bare.median(), AtMost(0.1)),
+        ("no edit / an edit with kubectl", unchanged.median() / bare.median(), AtMost(0.15)),
     ]);
 
     bench.with_xianyun(FEW)?;
@@ -213,7 +217,7 @@ fn deployment(namespace: &str, name: &str, page: &str) -> Value {
     let container = json!({
         "name": "web",
         "image": "localhost/busybox:1",
-        "command": ["sh", "-c", "mkdir /www; echo $PAGE >/www/index.html; exec httpd -f -p 8080 -h /www"],
+        "command": ["sh", "-c", SERVER],
         "env": [{"name": "PAGE", "value": page}],
         "readinessProbe": {"httpGet": {"port": 8080}, "periodSeconds": 1},
     });

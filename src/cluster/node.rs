@@ -1,16 +1,16 @@
 //! What only a node of xianyun's own can do, through its agent.
 
-#![allow(dead_code)]
-
 use std::io;
 use std::net::SocketAddrV4;
 
 use anyhow::Result;
+use async_trait::async_trait;
 use tokio::net::UnixStream;
 
 use super::driver::native::add_ons::storage;
 use super::driver::native::agent_client::{self, Request, has_agent};
 use super::handle::Cluster;
+use crate::k8s::node_network::NodeNetwork;
 use crate::k8s::traffic::Traffic;
 
 impl Cluster {
@@ -36,17 +36,20 @@ impl Cluster {
         }
     }
 
-    /// Connects to a pod's own address from the node, past any policy. `None` where that cannot be done.
-    pub async fn connect(&self, address: SocketAddrV4) -> Option<io::Result<UnixStream>> {
-        match has_agent(self.dir()) {
-            true => Some(agent_client::connect(self.dir(), address).await),
-            false => None,
-        }
-    }
-
     /// Whether a claim of this class gets a volume within seconds, even if no such StorageClass exists.
     /// A class or a hand-made volume of the project's own that has this name comes first.
     pub fn provides_storage_class(&self, name: &str) -> bool {
         has_agent(self.dir()) && storage::serves_class(name)
+    }
+}
+
+#[async_trait]
+impl NodeNetwork for Cluster {
+    /// Connects to a pod's own address from the node, past any policy. `None` where that cannot be done.
+    async fn connect(&self, address: SocketAddrV4) -> Option<io::Result<UnixStream>> {
+        match has_agent(self.dir()) {
+            true => Some(agent_client::connect(self.dir(), address).await),
+            false => None,
+        }
     }
 }

@@ -10,7 +10,7 @@ use xianyun_cli_def::workloads::{
     DeployArgs, DeployReport, DeployState, Deployed, Failure, Reason, VerifyReport, Wait,
 };
 
-use super::failures::{coloured, with_findings};
+use super::failures::{coloured, crashes, with_findings};
 use crate::cluster::Operation;
 use crate::deploy::apply::{self, Applied};
 use crate::deploy::hooks::{self, HookKey};
@@ -21,7 +21,8 @@ use crate::deploy::risks::{self, Risks};
 use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, stamps, time_limit};
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
-use crate::verdict::wait::{self, Batch, Outcome};
+use crate::verdict::history::History;
+use crate::verdict::wait::{self, Batch, Goal, Outcome};
 use crate::verdict::{self, checks::Checks};
 
 const DEPLOYERS_AT_ONCE: usize = 8;
@@ -67,14 +68,33 @@ pub async fn command(env: &Environment, args: &DeployArgs) -> Result<DeployRepor
                 let now = Survey::of(env, args).await?;
                 (plan, checks) = (Plan { risks: plan.risks, ..now.plan }, now.checks);
             }
-            deploy(env, &plan, args.timeout).await?
+            deploy(env, &plan, args.timeout, checks.is_some()).await?
         }
     };
     if let Some(checks) = checks.filter(|_| report.failures.is_empty()) {
-        report.verify =
-            Some(verify(env, &checks, &plan.risks, args.deployers.is_empty(), args.timeout).await?);
+        let verdict = verify(env, &checks, &plan.risks, args.deployers.is_empty(), args.timeout).await?;
+        for deployer in &mut report.deployers {
+            if is_at_fault(env, &deployer.name, &verdict.failures)? {
+                deployer.state = DeployState::Failed;
+            }
+        }
+        report.verify = Some(verdict);
     }
     Ok(report)
+}
+
+/// Whether a failure is the deployer's, or is a check's and lies in one of its objects.
+fn is_at_fault(env: &Environment, name: &str, failures: &[Failure]) -> Result<bool> {
+    if failures.is_empty() {
+        return Ok(false);
+    }
+    let own = Entry::load(&env.cluster, name)?.unwrap_or_default().objects;
+    let is_its = |object: &String| {
+        own.iter().any(|id| {
+            id.to_string() == *object || id.is_configuration() && id.to_string().starts_with(object)
+        })
+    };
+    Ok(failures.iter().any(|failure| failure.name == name || failure.object.as_ref().is_some_and(is_its)))
 }
 
 /// The verdict after a deploy, unless the checks have come to need more than was `approved`.
@@ -103,8 +123,13 @@ pub fn not_begun(deployers: &[DeployerSnapshot], failure: Failure) -> DeployRepo
 }
 
 /// Everything after the `pre_deploy` hooks. No hook runs under the lock, so a hook may itself
-/// call xianyun.
-pub async fn deploy(env: &Environment, plan: &Plan, timeout: Option<Wait>) -> Result<DeployReport> {
+/// call xianyun. If a verdict `is_verified` next, it takes over the watch of the new pods.
+pub async fn deploy(
+    env: &Environment,
+    plan: &Plan,
+    timeout: Option<Wait>,
+    is_verified: bool,
+) -> Result<DeployReport> {
     let operation = env.cluster.lock(&env.session, "deploy").await?;
     let run = Run {
         env,
@@ -112,6 +137,7 @@ pub async fn deploy(env: &Environment, plan: &Plan, timeout: Option<Wait>) -> Re
         plan,
         applied: watch::Sender::default(),
         timeout,
+        is_verified,
         batch: Batch::new(plan.deployers.iter().map(|deployer| deployer.name.clone())),
     };
     let result = run.all(&plan.deployers).await;
@@ -142,6 +168,7 @@ struct Run<'a> {
     /// The deployers whose objects have been sent.
     applied: watch::Sender<BTreeSet<String>>,
     timeout: Option<Wait>,
+    is_verified: bool,
     batch: Batch,
 }
 
@@ -157,12 +184,14 @@ impl Run<'_> {
     async fn all(&self, deployers: &[DeployerSnapshot]) -> Result<DeployReport> {
         // The cluster may have been stopped while this waited for the lock.
         self.env.cluster.kubeconfig()?;
+        let crashes = History::catch_up(self.env).await?;
         let Prepared { built, failures } = images::prepare(self.env, deployers).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },
         };
         report.built = built;
+        report.crashes = crashes;
         if !report.failures.is_empty() {
             self.batch.fail();
         }
@@ -249,7 +278,11 @@ impl Run<'_> {
             ending.notes.push(format!("no rollout was waited for, since pods cannot run here: {why}"));
             return Ok(ending);
         }
-        match wait::for_deployer(env, name, &entry, timeout, &self.batch).await? {
+        // What builds on these pods waits until they have shown that they stay up.
+        let is_needed = self.plan.deployers.iter().any(|other| other.config.needs.contains(&deployer.name));
+        let can_move_on = self.is_verified && !is_needed && env.project.config.hooks.post_deploy.is_empty();
+        let goal = if can_move_on { Goal::Ready } else { Goal::Available };
+        match wait::for_deployer(env, name, &entry, timeout, goal, &self.batch).await? {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;
                 if started_job {
@@ -275,7 +308,7 @@ impl Report for DeployReport {
     fn render(&self) -> String {
         let rows = self.deployers.iter().map(|deployer| [deployer.name.clone(), word(&deployer.state)]);
         let verdict = self.verify.as_ref().map(Report::render).unwrap_or_default();
-        with_findings(table(rows), &self.failures, &self.notes) + &verdict
+        with_findings(crashes(&self.crashes) + &table(rows), &self.failures, &self.notes) + &verdict
     }
 
     fn is_timed(&self) -> bool {

@@ -30,6 +30,11 @@ pub fn with_findings(mut text: String, failures: &[Failure], notes: &[String]) -
     text
 }
 
+/// The lines with which a report begins, if something has crashed since the last pass.
+pub fn crashes(crashes: &[String]) -> String {
+    crashes.iter().map(|crash| format!("warning: {crash}\n")).collect()
+}
+
 /// Colours what [`with_findings`] and the tables of states wrote.
 pub fn coloured(text: &str) -> String {
     let mut is_headline = false;
@@ -38,7 +43,7 @@ pub fn coloured(text: &str) -> String {
         let style = match line.rsplit(' ').next().unwrap_or_default() {
             _ if std::mem::replace(&mut is_headline, line.is_empty()) => Style::new().red().bold(),
             _ if starts(&["  file: ", "  hint: "]) => Style::new().cyan(),
-            _ if starts(&["note: ", "not checked: "]) => Style::new().yellow(),
+            _ if starts(&["note: ", "warning: ", "not checked: "]) => Style::new().yellow(),
             _ if starts(&["  pod: ", "  event: ", "took "]) => Style::new().dim(),
             _ if starts(&["  "]) => Style::new(),
             "ready" | "passed" => Style::new().green(),

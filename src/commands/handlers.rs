@@ -159,6 +159,10 @@ impl WorkloadCommands for Session {
         events::command(&Environment::open(self).await?, &args).await
     }
 
+    async fn graph(&self, args: GraphArgs) -> Result<GraphReport> {
+        graph::command(&Environment::open(self).await?, &args).await
+    }
+
     async fn logs(&self, args: LogsArgs) -> Result<LogsReport> {
         logs::command(&Environment::open(self).await?, &args).await
     }

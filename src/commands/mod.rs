@@ -11,6 +11,7 @@ mod down;
 mod events;
 mod failures;
 mod get;
+mod graph;
 mod handlers;
 mod init;
 mod logs;

@@ -6,26 +6,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use k8s_openapi::api::core::v1::Service;
-use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::workloads::{RequestArgs, RequestReport};
 
 use super::scope;
+use crate::application::{Application, routes};
 use crate::deploy::risks::Risks;
 use crate::deploy::{Environment, plan};
 use crate::k8s::reach::{Request, Response};
 use crate::k8s::redact::Redactor;
-use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::Typed;
 use crate::k8s::{pod, service};
 use crate::session::Impact;
 use crate::session::output::{Report, one_line};
 use crate::sys::files;
-use crate::verdict::causes::{alternatives, ingress};
+use crate::verdict::judge::names::alternatives;
+use crate::verdict::judge::{Entrance, Exchange, Observation, Symptom};
+use crate::verdict::observe;
 use crate::verdict::proxies;
-use crate::verdict::route::Route;
-use crate::verdict::trail::{Sent, Trail};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const BODY_BYTES: usize = 8 * 1024;
@@ -40,16 +39,19 @@ pub async fn review(env: &Environment, args: &RequestArgs) -> Result<Impact> {
     impact(env, args, &route, &request(args, &route)?)
 }
 
-fn impact(env: &Environment, args: &RequestArgs, route: &Route, request: &Request) -> Result<Impact> {
+fn impact(env: &Environment, args: &RequestArgs, route: &Entrance, request: &Request) -> Result<Impact> {
     let place = match route {
-        Route::Service { id, port } => format!("{id}, port {port}"),
-        Route::Ingress { host, port } => format!("{host}, at 127.0.0.1:{port}"),
+        Entrance::Service { id, port } => format!("{id}, port {port}"),
+        Entrance::Ingress { host, port } => format!("{host}, at 127.0.0.1:{port}"),
     };
     let impact = env.cluster.describe(Impact::new(&env.project))?;
     let impact = impact.detail("Sends", format!("{} {} to {place}", request.method, request.path));
     let impact = env.ask_if_external(impact.pin(files::digest(args.header.iter().chain(&args.body))))?;
-    let impact =
-        if matches!(route, Route::Ingress { .. }) { Route::ask_for_ingress(env, impact)? } else { impact };
+    let impact = if matches!(route, Entrance::Ingress { .. }) {
+        Entrance::ask_for_ingress(env, impact)?
+    } else {
+        impact
+    };
     Ok(if request.method.is_safe() { impact.unchanging() } else { impact })
 }
 
@@ -59,27 +61,27 @@ pub async fn command(env: &Environment, args: &RequestArgs) -> Result<RequestRep
     plan::gate(env, &impact(env, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
 
     proxies::catch_up(env).await?;
-    let (api, at) = (&env.api, Timestamp::now());
+    let (api, mut exchange) = (&env.api, Exchange::new("request", &route, &args.path, Timestamp::now()));
     let hop = route.hops(api).await?.map(|mut hops| hops.remove(0));
     let answer = match &hop {
         Ok(hop) => hop.send(api, &request, TIMEOUT).await.map_err(|error| error.to_string()),
         Err(why) => Err(why.clone()),
     };
-    let pod = hop.as_ref().ok().and_then(|hop| hop.pod());
-    let trail = Trail::follow(env, Sent { route: &route, path: &args.path, at, pod }).await?;
+    exchange.pod = hop.iter().find_map(|hop| Some(hop.pod()?.uid().to_owned()));
+    answer.iter().for_each(|response| exchange.answered(response));
+    if !request.method.is_safe() {
+        tokio::time::sleep(observe::AFTERMATH).await;
+    }
+    let observation = observe::request(env, exchange).await?;
     let redactor = Redactor::for_namespaces(api, env.namespaces()?).await?;
-    let logs = logs(&trail, &redactor);
-    let trouble = match &answer {
+    let logs = logs(&observation, &redactor);
+    let cause = match &answer {
         Ok(response) if response.status < 500 => None,
-        Ok(response) => Some(format!("status {}; body: {}", response.status, body(response, &redactor))),
-        Err(why) => Some(why.clone()),
+        _ => observe::judged(env, &observation).await?.failures.remove(0).cause,
     };
-    let finding = match &trouble {
-        Some(trouble) => trail.explain(env, "request", trouble).await?,
-        None => None,
-    };
-    let hint =
-        finding.and_then(|finding| finding.cause).map(|cause| redactor.clipped(&cause.hint, 2 * LINE_BYTES));
+    let hint = cause
+        .filter(|cause| !cause.hint.is_empty())
+        .map(|cause| redactor.clipped(&cause.hint, 2 * LINE_BYTES));
     let response = answer.map_err(|why| {
         anyhow!(
             "{}",
@@ -111,20 +113,26 @@ fn body(response: &Response, redactor: &Redactor) -> String {
     }
 }
 
-fn logs(trail: &Trail, redactor: &Redactor) -> Vec<String> {
+/// The lines of the pod that was asked come first.
+fn logs(observation: &Observation, redactor: &Redactor) -> Vec<String> {
+    let (snapshot, Symptom::Request(exchange)) = (&observation.snapshot, &observation.symptom) else {
+        return Vec::new();
+    };
+    let mut pods: Vec<_> =
+        snapshot.everywhere::<Pod>().filter_map(|pod| Some((pod, exchange.logs.get(pod.uid())?))).collect();
+    pods.sort_by_key(|(pod, _)| exchange.pod.as_deref() != Some(pod.uid()));
     let mut lines = Vec::new();
-    for witness in &trail.witnesses {
-        let (name, last) =
-            (trail.workload_of(witness).name, witness.logs.len().saturating_sub(LINES_OF_A_POD));
+    for (pod, logged) in pods {
+        let (name, last) = (snapshot.workload_of(pod).name, logged.len().saturating_sub(LINES_OF_A_POD));
         lines.extend(
-            witness.logs[last..].iter().map(|line| format!("{name}: {}", redactor.clipped(line, LINE_BYTES))),
+            logged[last..].iter().map(|line| format!("{name}: {}", redactor.clipped(line, LINE_BYTES))),
         );
     }
     lines.truncate(LINES_SHOWN);
     lines
 }
 
-fn request(args: &RequestArgs, route: &Route) -> Result<Request> {
+fn request(args: &RequestArgs, route: &Entrance) -> Result<Request> {
     let mut headers = Vec::new();
     for header in &args.header {
         let (name, value) = header.split_once(':').context("write a header as \"Name: value\"")?;
@@ -135,7 +143,7 @@ fn request(args: &RequestArgs, route: &Route) -> Result<Request> {
 }
 
 /// Only what lies in the project's namespaces can be named, so the target is never any other address.
-async fn route(env: &Environment, args: &RequestArgs) -> Result<Route> {
+async fn route(env: &Environment, args: &RequestArgs) -> Result<Entrance> {
     let namespaces = scope::namespaces(env, args.namespace.as_deref())?;
     let own = env.namespaces()?;
     ensure!(
@@ -143,10 +151,7 @@ async fn route(env: &Environment, args: &RequestArgs) -> Result<Route> {
         "the project has nothing in the namespace {}",
         namespaces[0]
     );
-    let sources =
-        namespaces.iter().flat_map(|each| [Source::of::<Service>(each), Source::of::<Ingress>(each)]);
-    let mut snapshot = Snapshot::default();
-    snapshot.load(&env.api, &sources.collect::<Vec<_>>()).await?;
+    let snapshot = observe::routes(env, &namespaces).await?;
 
     let lower = args.target.to_lowercase();
     let name = ["svc/", "service/"].iter().find_map(|kind| lower.strip_prefix(kind)).unwrap_or(&lower);
@@ -156,16 +161,19 @@ async fn route(env: &Environment, args: &RequestArgs) -> Result<Route> {
         [found] => {
             let tcp = service::ports(found).iter().filter(|port| pod::protocol(&port.protocol) == "TCP");
             let usual = tcp.min_by_key(|port| port.port != 80).and_then(|port| port.port.try_into().ok());
-            return Ok(Route::Service { id: found.id(), port: args.port.or(usual).unwrap_or(80) });
+            return Ok(Entrance::Service { id: found.id(), port: args.port.or(usual).unwrap_or(80) });
         }
         [] => {}
         _ => bail!("there is a Service {name} in several namespaces; give the namespace"),
     }
     let config = &env.project.config;
-    let rules = snapshot.everywhere::<Ingress>().flat_map(|each| ingress::backends(each));
-    let hosts: Vec<String> =
-        rules.map(|rule| rule.host).chain(config.hostnames.iter().map(|it| it.to_lowercase())).collect();
-    let is_routed = name.contains('.') && ingress::route(&snapshot, name, &args.path).is_ok();
+    let application = Application::observed(&snapshot);
+    let rules = application.backends().iter();
+    let hosts: Vec<String> = rules
+        .map(|rule| rule.host.clone())
+        .chain(config.hostnames.iter().map(|it| it.to_lowercase()))
+        .collect();
+    let is_routed = name.contains('.') && routes::serving(application.backends(), name, &args.path).is_some();
     if !is_routed && !hosts.iter().any(|host| host == name) {
         let known =
             snapshot.everywhere::<Service>().map(|each| each.name()).chain(hosts.iter().map(String::as_str));
@@ -175,7 +183,7 @@ async fn route(env: &Environment, args: &RequestArgs) -> Result<Route> {
         );
     }
     ensure!(args.port.is_none(), "a port goes with a Service; a host is reached at `cluster.ingress`");
-    Route::ingress(env, name)
+    Entrance::ingress(env, name)
 }
 
 impl Report for RequestReport {

@@ -14,7 +14,7 @@ use crate::k8s::{discovery, pod};
 use crate::rollout::{GONE, Rules, Subject, Workload};
 use crate::session::Impact;
 use crate::session::output::{Report, some_of};
-use crate::verdict::causes::alternatives;
+use crate::verdict::judge::names::alternatives;
 use crate::verdict::wait::{Batch, Goal, Waiter};
 
 pub async fn review(env: &Environment, args: &RestartArgs) -> Result<Impact> {
@@ -34,8 +34,7 @@ pub async fn command(env: &Environment, args: &RestartArgs) -> Result<RestartRep
     }
     let _lock = env.cluster.hold(&env.session).await?;
     let deployer = &env.project.config.deployers[&name];
-    let rules =
-        Rules { stable_for: deployer.stable_for.map(|time| time.0).unwrap_or_default(), ..env.rules()? };
+    let rules = Rules { stable_for: deployer.stable_for.map(|time| time.0), ..env.rules()? };
     let limits = [(name.clone(), time_limit(args.timeout, deployer.timeout, ROLLOUT_TIMEOUT))];
     let mut waiter = Waiter::open(env, vec![Subject { name, id: id.clone(), rules }], limits.into()).await?;
     let Some(workload) = Workload::find(waiter.rollout.snapshot(), &id) else { bail!("{id}: {GONE}") };

@@ -8,6 +8,7 @@ use crate::cluster::Cluster;
 use crate::session::Session;
 use crate::session::output::{self, Report};
 use crate::verdict::health::health as deployer_health;
+use crate::verdict::history::History;
 
 pub async fn command(session: &Session) -> Result<StatusReport> {
     let project = session.project()?;
@@ -16,11 +17,14 @@ pub async fn command(session: &Session) -> Result<StatusReport> {
     let mut state = cluster.recorded_state()?;
     let mut detail = advice(&cluster, state)?;
     let mut kubernetes = None;
-    let mut deployers = Vec::new();
+    let (mut deployers, mut crashes) = (Vec::new(), Vec::new());
     if state == State::Running {
         let health = async { Ok(deployer_health(session, &project, true).await) };
-        match tokio::try_join!(cluster.kubernetes_version(), health) {
-            Ok((version, health)) => (kubernetes, deployers) = (Some(version), health),
+        let crashed = async { Ok(History::peek(session, &project).await.unwrap_or_default()) };
+        match tokio::try_join!(cluster.kubernetes_version(), health, crashed) {
+            Ok((version, health, crashed)) => {
+                (kubernetes, deployers, crashes) = (Some(version), health, crashed)
+            }
             Err(error) => {
                 // Processes that xianyun runs are known to live; of any other cluster, silence is all there is.
                 state = if cluster.capabilities()?.runs_control_plane {
@@ -37,6 +41,7 @@ pub async fn command(session: &Session) -> Result<StatusReport> {
     }
     let why_no_pods = cluster.why_no_pods()?;
     Ok(StatusReport {
+        crashes,
         name: cluster.name().to_owned(),
         driver,
         state,
@@ -78,8 +83,8 @@ impl Report for StatusReport {
             ("Limits", self.why_no_limits.clone()),
             ("Last change", self.last_operation.as_ref().map(summarize)),
         ];
-        let mut text =
-            output::table(rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])));
+        let mut text = super::failures::crashes(&self.crashes)
+            + &output::table(rows.into_iter().filter_map(|(label, value)| Some([label.to_owned(), value?])));
         if !self.deployers.is_empty() {
             text += &format!("\n{}", health_table(&self.deployers));
         }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xianyun_cli_def::workloads::{VerifyArgs, VerifyReport};
 
-use super::failures::{coloured, with_findings};
+use super::failures::{coloured, crashes, with_findings};
 use crate::deploy::{Environment, plan};
 use crate::session::Impact;
 use crate::session::output::{Report, table};
@@ -26,7 +26,11 @@ impl Report for VerifyReport {
     }
 
     fn render(&self) -> String {
-        let mut text = table(self.checks_passed.iter().map(|name| [name, "passed"]));
+        let mut text =
+            crashes(&self.crashes) + &table(self.checks_passed.iter().map(|name| [name, "passed"]));
+        text.extend(
+            self.watched_seconds.map(|seconds| format!("every container has run for {seconds} s or more\n")),
+        );
         text += if self.passed { "verify passed\n" } else { "verify failed\n" };
         text.extend(self.not_checked.iter().map(|gap| format!("not checked: {gap}\n")));
         with_findings(text, &self.failures, &self.notes)

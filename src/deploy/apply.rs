@@ -17,6 +17,7 @@ use super::source::helm::{self, Release};
 use super::{
     DELETION_TIMEOUT, DeployerSnapshot, Environment, leftovers, namespaces, pod_security, risks, stamps,
 };
+use crate::application::Application;
 use crate::k8s::api::{self, Api, status_of};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
@@ -256,10 +257,9 @@ fn forget_deleted(entry: &mut Entry, changes: &Changes<'_>, pruned: &[Id]) {
     if deleted.is_empty() {
         return;
     }
-    for Object { id, body, .. } in &changes.objects {
-        for ((kind, name), _) in leftovers::references(body).into_iter().filter(|(_, is_needed)| *is_needed) {
-            deleted.remove(&(("", kind), id.namespace.as_str(), name));
-        }
+    let application = Application::declared(changes.objects.iter().map(|object| &object.body));
+    for needed in application.nodes().flat_map(|node| &node.references).filter(|it| it.usage.is_required()) {
+        deleted.remove(&needed.to.key());
     }
     entry.others.retain(|id| !deleted.contains(&id.key()));
 }

@@ -29,7 +29,8 @@ impl Environment {
     }
 
     pub async fn on(session: &Session, project: &Project, cluster: Cluster) -> Result<Self> {
-        let api = Api::new(cluster.client().await?);
+        let mut api = Api::new(cluster.client().await?);
+        api.node = Some(std::sync::Arc::new(cluster.clone()));
         Ok(Self { session: session.clone(), project: project.clone(), cluster, api })
     }
 

@@ -1,6 +1,6 @@
 //! Objects that a deploy made and that have since left the files, and deleting them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::Result;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use super::ownership::{self, KEEP_MANAGER};
 use super::source::helm::{self, Release};
 use super::{DELETION_TIMEOUT, Environment, pod_security, stamps};
 use crate::k8s::api;
-use crate::k8s::json::{self, Fields};
+use crate::k8s::json::Fields;
 use crate::k8s::object::Id;
 
 pub struct Leftover {
@@ -110,66 +110,4 @@ impl Retired {
 /// Whether objects of this kind do nothing unless another names them.
 pub fn is_passive(id: &Id) -> bool {
     id.is_configuration() || matches!(id.group_kind(), ("", "PersistentVolumeClaim" | "ServiceAccount"))
-}
-
-/// The [passive](is_passive) objects that an object names, by kind and name, and whether it needs
-/// them. The fields of a custom resource are unknown, so any text in it counts, with an empty kind.
-pub fn references(object: &Value) -> BTreeMap<(&'static str, &str), bool> {
-    let id = Id::of(object);
-    let group = id.group_kind().0;
-    let is_custom = group.contains('.') && (!group.ends_with(".k8s.io") || group.starts_with("gateway."));
-    let mut named = BTreeMap::new();
-    let mut add =
-        |kind, name, is_needed: bool| *named.entry((kind, name)).or_default() |= is_needed && !is_custom;
-    let makes_pods = !id.is_configuration() && id.kind != "Ingress" && id.kind != "ServiceAccount";
-    for (_, part) in object.as_object().into_iter().flatten().filter(|(key, _)| *key == "spec") {
-        json::walk(part, &mut |key, value| {
-            let is_needed = makes_pods && value["optional"] != true;
-            match key {
-                "configMap" | "configMapRef" | "configMapKeyRef" => {
-                    add("ConfigMap", value["name"].text(), is_needed)
-                }
-                "secret" | "secretRef" | "secretKeyRef" => {
-                    add("Secret", value.get("secretName").unwrap_or(&value["name"]).text(), is_needed);
-                }
-                "secretName" => add("Secret", value.text(), false),
-                "claimName" => add("PersistentVolumeClaim", value.text(), true),
-                "serviceAccountName" => add("ServiceAccount", value.text(), value != "default"),
-                "imagePullSecrets" => {
-                    value.list().iter().for_each(|it| add("Secret", it["name"].text(), false))
-                }
-                _ => {}
-            }
-            if is_custom {
-                value.list().iter().chain([value]).for_each(|text| add("", text.text(), false));
-            }
-        });
-    }
-    // A ServiceAccount lends its pull secrets to pods, and a Role may let them read objects by name.
-    object["imagePullSecrets"].list().iter().for_each(|it| add("Secret", it["name"].text(), false));
-    for rule in object["rules"].list() {
-        rule["resourceNames"].list().iter().for_each(|name| add("", name.text(), false));
-    }
-    named
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_pod_needs_what_it_names_unless_that_is_optional() {
-        let sources =
-            json!([{"configMapRef": {"name": "a"}}, {"secretRef": {"name": "b", "optional": true}}]);
-        let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "c", "envFrom": sources}]}});
-        assert_eq!(references(&pod), [(("ConfigMap", "a"), true), (("Secret", "b"), false)].into());
-    }
-
-    #[test]
-    fn a_custom_resource_may_use_any_name_in_it() {
-        let database = json!({"apiVersion": "db.test/v1", "kind": "Database", "spec": {"login": "keys"}});
-        assert_eq!(references(&database).get(&("", "keys")), Some(&false));
-    }
 }

@@ -20,6 +20,7 @@ pub mod plan;
 pub mod pod_security;
 pub mod rejection;
 pub mod removal;
+pub mod retry;
 pub mod risks;
 mod snapshot;
 pub mod source;

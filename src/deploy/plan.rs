@@ -12,6 +12,7 @@ use super::leftovers::Retired;
 use super::risks::{self, Risks};
 use super::source::Lookups;
 use super::{DeployerSnapshot, Environment, hooks, stamps};
+use crate::application::Node;
 use crate::cluster::network;
 use crate::k8s::api;
 use crate::k8s::object::Object;
@@ -166,8 +167,9 @@ fn lenders(
     let needs = |it: &DeployerSnapshot| (it.name.clone(), it.config.needs.iter().cloned().collect());
     let mut before: BTreeMap<String, BTreeSet<String>> = deployers.iter().map(needs).collect();
     for (deployer, objects) in deployers.iter().zip(objects) {
-        let used = objects.iter().flatten().flat_map(stamps::configuration_used);
-        for lender in used.filter_map(|id| Some(&declared.planned(&id)?.0)).collect::<BTreeSet<_>>() {
+        let application = stamps::workloads(objects.as_deref().unwrap_or_default());
+        let used = application.nodes().flat_map(Node::reads);
+        for lender in used.filter_map(|id| Some(&declared.planned(id)?.0)).collect::<BTreeSet<_>>() {
             let (mut seen, mut pending) = (BTreeSet::new(), vec![lender]);
             while let Some(name) = pending.pop() {
                 if seen.insert(name) {

@@ -10,7 +10,8 @@ use super::ledger::Entry;
 use super::leftovers::Leftover;
 use super::pod_security::{self, Admission, LEVEL};
 use super::{Environment, stamps};
-use crate::k8s::json::{self, Fields};
+use crate::application::{HostAccess, Node};
+use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
 use crate::session::Impact;
 use crate::session::output::{clip, some_of};
@@ -255,29 +256,17 @@ fn dropped_from_schema(wanted: &Value, live: &Value) -> Option<String> {
     })
 }
 
-/// How an object reaches into the node. It looks at any depth, so that it also finds the pod
-/// templates in CronJobs and custom resources.
+/// How an object reaches into the node, beyond what the `baseline` level allows.
 pub fn reach(body: &Value) -> Risks {
-    let mut risks = Risks::new();
-    let is_volume = body["kind"] == "PersistentVolume";
-    json::walk(body, &mut |key, value| match key {
-        "hostPath" | "local" if key == "hostPath" || is_volume => {
-            if let Some(path) = value["path"].as_str() {
-                risks.insert((Danger::MountsHostPath, path.to_owned()));
-            }
+    let risk = |access| match access {
+        HostAccess::Path(path) => Some((Danger::MountsHostPath, path)),
+        HostAccess::Switch(name) => Some((Danger::LoosensPodSecurity, name)),
+        HostAccess::Capability(name) if BASELINE_CAPABILITIES.contains(&&*name) => None,
+        HostAccess::Capability(name) => {
+            Some((Danger::LoosensPodSecurity, format!("capability {}", clip(&name, 40))))
         }
-        "privileged" | "hostPID" | "hostIPC" | "hostNetwork" if *value == true => {
-            risks.insert((Danger::LoosensPodSecurity, key.to_owned()));
-        }
-        "capabilities" => {
-            let added = value["add"].list().iter().map(Fields::text);
-            for name in added.filter(|name| !BASELINE_CAPABILITIES.contains(name)) {
-                risks.insert((Danger::LoosensPodSecurity, format!("capability {}", clip(name, 40))));
-            }
-        }
-        _ => {}
-    });
-    risks
+    };
+    Node::of(body).host_access.into_iter().filter_map(risk).collect()
 }
 
 /// How a Namespace would enforce less than it does. No label counts as `baseline`.

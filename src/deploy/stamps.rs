@@ -9,6 +9,7 @@ use super::Environment;
 use super::declared::{Declared, data};
 use super::ledger::{Borrowed, Entry};
 use super::ownership::Owners;
+use crate::application::{Application, Node};
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build;
 use crate::k8s::api::{self, status_of};
@@ -126,11 +127,9 @@ pub async fn note_awaited(env: &Environment, entry: &mut Entry) -> Result<()> {
     Ok(())
 }
 
-/// The ConfigMaps and Secrets that a workload uses.
-pub fn configuration_used(Object { id, body, .. }: &Object) -> Vec<Id> {
-    let used = if id.is_workload() { uses(&body["spec"]) } else { BTreeSet::new() };
-    let used = used.into_iter().filter(|(kind, _)| *kind != "image");
-    used.map(|(kind, name)| Id::new("v1", kind, &id.namespace, name)).collect()
+/// The objects that have pods to restart when what those read changes.
+pub fn workloads(objects: &[Object]) -> Application<'static> {
+    Application::declared(objects.iter().filter(|object| object.id.is_workload()).map(|object| &object.body))
 }
 
 async fn input_digests(
@@ -140,8 +139,9 @@ async fn input_digests(
     declared: &Declared,
     doomed: &[&Id],
 ) -> Result<(Vec<Option<String>>, Vec<Borrowed>)> {
+    let application = workloads(objects);
     let used: BTreeMap<String, Id> =
-        objects.iter().flat_map(configuration_used).map(|id| (id.text_key(), id)).collect();
+        application.nodes().flat_map(Node::reads).map(|id| (id.text_key(), id.clone())).collect();
     let mut known: HashMap<String, String> = HashMap::new();
     for Object { id, body, .. } in objects.iter().filter(|object| object.id.is_configuration()) {
         if used.contains_key(&id.text_key()) {
@@ -169,47 +169,22 @@ async fn input_digests(
 
     let project = env.project.clone();
     let images = files::blocking(move || archived_images(&project)).await;
-    let mut digests = Vec::new();
-    for Object { id, body, .. } in objects {
-        let mut parts = Vec::new();
-        for (kind, name) in if id.is_workload() { uses(&body["spec"]) } else { BTreeSet::new() } {
-            match kind {
-                "image" => parts.extend(images.get(&full_name(name)).cloned()),
-                _ => {
-                    let key = Id::new("v1", kind, &id.namespace, name).text_key();
-                    parts.push(known.get(&key).cloned().unwrap_or_default());
-                }
-            }
-        }
-        digests.push((!parts.is_empty()).then(|| files::digest(parts)[..16].to_owned()));
-    }
-    Ok((digests, borrowed))
-}
-
-/// The images, ConfigMaps and Secrets that a workload's spec names.
-fn uses(spec: &Value) -> BTreeSet<(&'static str, &str)> {
-    let mut used = BTreeSet::new();
-    json::walk(spec, &mut |key, value| {
-        let (kind, name) = match key {
-            "image" => ("image", value),
-            "configMap" | "configMapRef" | "configMapKeyRef" => ("ConfigMap", &value["name"]),
-            "secret" | "secretRef" | "secretKeyRef" => {
-                ("Secret", value.get("secretName").unwrap_or(&value["name"]))
-            }
-            _ => return,
-        };
-        if !name.text().is_empty() {
-            used.insert((kind, name.text()));
-        }
-    });
-    used
+    let digest = |object: &Object| {
+        let node = application.node(&object.id)?;
+        let read: BTreeMap<_, &Id> = node.reads().map(|id| ((&id.kind, &id.name), id)).collect();
+        let contents = read.values().map(|id| known.get(&id.text_key()).cloned().unwrap_or_default());
+        let archives = node.images.iter().filter_map(|name| images.get(&full_name(name)).cloned());
+        let parts: Vec<String> = contents.chain(archives).collect();
+        (!parts.is_empty()).then(|| files::digest(parts)[..16].to_owned())
+    };
+    Ok((objects.iter().map(digest).collect(), borrowed))
 }
 
 /// Those of the [`archived_images`] that these objects use.
 pub fn images_used(project: &Project, objects: &[Object]) -> BTreeMap<String, String> {
-    let used = objects.iter().flat_map(|object| uses(&object.body["spec"]));
+    let application = Application::declared(objects.iter().map(|object| &object.body));
     let used: BTreeSet<String> =
-        used.filter(|(kind, _)| *kind == "image").map(|(_, name)| full_name(name)).collect();
+        application.nodes().flat_map(|node| &node.images).map(|name| full_name(name)).collect();
     let mut images = archived_images(project);
     images.retain(|name, _| used.contains(name));
     images

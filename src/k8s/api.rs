@@ -51,6 +51,7 @@ pub async fn each<T, F: Future<Output = Result<T>>>(requests: Vec<F>) -> Result<
 /// One command's connection to the cluster.
 pub struct Api {
     pub client: kube::Client,
+    pub node: Option<std::sync::Arc<dyn super::node_network::NodeNetwork>>,
     /// By API version.
     resources: Mutex<HashMap<String, Vec<APIResource>>>,
     /// Set when a fault has outlasted its retries, so that a thousand more requests do not each wait it out.
@@ -59,7 +60,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, resources: Mutex::default(), has_given_up: AtomicBool::new(false) }
+        Self { client, node: None, resources: Mutex::default(), has_given_up: AtomicBool::new(false) }
     }
 
     /// Makes a request until it works, or until its fault is not one that passes.

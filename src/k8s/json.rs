@@ -71,6 +71,31 @@ pub fn walk<'a>(value: &'a Value, visit: &mut impl FnMut(&'a str, &'a Value)) {
     }
 }
 
+/// As [`walk`], with the JSON pointer of each value.
+pub fn walk_with_pointers<'a>(value: &'a Value, visit: &mut impl FnMut(&str, &'a str, &'a Value)) {
+    fn below<'a>(pointer: &mut String, value: &'a Value, visit: &mut impl FnMut(&str, &'a str, &'a Value)) {
+        let length = pointer.len();
+        for (key, value) in value.as_object().into_iter().flatten() {
+            pointer.push('/');
+            pointer.push_str(&pointer_step(key));
+            visit(pointer, key, value);
+            below(pointer, value, visit);
+            pointer.truncate(length);
+        }
+        for (index, item) in value.list().iter().enumerate() {
+            pointer.push_str(&format!("/{index}"));
+            below(pointer, item, visit);
+            pointer.truncate(length);
+        }
+    }
+    below(&mut String::new(), value, visit);
+}
+
+/// A key as a JSON pointer spells it.
+pub fn pointer_step(key: &str) -> String {
+    key.replace('~', "~0").replace('/', "~1")
+}
+
 /// Sets a value below maps that are made as needed. Where the path holds something else, the
 /// object is left for the cluster to reject.
 pub fn set(mut value: &mut Value, path: &[&str], new: impl Into<Value>) {

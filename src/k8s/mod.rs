@@ -12,11 +12,12 @@ pub mod json;
 pub mod kinds;
 pub mod location;
 pub mod logs;
-#[allow(dead_code)]
 pub mod network_policy;
 #[cfg(test)]
 mod network_policy_tests;
+pub mod node_network;
 pub mod object;
+pub mod observed;
 pub mod pod;
 pub mod probe;
 pub mod reach;

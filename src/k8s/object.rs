@@ -23,7 +23,7 @@ pub const MAX_OBJECTS: usize = 10_000;
 pub const DIGEST: &str = "xianyun/digest";
 
 /// Which object is meant.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Id {
     pub api_version: String,
     pub kind: String,
@@ -73,6 +73,16 @@ impl Id {
     pub fn workload_kind(&self) -> Option<WorkloadKind> {
         let (group, kind) = self.group_kind();
         WorkloadKind::of(group, kind)
+    }
+
+    /// The JSON pointer of its pods' spec. A custom kind is taken to follow a Deployment in that.
+    pub fn pod_spec(&self) -> &'static str {
+        self.workload_kind().unwrap_or(WorkloadKind::Deployment).pod_spec()
+    }
+
+    /// `Deployment api`, for a sentence in which the namespace is plain.
+    pub fn short(&self) -> String {
+        format!("{} {}", self.kind, self.name)
     }
 
     /// Whether it has a rollout to wait for.
@@ -150,13 +160,11 @@ impl Object {
     }
 
     /// Where a line, from 1, of the text at a JSON pointer is written, or else the field itself.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn locate_line(&self, pointer: &str, line: u32) -> Option<Location> {
         self.written.locate(&self.body, &location::steps(pointer), Some(line))
     }
 
     /// Its name as the files have it, without what kustomize adds.
-    #[cfg_attr(not(test), allow(dead_code))]
     pub fn written_name(&self) -> &str {
         self.written.name().unwrap_or(&self.id.name)
     }

@@ -160,6 +160,17 @@ pub fn is_proven_open(pod: &Pod, port: u16) -> bool {
     is_serving(pod) && containers(pod).filter_map(probes).any(|probed| probed == port)
 }
 
+/// The place among a pod's containers of the one that declares a port, or else of the first main one.
+pub fn serving_container(pod: &Pod, port: u16) -> Option<usize> {
+    let declares =
+        |each: PodContainer<'_>| each.spec.ports.list().iter().any(|it| it.container_port == i32::from(port));
+    containers(pod).position(declares).or_else(|| containers(pod).position(|each| each.role == Role::Main))
+}
+
+pub fn images(pod: &Pod) -> Vec<String> {
+    containers(pod).map(|each| each.spec.image.text().to_owned()).collect()
+}
+
 pub fn restarts(pod: &Pod) -> i32 {
     containers(pod).map(|each| each.status.restart_count).sum()
 }

@@ -1,7 +1,6 @@
-//! What the API does not say about a pod, and xianyun finds out by asking the pod: whether a probe
-//! would pass, and which ports are open.
+//! Asking a pod whether a probe would pass, and which ports it has open.
 
-use std::collections::{BTreeSet, HashMap};
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,49 +10,14 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::timeout;
 
 use super::api::Api;
+use super::observed::{Dial, Outcome, ProbeError, Sockets, unrunnable_program};
 use super::pod::{self, PodContainer};
-use super::reach::{self, Dial, NoAnswer, Request};
+use super::reach::{self, NoAnswer, Request};
 use super::typed::{OptionalList, OptionalText, Typed, seconds};
 
 /// Added to a probe's own timeout, since the way through the API server is longer than the kubelet's.
 const DETOUR: Duration = Duration::from_secs(2);
 const OUTPUT_BYTES: u64 = 1 << 20;
-
-#[derive(Clone, Default)]
-pub struct Observations {
-    /// By the pod's uid and port.
-    pub dials: HashMap<(String, u16), Dial>,
-    /// By the pod's uid.
-    pub sockets: HashMap<String, Sockets>,
-    pub liveness: HashMap<Run, Outcome>,
-    /// The pods' uids and ports where a failing HTTP probe passes with the other scheme.
-    pub other_scheme: BTreeSet<(String, u16)>,
-}
-
-/// One run of one container: the pod's uid, the container's name and its restart count.
-pub type Run = (String, String, i32);
-
-pub fn run_of(pod: &Pod, container: PodContainer<'_>) -> Run {
-    (pod.uid().to_owned(), container.name().to_owned(), container.status.restart_count)
-}
-
-/// How a probe went.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Passed,
-    Failed(String),
-    /// It cannot be tried from here.
-    Unknown,
-}
-
-/// The ports on which a pod listens.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Sockets {
-    pub tcp: BTreeSet<u16>,
-    /// TCP ports that only the pod itself can reach.
-    pub loopback: BTreeSet<u16>,
-    pub udp: BTreeSet<u16>,
-}
 
 /// Does what the kubelet will do, without waiting for its initial delay and its periods.
 pub async fn run(api: &Api, pod: &Pod, container: PodContainer<'_>, probe: &Probe) -> Outcome {
@@ -61,10 +25,14 @@ pub async fn run(api: &Api, pod: &Pod, container: PodContainer<'_>, probe: &Prob
     if let Some(action) = &probe.exec {
         let command = action.command.list().iter().map(|word| expanded(word, container)).collect();
         return match timeout(patience, exec(api, pod, container.name(), command)).await {
-            Ok(Ok((true, _))) => Outcome::Passed,
-            Ok(Ok((false, output))) => Outcome::Failed(format!("its command fails. {}", output.trim())),
-            Ok(Err(_)) => Outcome::Unknown,
-            Err(_) => Outcome::Failed("its command does not end in time".to_owned()),
+            Ok(Ok((0, _))) => Outcome::Passed,
+            Ok(Ok((code, output))) => Outcome::Failed(match unrunnable_program(&output) {
+                Some((_, why)) => ProbeError::CannotRun(why.trim().to_owned()),
+                None => ProbeError::Exit { code, output: output.trim().to_owned() },
+            }),
+            Ok(Err(error)) => unrunnable_program(&error.to_string())
+                .map_or(Outcome::Unknown, |(_, why)| Outcome::Failed(ProbeError::CannotRun(why.to_owned()))),
+            Err(_) => Outcome::Failed(ProbeError::TimedOut),
         };
     }
     let host =
@@ -73,7 +41,7 @@ pub async fn run(api: &Api, pod: &Pod, container: PodContainer<'_>, probe: &Prob
         return Outcome::Unknown;
     };
     match reach::dial(api, pod, port).await {
-        Dial::Refused => return Outcome::Failed(format!("port {port} refuses connections")),
+        Dial::Refused => return Outcome::Failed(ProbeError::Refused),
         Dial::Unknown(_) => return Outcome::Unknown,
         Dial::Open => {}
     }
@@ -94,12 +62,13 @@ pub async fn run(api: &Api, pod: &Pod, container: PodContainer<'_>, probe: &Prob
     let Ok(request) = Request::new("GET", &address, &path, headers, "") else { return Outcome::Unknown };
     let answer = match is_https {
         true => reach::within(patience, reach::through_proxy(api, pod, "https", port, &request)).await,
-        false => reach::to_open_port(api, pod, port, &request, patience).await,
+        false => reach::to_pod(api, pod, port, &request, patience).await,
     };
     match answer {
         Ok(response) if (200..400).contains(&response.status) => Outcome::Passed,
-        Ok(response) => Outcome::Failed(format!("GET {path} gets status {}", response.status)),
-        Err(NoAnswer::Lost(why)) => Outcome::Failed(format!("GET {path} gets no answer: {why}")),
+        Ok(response) => Outcome::Failed(ProbeError::Status(response.status)),
+        Err(NoAnswer::Late(_)) => Outcome::Failed(ProbeError::TimedOut),
+        Err(NoAnswer::Lost(why)) => Outcome::Failed(ProbeError::Other(format!("it gets no answer: {why}"))),
         Err(NoAnswer::NotSent(_)) => Outcome::Unknown,
     }
 }
@@ -126,29 +95,42 @@ pub async fn sockets(api: &Api, pod: &Pod) -> Option<Sockets> {
 }
 
 fn parse_sockets(table: &str) -> Sockets {
-    const LISTENING: &str = "0A";
+    const ESTABLISHED: &str = "01";
     const UNCONNECTED: &str = "07";
-    let mut sockets = Sockets::default();
+    const LISTENING: &str = "0A";
+    // Each word of an address is little-endian.
+    let ipv4 = |hex: &str| {
+        let word = hex.strip_prefix("0000000000000000FFFF0000").unwrap_or(hex);
+        Some(Ipv4Addr::from(u32::from_str_radix(word, 16).ok().filter(|_| word.len() == 8)?.swap_bytes()))
+    };
+    let (mut sockets, mut connections) = (Sockets::default(), Vec::new());
     for line in table.lines() {
-        let [_, local, _, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
+        let [_, local, remote, state, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
         let Some((address, port)) = local.split_once(':') else { continue };
         let Ok(port) = u16::from_str_radix(port, 16) else { continue };
-        // Each word of an address is little-endian.
-        let is_ipv4 = address.len() == 8 || address.starts_with("0000000000000000FFFF0000");
-        let is_loopback = is_ipv4 && address.ends_with("7F") || address == "00000000000000000000000001000000";
+        let is_loopback =
+            ipv4(address).is_some_and(|it| it.is_loopback()) || address == "00000000000000000000000001000000";
         match (state, is_loopback) {
-            (LISTENING, false) => sockets.tcp.insert(port),
-            (LISTENING, true) => sockets.loopback.insert(port),
-            (UNCONNECTED, _) => sockets.udp.insert(port),
-            _ => false,
-        };
+            (LISTENING, false) => sockets.tcp.extend([port]),
+            (LISTENING, true) => sockets.loopback.extend([port]),
+            (UNCONNECTED, _) => sockets.udp.extend([port]),
+            (ESTABLISHED, false) => {
+                connections.extend(remote.split(':').next().and_then(ipv4).map(|peer| (port, peer)))
+            }
+            _ => {}
+        }
     }
     sockets.loopback.retain(|port| !sockets.tcp.contains(port));
+    sockets.clients = connections
+        .into_iter()
+        .filter(|(port, _)| sockets.tcp.contains(port))
+        .map(|(_, peer)| peer)
+        .collect();
     sockets
 }
 
-/// Whether the command succeeded, and what it printed.
-async fn exec(api: &Api, pod: &Pod, container: &str, command: Vec<String>) -> Result<(bool, String)> {
+/// The command's exit code, and what it printed.
+async fn exec(api: &Api, pod: &Pod, container: &str, command: Vec<String>) -> Result<(i32, String)> {
     async fn read(stream: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         stream.context("no stream")?.take(OUTPUT_BYTES).read_to_end(&mut bytes).await?;
@@ -161,7 +143,14 @@ async fn exec(api: &Api, pod: &Pod, container: &str, command: Vec<String>) -> Re
     let status = status.await.context("no status")?;
     let succeeded = status.status.text() == "Success";
     anyhow::ensure!(succeeded || status.reason.text() == "NonZeroExitCode", "{}", status.message.text());
-    Ok((succeeded, String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned()))
+    let causes = status.details.iter().flat_map(|details| details.causes.list());
+    let code = causes
+        .filter(|cause| cause.reason.text() == "ExitCode")
+        .find_map(|cause| cause.message.text().parse().ok());
+    Ok((
+        code.unwrap_or(i32::from(!succeeded)),
+        String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned(),
+    ))
 }
 
 #[cfg(test)]
@@ -174,9 +163,15 @@ mod tests {
                      0: 00000000:1F90 00000000:0000 0A 0\n\
                      1: 0100007F:1F91 00000000:0000 0A 0\n\
                      2: 0500F40A:9C40 0100600A:01BB 01 0\n\
+                     3: 0500F40A:1F90 0700F40A:9C41 01 0\n\
                      0: 00000000000000000000000001000000:1F90 00000000000000000000000000000000:0000 0A 0\n\
                      9: 00000000:0035 00000000:0000 07 0\n";
-        let expected = Sockets { tcp: [8080].into(), loopback: [8081].into(), udp: [53].into() };
+        let expected = Sockets {
+            tcp: [8080].into(),
+            loopback: [8081].into(),
+            udp: [53].into(),
+            clients: [Ipv4Addr::new(10, 244, 0, 7)].into(),
+        };
         assert_eq!(parse_sockets(table), expected);
     }
 }

@@ -1,11 +1,13 @@
 //! Sending a request to a pod or an ingress, with no published port.
 //!
-//! The API server has two ways into a pod, and each hides something. Its proxy connects to the
+//! Where the node is xianyun's own, it connects to the pod's address, as a Service does. Elsewhere
+//! the API server has two ways into a pod, and each hides something. Its proxy connects to the
 //! pod's address, as a Service does, but rewrites pages. A port-forward passes the bytes as they
 //! are, but connects to the pod's loopback. So the proxy shows that the port is open, and the
 //! port-forward carries the request.
 
-use std::net::Ipv4Addr;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -16,10 +18,12 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::api::core::v1::Pod;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::UnixStream;
 use tokio::time::timeout;
 use xianyun_cli_def::config::{check_header, check_method};
 
 use super::api::{self, Api, Resource};
+use super::observed::Dial;
 use super::pod;
 use super::typed::Typed;
 
@@ -97,20 +101,25 @@ pub enum NoAnswer {
     /// It may have acted on the request.
     #[error("{0}")]
     Lost(String),
+    /// Likewise.
+    #[error("none within {} s", .0.as_secs())]
+    Late(Duration),
 }
 
-/// Whether a pod's address takes connections on a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Dial {
-    Open,
-    Refused,
-    /// The API server may not or cannot reach the pod.
-    Unknown(String),
+async fn from_the_node(api: &Api, pod: &Pod, port: u16) -> Option<io::Result<UnixStream>> {
+    let address = pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok()?;
+    api.node.as_ref()?.connect(SocketAddrV4::new(address, port)).await
 }
 
 pub async fn dial(api: &Api, pod: &Pod, port: u16) -> Dial {
     if pod::is_proven_open(pod, port) {
         return Dial::Open;
+    }
+    match timeout(DIAL_TIMEOUT, from_the_node(api, pod, port)).await {
+        Ok(None) => {}
+        Ok(Some(Err(error))) if error.kind() == io::ErrorKind::ConnectionRefused => return Dial::Refused,
+        Ok(Some(Err(error))) => return Dial::Unknown(error.to_string()),
+        Ok(Some(Ok(_))) | Err(_) => return Dial::Open,
     }
     let request = Request {
         method: Method::OPTIONS,
@@ -121,7 +130,7 @@ pub async fn dial(api: &Api, pod: &Pod, port: u16) -> Dial {
     match timeout(DIAL_TIMEOUT, through_proxy(api, pod, "http", port, &request)).await {
         Ok(Err(NoAnswer::NotSent(why))) if why.ends_with("connection refused") => Dial::Refused,
         Ok(Err(NoAnswer::NotSent(why))) => Dial::Unknown(why),
-        Ok(Ok(_) | Err(NoAnswer::Lost(_))) | Err(_) => Dial::Open,
+        Ok(Ok(_) | Err(NoAnswer::Lost(_) | NoAnswer::Late(_))) | Err(_) => Dial::Open,
     }
 }
 
@@ -132,20 +141,13 @@ pub async fn to_pod(
     request: &Request,
     patience: Duration,
 ) -> Result<Response, NoAnswer> {
-    if dial(api, pod, port).await == Dial::Refused {
-        return Err(NoAnswer::NotSent("connection refused".to_owned()));
-    }
-    to_open_port(api, pod, port, request, patience).await
-}
-
-pub(super) async fn to_open_port(
-    api: &Api,
-    pod: &Pod,
-    port: u16,
-    request: &Request,
-    patience: Duration,
-) -> Result<Response, NoAnswer> {
     within(patience, async {
+        if let Some(stream) = from_the_node(api, pod, port).await {
+            return exchange(stream.map_err(|error| NoAnswer::NotSent(error.kind().to_string()))?, request)
+                .await;
+        } else if dial(api, pod, port).await == Dial::Refused {
+            return Err(NoAnswer::NotSent("connection refused".to_owned()));
+        }
         match through_port_forward(api, pod, port, request).await {
             // It listens on its own address alone, or this account may not forward ports.
             Err(NoAnswer::NotSent(_)) => through_proxy(api, pod, "http", port, request).await,
@@ -165,8 +167,7 @@ pub(super) async fn within(
     patience: Duration,
     answer: impl Future<Output = Result<Response, NoAnswer>>,
 ) -> Result<Response, NoAnswer> {
-    let late = |_| NoAnswer::Lost(format!("none within {} s", patience.as_secs()));
-    timeout(patience, answer).await.map_err(late)?
+    timeout(patience, answer).await.map_err(|_| NoAnswer::Late(patience))?
 }
 
 async fn through_port_forward(

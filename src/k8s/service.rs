@@ -12,9 +12,22 @@ use super::pod::{self, protocol};
 use super::snapshot::Snapshot;
 use super::typed::{Labels, Typed, has_all, spell};
 
+pub fn is_external_name(service: &Service) -> bool {
+    service.spec.as_ref().is_some_and(|spec| spec.type_.as_deref() == Some("ExternalName"))
+}
+
+pub fn is_headless(service: &Service) -> bool {
+    service.spec.as_ref().is_some_and(|spec| spec.cluster_ip.as_deref() == Some("None"))
+}
+
+/// Whether it has an address of its own, which takes only the ports that it lists.
+pub fn has_cluster_ip(service: &Service) -> bool {
+    !is_external_name(service) && !is_headless(service)
+}
+
 /// `None` where Kubernetes does not pick the endpoints.
 pub fn selector(service: &Service) -> Option<&Labels> {
-    let spec = service.spec.as_ref().filter(|spec| spec.type_.as_deref() != Some("ExternalName"))?;
+    let spec = service.spec.as_ref().filter(|_| !is_external_name(service))?;
     spec.selector.as_ref().filter(|labels| !labels.is_empty())
 }
 

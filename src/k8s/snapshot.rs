@@ -5,26 +5,30 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{
-    ConfigMap, Event, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController, Secret,
-    Service, ServiceAccount,
+    ConfigMap, Event, Namespace, Node, PersistentVolume, PersistentVolumeClaim, Pod, ReplicationController,
+    Secret, Service, ServiceAccount,
 };
 use k8s_openapi::api::discovery::v1::EndpointSlice;
-use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::networking::v1::{Ingress, IngressClass, NetworkPolicy};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use k8s_openapi::api::rbac::v1::{ClusterRoleBinding, Role, RoleBinding};
 use k8s_openapi::api::storage::v1::StorageClass;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::api::{self, Api, Resource, Selector, status_of};
 use super::events;
 use super::json::{self, Fields};
 use super::object::Id;
-use super::probe::Observations;
+use super::observed::Observed;
 use super::typed::Typed;
 
-/// A longer value in a ConfigMap or Secret is no address or password, and is kept as empty.
-const LONGEST_VALUE: usize = 4096;
+/// A longer value in a ConfigMap or Secret is no setting that a person wrote, and is kept as empty.
+const LONGEST_VALUE: usize = 128 * 1024;
 
 /// The objects of one kind in a namespace, or in the cluster when that is empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,13 +72,21 @@ pub struct Listing {
 
 /// Drops what no rule reads.
 pub fn trimmed(resource: &Resource, mut object: Value) -> Value {
-    if !matches!(&*resource.kind, "Job" | "Deployment" | "StatefulSet" | "DaemonSet" | "Service" | "Ingress")
-    {
-        json::remove(&mut object, "/metadata", |key| key == "managedFields");
+    let edits = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
+    // Only of a Job is it asked who set which field.
+    for edit in edits.into_iter().flatten().filter(|_| resource.kind != "Job") {
+        json::remove(edit, "", |key| key == "fieldsV1");
     }
-    if !Snapshot::has_type_for(resource) {
-        json::remove(&mut object, "", |key| !matches!(key, "metadata" | "status"));
+    if resource.is::<ControllerRevision>() {
+        json::remove(&mut object, "", |key| key == "data");
+    } else if !Snapshot::has_type_for(resource) {
+        let is_route = resource.api_version.starts_with("gateway.networking.k8s.io/");
+        json::remove(&mut object, "", |key| {
+            !(matches!(key, "metadata" | "status") || is_route && key == "spec")
+        });
         json::remove(&mut object, "/metadata", |key| key == "annotations");
+        json::set(&mut object, &["apiVersion"], &*resource.api_version);
+        json::set(&mut object, &["kind"], &*resource.kind);
     }
     for field in ["data", "binaryData"] {
         let values =
@@ -89,6 +101,10 @@ type Key = (String, String);
 
 fn key(namespace: &str, name: &str) -> Key {
     (namespace.to_owned(), name.to_owned())
+}
+
+fn unserved(id: &Id) -> Key {
+    key(&format!("{}/{}", id.api_version, id.kind), "")
 }
 
 #[derive(Clone)]
@@ -113,9 +129,24 @@ trait AnyStore {
     fn insert(&mut self, object: Value) -> serde_json::Result<()>;
     fn remove(&mut self, key: &Key);
     fn clear(&mut self, namespace: &str);
+    fn keys(&self) -> Vec<&Key>;
+    fn value(&self, key: &Key) -> Value;
+    fn has_owner(&self) -> HashSet<&Key>;
 }
 
-impl<K: serde::de::DeserializeOwned> AnyStore for Store<K> {
+impl<K: Serialize + serde::de::DeserializeOwned> AnyStore for Store<K> {
+    fn keys(&self) -> Vec<&Key> {
+        self.objects.keys().collect()
+    }
+
+    fn value(&self, key: &Key) -> Value {
+        serde_json::to_value(self.objects.get(key)).unwrap_or_default()
+    }
+
+    fn has_owner(&self) -> HashSet<&Key> {
+        self.related.values().flatten().collect()
+    }
+
     fn insert(&mut self, object: Value) -> serde_json::Result<()> {
         let key = key(object.namespace(), object.name());
         for relative in
@@ -138,14 +169,15 @@ impl<K: serde::de::DeserializeOwned> AnyStore for Store<K> {
 
 macro_rules! snapshot {
     ($($field:ident: $kind:ident,)*) => {
-        #[derive(Clone, Default)]
+        #[derive(Clone, Default, Serialize, Deserialize)]
+        #[serde(into = "Saved", try_from = "Saved")]
         pub struct Snapshot {
             $($field: Store<$kind>,)*
             /// The metadata and status of objects of other kinds, by API version and kind.
-            custom: HashMap<(String, String), Store<Value>>,
+            custom: BTreeMap<(String, String), Store<Value>>,
             /// The kinds and namespaces that were listed, so that what is not here does not exist.
-            listed: HashSet<(String, String)>,
-            pub observed: Observations,
+            listed: BTreeSet<(String, String)>,
+            pub observed: Observed,
         }
 
         $(impl Stored for $kind {
@@ -164,6 +196,12 @@ macro_rules! snapshot {
                     return &mut self.$field;
                 })*
                 self.custom.entry((resource.api_version.clone(), resource.kind.clone())).or_default()
+            }
+
+            /// Each store, with its kind.
+            fn stores(&self) -> impl Iterator<Item = (&str, &dyn AnyStore)> {
+                let typed = [$((stringify!($kind), &self.$field as &dyn AnyStore)),*];
+                typed.into_iter().chain(self.custom.iter().map(|((_, kind), store)| (&**kind, store as &dyn AnyStore)))
             }
 
             /// A cluster that holds these objects and no others.
@@ -203,6 +241,44 @@ snapshot! {
     volumes: PersistentVolume,
     storage_classes: StorageClass,
     nodes: Node,
+    namespaces: Namespace,
+    controller_revisions: ControllerRevision,
+    ingress_classes: IngressClass,
+    network_policies: NetworkPolicy,
+    autoscalers: HorizontalPodAutoscaler,
+    budgets: PodDisruptionBudget,
+    roles: Role,
+    role_bindings: RoleBinding,
+    cluster_role_bindings: ClusterRoleBinding,
+}
+
+/// A snapshot as a file holds it.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    objects: Vec<Value>,
+    listed: BTreeSet<(String, String)>,
+    observed: Observed,
+}
+
+impl From<Snapshot> for Saved {
+    fn from(snapshot: Snapshot) -> Self {
+        let objects =
+            snapshot.stores().flat_map(|(_, store)| store.keys().into_iter().map(|key| store.value(key)));
+        Self { objects: objects.collect(), listed: snapshot.listed, observed: snapshot.observed }
+    }
+}
+
+impl TryFrom<Saved> for Snapshot {
+    type Error = anyhow::Error;
+
+    fn try_from(Saved { objects, listed, observed }: Saved) -> Result<Self> {
+        let mut snapshot = Self { listed, observed, ..Self::default() };
+        for object in objects {
+            snapshot
+                .insert(&Resource::builtin(object["apiVersion"].text(), object["kind"].text()), object)?;
+        }
+        Ok(snapshot)
+    }
 }
 
 impl Snapshot {
@@ -249,9 +325,35 @@ impl Snapshot {
         self.listed.contains(&key(K::KIND, namespace))
     }
 
+    /// Notes that the cluster does not serve this object's kind in its API version.
+    pub fn note_unserved(&mut self, id: &Id) {
+        self.listed.insert(unserved(id));
+    }
+
     /// Whether it is known that there is no such object.
-    pub fn lacks<K: Stored>(&self, namespace: &str, name: &str) -> bool {
-        self.knows::<K>(namespace) && self.get::<K>(namespace, name).is_none()
+    pub fn lacks(&self, id: &Id) -> bool {
+        let is_absent = || !self.names(&id.kind).contains(&&key(&id.namespace, &id.name));
+        self.listed.contains(&unserved(id))
+            || self.listed.contains(&key(&id.kind, &id.namespace)) && is_absent()
+    }
+
+    /// The namespace and name of each object of a kind.
+    pub fn names(&self, kind: &str) -> Vec<&(String, String)> {
+        self.stores().filter(|(each, _)| *each == kind).flat_map(|(_, store)| store.keys()).collect()
+    }
+
+    /// The objects of a kind as JSON, apart from those that are made from another's template.
+    pub fn uncontrolled(&self, kind: &str) -> Vec<Value> {
+        let mut found = Vec::new();
+        for (_, store) in self.stores().filter(|(each, _)| *each == kind) {
+            // An operator's Deployment is still where its pods are described.
+            let made =
+                if matches!(kind, "Pod" | "ReplicaSet" | "Job") { store.has_owner() } else { HashSet::new() };
+            found.extend(
+                store.keys().into_iter().filter(|key| !made.contains(key)).map(|key| store.value(key)),
+            );
+        }
+        found
     }
 
     /// Those in one namespace, by name.
@@ -285,6 +387,13 @@ impl Snapshot {
     /// The object in which a pod's template is written.
     pub fn workload_of(&self, pod: &Pod) -> Id {
         let Some(owner) = pod.controller() else { return pod.id() };
+        // A Deployment names each ReplicaSet after itself and the template's hash.
+        let hash = format!("-{}", pod.label("pod-template-hash"));
+        if let Some(name) =
+            owner.name.strip_suffix(&hash).filter(|_| owner.kind == "ReplicaSet" && hash != "-")
+        {
+            return Id::new("apps/v1", "Deployment", pod.namespace(), name);
+        }
         let above = match &*owner.kind {
             "ReplicaSet" => {
                 self.get::<ReplicaSet>(pod.namespace(), &owner.name).and_then(|set| set.controller())

@@ -3,8 +3,12 @@
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use super::pod;
+use super::typed::Typed;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Traffic {
@@ -87,4 +91,15 @@ pub struct Denial {
     /// The namespace that the request was for.
     pub in_namespace: Option<String>,
     pub attempts: Attempts,
+}
+
+impl Denial {
+    /// Whether this pod made the requests. With a token that names no pod, any that has the account may have.
+    pub fn is_for(&self, pod: &Pod) -> bool {
+        let is_its = match &self.pod {
+            Some(name) => name == pod.name(),
+            None => pod::spec(pod).service_account_name.as_ref() == Some(&self.service_account),
+        };
+        is_its && self.namespace == pod.namespace() && Some(self.attempts.last) >= pod.created()
+    }
 }

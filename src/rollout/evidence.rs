@@ -22,7 +22,7 @@ const LINE_BYTES: usize = 240;
 const MESSAGE_BYTES: usize = 600;
 
 /// Not yet redacted.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Evidence {
     pub events: Vec<String>,
     pub logs: Vec<String>,

@@ -54,6 +54,7 @@ pub fn job(snapshot: &Snapshot, job: &Job, rules: Rules) -> Availability {
         })
     }));
     if let Some(verdict) = failure(job) {
+        let problem = problem.filter(|problem| problem.reason != Reason::Timeout);
         return ended(verdict.message.text(), problem, workload.pods.first().copied());
     }
     match problem.or_else(|| workload.why_no_pods(snapshot, rules)) {

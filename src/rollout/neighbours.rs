@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::jiff::Timestamp;
 
 use super::Rules;
+use crate::application::{addresses, settings};
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalText, Typed};
 use crate::k8s::{pod, service};
@@ -82,10 +83,8 @@ fn may_need(snapshot: &Snapshot, pod: &Pod, other: &Pod) -> bool {
         all.filter(|each| service::selects(each, of)).map(|each| each.name()).collect()
     };
     let calls = |client: &Pod, names: &[&str]| {
-        let mut words = pod::containers(client).flat_map(|container| container.words());
-        words.any(|text| {
-            text.split(|c: char| !c.is_alphanumeric() && c != '-').any(|word| names.contains(&word))
-        })
+        let settings = settings::of(snapshot, client);
+        names.iter().any(|name| addresses::place_of_host(&settings, name).is_some())
     };
     if other.controller().is_some_and(|owner| owner.kind == "Job") {
         return true;

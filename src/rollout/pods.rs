@@ -6,10 +6,10 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use xianyun_cli_def::workloads::Reason;
 
-use super::{Problem, Rules, neighbours};
+use super::{FailingProbe, ProbeKind, Problem, Rules, neighbours};
 use crate::k8s::events;
+use crate::k8s::observed::{Outcome, ProbeError};
 use crate::k8s::pod::{self, PodContainer, Role};
-use crate::k8s::probe::{Outcome, run_of};
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalText, Typed, between, seconds};
 
@@ -17,6 +17,8 @@ use crate::k8s::typed::{OptionalText, Typed, between, seconds};
 /// from its first instant, even if it is about to crash.
 const SETTLE: Duration = Duration::from_secs(5);
 const SETTLE_WITH_PROBE: Duration = Duration::from_secs(2);
+/// For a container that neither a probe nor a check vouches for, time is the only evidence.
+pub const LONG_WATCH: Duration = Duration::from_secs(15);
 /// One exit after a longer run than this is no pattern.
 const LONG_RUN: Duration = Duration::from_secs(60);
 /// The kubelet forgets a crash loop after a run of this length.
@@ -42,10 +44,18 @@ fn probation(pod: &Pod, container: PodContainer<'_>) -> Duration {
 pub fn has_settled(snapshot: &Snapshot, pod: &Pod, min_ready: Duration, rules: Rules) -> bool {
     rules.age(pod::since(pod, "Ready", "True")) >= min_ready
         && untried_liveness(snapshot, pod, rules).next().is_none()
-        && pod::containers(pod).all(|container| {
+        && pod::containers(pod).enumerate().all(|(index, container)| {
             let Some(start) = container.running_since() else { return pod::is_meant_to_end(pod, container) };
-            let settle = if container.spec.readiness_probe.is_some() { SETTLE_WITH_PROBE } else { SETTLE };
-            rules.age(Some(start)) >= settle.max(rules.stable_for).max(probation(pod, container))
+            let has = |kind: ProbeKind| kind.of(container.spec).is_some();
+            let is_vouched_for =
+                has(ProbeKind::Liveness) || has(ProbeKind::Startup) || rules.checked_container == Some(index);
+            let watch = match rules.stable_for {
+                Some(chosen) => chosen,
+                None if has(ProbeKind::Readiness) => SETTLE_WITH_PROBE,
+                None if rules.watches_long && !is_vouched_for => LONG_WATCH,
+                None => SETTLE,
+            };
+            rules.age(Some(start)) >= watch.max(probation(pod, container))
         })
 }
 
@@ -60,7 +70,7 @@ pub fn untried_liveness<'a>(
         else {
             return false;
         };
-        let outcome = snapshot.observed.liveness.get(&run_of(pod, *container));
+        let outcome = snapshot.observed.liveness(pod, *container);
         if !rules.tries_probes
             || !pod::is_serving(pod)
             || matches!(outcome, Some(Outcome::Passed | Outcome::Unknown))
@@ -94,14 +104,15 @@ pub fn latest<'a>(
     })
 }
 
-/// The probe, `liveness` or `startup`, for which the kubelet is killing the container or last killed it.
-pub fn killing_probe(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>) -> Option<&'static str> {
+/// The probe for which the kubelet is killing the container or last killed it.
+pub fn killing_probe(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>) -> Option<ProbeKind> {
     let kill = latest(snapshot, pod, container, "Killing", "probe, will be restarted")?;
     let began = container
         .last_exit()
         .and_then(|exit| Some(exit.started_at.as_ref()?.0))
         .or(container.running_since());
-    let probe = if kill.message.text().contains("startup") { "startup" } else { "liveness" };
+    let probe =
+        if kill.message.text().contains("startup") { ProbeKind::Startup } else { ProbeKind::Liveness };
     (began.is_some() && events::last_seen(kill) >= began).then_some(probe)
 }
 
@@ -114,11 +125,12 @@ pub fn examine(snapshot: &Snapshot, pod: &Arc<Pod>, rules: Rules) -> Option<Prob
         // The scheduler appends that evicting other pods would not help.
         let message = message.split(" preemption: ").next().unwrap_or(message);
         let message = message.split(" no new claims to deallocate").next().unwrap_or(message);
+        let message = message.strip_suffix(". not found").unwrap_or(message);
         let may_pass = rules.room_may_come
             || condition.reason.text() == "SchedulingGated"
             || message.contains("unbound")
             || neighbours::may_make_room(snapshot);
-        problems.push(Problem::new(Reason::Unschedulable, message, is_overdue && !may_pass));
+        problems.push(Problem::as_said(Reason::Unschedulable, message, is_overdue && !may_pass));
     }
     for container in pod::containers(pod) {
         if let Some(mut problem) = examine_container(snapshot, pod, container, rules) {
@@ -134,7 +146,7 @@ pub fn examine(snapshot: &Snapshot, pod: &Arc<Pod>, rules: Rules) -> Option<Prob
         }) {
             let message = event.message.text();
             let is_missing = message.ends_with("not found") && !neighbours::may_make_objects(snapshot, pod);
-            problems.push(Problem::new(Reason::CannotStart, message, is_overdue && is_missing));
+            problems.push(Problem::as_said(Reason::CannotStart, message, is_overdue && is_missing));
         }
     }
     Some(Problem { pod: Some(pod.clone()), ..weightiest(problems)? })
@@ -142,7 +154,9 @@ pub fn examine(snapshot: &Snapshot, pod: &Arc<Pod>, rules: Rules) -> Option<Prob
 
 /// The first of the problems that say the most.
 pub fn weightiest(problems: impl IntoIterator<Item = Problem>) -> Option<Problem> {
-    problems.into_iter().min_by_key(|problem| (!problem.certain, problem.reason == Reason::NotReady))
+    problems.into_iter().min_by_key(|problem| {
+        (!problem.certain, problem.reason == Reason::Timeout, problem.reason == Reason::NotReady)
+    })
 }
 
 fn examine_container(
@@ -155,10 +169,11 @@ fn examine_container(
         return Some(problem);
     }
     let running = container.running_since();
-    let said = |probe: &str| {
-        let event = latest(snapshot, pod, container, "Unhealthy", &format!("{probe} probe"));
-        event.map(|event| event.message.text().trim())
+    let said = |probe: ProbeKind| {
+        let event = latest(snapshot, pod, container, "Unhealthy", &format!("{} probe", probe.name()));
+        event.map(|event| event.message.text().trim().trim_end_matches(':'))
     };
+    let failing = |kind| Some(FailingProbe { kind, error: said(kind).map(ProbeError::from_event) });
     let crash = pod::crash(pod, container)
         .filter(|_| running.is_none() || rules.age(running) < probation(pod, container));
     let kill =
@@ -169,7 +184,8 @@ fn examine_container(
     {
         let kills = container.exits() + i32::from(is_being_killed);
         let message = format!(
-            "its {probe} probe has killed it {}. {}",
+            "its {} probe has killed it {}. {}",
+            probe.name(),
             pod::times(kills),
             said(probe).unwrap_or_default()
         );
@@ -177,7 +193,10 @@ fn examine_container(
             crash.filter(|_| !is_being_killed).and_then(|exit| Some(exit.started_at.as_ref()?.0)).or(running);
         let is_hopeless = (running.is_none() || is_being_killed)
             && neighbours::is_own_fault(snapshot, pod, began, kills + 1, rules);
-        return Some(Problem::new(Reason::CrashLoop, message.trim(), is_hopeless));
+        return Some(Problem {
+            probe: failing(probe),
+            ..Problem::new(Reason::CrashLoop, message.trim(), is_hopeless)
+        });
     }
     match crash {
         Some(exit) if exit.reason.text() == "OOMKilled" => {
@@ -197,15 +216,26 @@ fn examine_container(
             let began = exit.started_at.as_ref().map(|time| time.0);
             let is_hopeless =
                 running.is_none() && neighbours::is_own_fault(snapshot, pod, began, container.exits(), rules);
-            Some(Problem::new(Reason::CrashLoop, message, is_hopeless))
+            Some(Problem {
+                said: exit.message.text().to_owned(),
+                ..Problem::new(Reason::CrashLoop, message, is_hopeless)
+            })
         }
-        None if running.is_some() && !container.status.ready && container.role != Role::Init => {
-            let message = said(if container.status.started == Some(false) { "startup" } else { "readiness" });
-            Some(Problem::new(Reason::NotReady, message.unwrap_or("it is running, but not ready"), false))
+        None if running.is_some() && container.role == Role::Init => {
+            Some(Problem::new(Reason::Timeout, "this init container has not finished", false))
+        }
+        None if running.is_some() && !container.status.ready => {
+            let kind = if container.status.started == Some(false) {
+                ProbeKind::Startup
+            } else {
+                ProbeKind::Readiness
+            };
+            let message = said(kind).unwrap_or("it is running, but not ready");
+            Some(Problem { probe: failing(kind), ..Problem::new(Reason::NotReady, message, false) })
         }
         None => {
-            let why = match snapshot.observed.liveness.get(&run_of(pod, container)) {
-                Some(Outcome::Failed(why)) => why.trim(),
+            let error = match snapshot.observed.liveness(pod, container) {
+                Some(Outcome::Failed(error)) => error.clone(),
                 Some(Outcome::Passed) => return None,
                 Some(Outcome::Unknown) | None => {
                     let period = container.spec.liveness_probe.as_ref()?.period_seconds.unwrap_or(10);
@@ -214,14 +244,12 @@ fn examine_container(
                     let is_fresh = running.is_some()
                         && seen >= running
                         && rules.age(seen) <= seconds(period) + SETTLE_WITH_PROBE;
-                    is_fresh.then(|| event.message.text().trim())?
+                    is_fresh.then(|| ProbeError::from_event(event.message.text().trim()))?
                 }
             };
-            Some(Problem::new(
-                Reason::NotReady,
-                format!("its liveness probe is going to kill it: {why}"),
-                false,
-            ))
+            let message = format!("its liveness probe is going to kill it: {error}");
+            let probe = Some(FailingProbe { kind: ProbeKind::Liveness, error: Some(error) });
+            Some(Problem { probe, ..Problem::new(Reason::NotReady, message, false) })
         }
     }
 }
@@ -249,11 +277,19 @@ fn why_waiting(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>, rule
                 reason != "ErrImagePull" || is_lasting || is_overdue,
             ))
         }
-        "CreateContainerConfigError" | "CreateContainerError" => Some(Problem::new(
+        "CreateContainerConfigError" | "CreateContainerError" => Some(Problem::as_said(
             Reason::CannotStart,
             said,
             is_overdue && !neighbours::may_make_objects(snapshot, pod),
         )),
+        reason @ ("ContainerCreating" | "PodInitializing") => {
+            let last = snapshot
+                .events_about(pod.uid())
+                .pop()
+                .map(|event| format!("; {}", event.message.text().trim()));
+            let message = format!("it has not started ({reason}){}", last.unwrap_or_default());
+            Some(Problem::new(Reason::Timeout, message, false))
+        }
         _ => None,
     }
 }

@@ -8,21 +8,21 @@ use xianyun_cli_def::workloads::Reason;
 use super::{Availability, Rules};
 use crate::k8s::fixtures::*;
 use crate::k8s::object::Id;
-use crate::k8s::probe::Outcome;
+use crate::k8s::observed::{Outcome, ProbeError};
 use crate::k8s::snapshot::Snapshot;
 
 /// How the first object stands.
-fn availability(objects: &[Value], rules: Rules) -> Availability {
-    Availability::of(&Snapshot::of(objects.to_vec()), &Id::of(&objects[0]), rules)
+fn state(objects: &[Value], rules: Rules) -> Availability {
+    super::availability(&Snapshot::of(objects.to_vec()), &Id::of(&objects[0]), rules)
 }
 
 fn is_available(objects: &[Value], second: i64) -> bool {
-    matches!(availability(objects, Rules::at(second)), Availability::Available)
+    matches!(state(objects, Rules::at(second)), Availability::Available)
 }
 
 /// Its reason, and whether that is certain.
 fn trouble(objects: &[Value], second: i64) -> (Reason, bool) {
-    let availability = availability(objects, Rules::at(second));
+    let availability = state(objects, Rules::at(second));
     availability.problem().map(|it| (it.reason, it.certain)).unwrap_or_else(|| panic!("{availability:?}"))
 }
 
@@ -44,8 +44,48 @@ fn a_container_that_has_only_just_started_is_not_believed() {
 fn stable_for_lengthens_the_watch() {
     let objects = deployment(json!({}), web(running(0)));
     let at =
-        |second| availability(&objects, Rules { stable_for: Duration::from_secs(60), ..Rules::at(second) });
+        |second| state(&objects, Rules { stable_for: Some(Duration::from_secs(60)), ..Rules::at(second) });
     assert!(matches!((at(59), at(60)), (Availability::Settling, Availability::Available)));
+}
+
+#[test]
+fn stable_for_shortens_it_too() {
+    let rules = Rules { stable_for: Some(Duration::from_secs(1)), watches_long: true, ..Rules::at(1) };
+    assert!(state(&deployment(json!({}), web(running(0))), rules).is_final());
+}
+
+#[test]
+fn a_container_that_nothing_vouches_for_is_watched_for_longer() {
+    let is_believed = |container: Value, checked_container, second| {
+        let rules = Rules { watches_long: true, checked_container, ..Rules::at(second) };
+        state(&deployment(json!({}), pod("web", container, running(0))), rules).is_final()
+    };
+    assert!(!is_believed(json!({}), None, 14) && is_believed(json!({}), None, 15));
+    assert!(is_believed(json!({}), Some(0), 5) && !is_believed(json!({}), Some(1), 5));
+    assert!(is_believed(json!({"readinessProbe": {"tcpSocket": {"port": 80}}}), None, 2));
+}
+
+#[test]
+fn a_daemon_set_that_goes_back_to_an_earlier_template_keeps_its_pods() {
+    let status = json!({"desiredNumberScheduled": 1, "updatedNumberScheduled": 1, "numberAvailable": 1});
+    let set = object("apps/v1", "DaemonSet", "logs", json!({"spec": {"template": {}}, "status": status}));
+    let hashed = |object, hash: &str| {
+        with(owned(object, &set), json!({"metadata": {"labels": {"controller-revision-hash": hash}}}))
+    };
+    let revision = |hash: &str, number: i64| {
+        hashed(object("apps/v1", "ControllerRevision", hash, json!({"revision": number})), hash)
+    };
+    let runs_a = |a, b| [set.clone(), revision("a", a), revision("b", b), hashed(web(running(0)), "a")];
+    assert!(is_available(&runs_a(3, 2), 60) && !is_available(&runs_a(1, 2), 60));
+}
+
+#[test]
+fn a_pod_that_has_not_started_says_what_it_waits_for() {
+    let creating = web(json!({"state": {"waiting": {"reason": "ContainerCreating"}}}));
+    let objects =
+        [job(json!({})), owned(with(creating, json!({"status": {"phase": "Pending"}})), &job(json!({})))];
+    let message = state(&objects, Rules::at(60)).problem().unwrap().message.clone();
+    assert_eq!(message, "container app: it has not started (ContainerCreating)");
 }
 
 #[test]
@@ -112,14 +152,11 @@ fn a_pod_that_its_liveness_probe_will_kill_is_not_available() {
     );
     let with_outcome = |outcome: Option<Outcome>| {
         let mut snapshot = Snapshot::of([probed.clone()]);
-        snapshot
-            .observed
-            .liveness
-            .extend(outcome.map(|it| (("Pod-web".to_owned(), "app".to_owned(), 0), it)));
-        Availability::of(&snapshot, &Id::of(&probed), Rules { tries_probes: true, ..Rules::at(20) })
+        snapshot.observed.of_mut("Pod-web").liveness.extend(outcome.map(|it| ("app".to_owned(), (0, it))));
+        super::availability(&snapshot, &Id::of(&probed), Rules { tries_probes: true, ..Rules::at(20) })
     };
     assert!(matches!(with_outcome(None), Availability::Settling));
-    assert!(matches!(with_outcome(Some(Outcome::Failed("refused".into()))), Availability::Unavailable(_)));
+    assert!(matches!(with_outcome(Some(Outcome::Failed(ProbeError::Refused))), Availability::Unavailable(_)));
     assert!(matches!(with_outcome(Some(Outcome::Passed)), Availability::Available));
 }
 
@@ -135,9 +172,7 @@ fn an_unschedulable_pod_is_waited_for_where_room_may_come() {
     let conditions = json!([{"type": "PodScheduled", "status": "False"}]);
     let objects = [with(web(json!({})), json!({"status": {"conditions": conditions}}))];
     assert!(!trouble(&objects, 5).1 && trouble(&objects, 20).1);
-    assert!(
-        !availability(&objects, Rules { room_may_come: true, ..Rules::at(20) }).problem().unwrap().certain
-    );
+    assert!(!state(&objects, Rules { room_may_come: true, ..Rules::at(20) }).problem().unwrap().certain);
 }
 
 #[test]
@@ -212,7 +247,7 @@ fn a_cron_job_stands_as_the_last_run_of_its_present_template() {
     };
     assert_eq!(trouble(&after("new", "Failed"), 60), (Reason::JobFailed, true));
     assert!(is_available(&after("new", "Complete"), 60));
-    assert!(matches!(availability(&after("old", "Failed"), Rules::at(60)), Availability::Unproven(_)));
+    assert!(matches!(state(&after("old", "Failed"), Rules::at(60)), Availability::Unproven(_)));
 }
 
 #[test]
@@ -220,7 +255,7 @@ fn a_pod_that_does_not_restart_may_serve_but_a_test_must_end() {
     let server = pod("web", json!({"ports": [{"containerPort": 80}]}), running(0));
     let objects = [with(server, json!({"spec": {"restartPolicy": "Never"}}))];
     assert!(is_available(&objects, 6));
-    assert!(!availability(&objects, Rules { must_finish: true, ..Rules::at(600) }).is_final());
+    assert!(!state(&objects, Rules { must_finish: true, ..Rules::at(600) }).is_final());
 }
 
 #[test]
@@ -234,5 +269,5 @@ fn a_custom_resource_goes_by_its_standard_conditions() {
     assert_eq!(trouble(&widget(says("Reconciling", "True")), 60), (Reason::NotReady, false));
     assert_eq!(trouble(&widget(says("Stalled", "True")), 60), (Reason::NotReady, true));
     assert!(!is_available(&widget(with(says("Ready", "True"), json!({"observedGeneration": 1}))), 60));
-    assert!(matches!(availability(&widget(json!({})), Rules::at(60)), Availability::Unproven(_)));
+    assert!(matches!(state(&widget(json!({})), Rules::at(60)), Availability::Unproven(_)));
 }

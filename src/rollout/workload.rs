@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::apps::v1::{ControllerRevision, DaemonSet, Deployment, ReplicaSet, StatefulSet};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec, ReplicationController};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -140,10 +140,16 @@ impl<'a> Workload<'a> {
     fn daemon_set(snapshot: &'a Snapshot, set: &'a Arc<DaemonSet>) -> Option<Self> {
         let (spec, status) = (set.spec.as_ref()?, set.status.clone().unwrap_or_default());
         let mut this = Self::new(&set.metadata, status.observed_generation, Some(&spec.template));
-        let generation = set.annotation("deprecated.daemonset.template.generation");
-        this.adopt(snapshot, set.uid(), |pod| pod.label("pod-template-generation") == generation);
+        // Going back to an earlier template renumbers its revision, and the pods that run it stay.
+        const HASH: &str = "controller-revision-hash";
+        let latest =
+            snapshot.owned_by::<ControllerRevision>(set.uid()).into_iter().max_by_key(|it| it.revision);
+        this.adopt(snapshot, set.uid(), |pod| {
+            latest.is_none_or(|latest| latest.label(HASH) == pod.label(HASH))
+        });
         this.wanted = status.desired_number_scheduled;
-        this.is_rolled_out = status.number_available.unwrap_or(0) >= this.wanted;
+        this.is_rolled_out =
+            status.number_available.min(status.updated_number_scheduled).unwrap_or(0) >= this.wanted;
         this.min_ready = seconds(spec.min_ready_seconds.unwrap_or(0));
         this.keeps_old_pods = spec.update_strategy.as_ref().is_some_and(|it| it.type_.text() == "OnDelete");
         Some(this)
@@ -203,7 +209,9 @@ impl<'a> Workload<'a> {
         }
         let problem =
             pods::weightiest(self.pods.iter().filter_map(|pod| pods::examine(snapshot, pod, rules)));
-        if let Some(mut problem) = problem.or_else(|| self.why_no_pods(snapshot, rules)) {
+        if let Some(mut problem) =
+            pods::weightiest(problem.into_iter().chain(self.why_no_pods(snapshot, rules)))
+        {
             // A deploy that has replaced the pods gets the whole deadline again.
             if self
                 .missed_deadline
@@ -235,6 +243,21 @@ impl<'a> Workload<'a> {
         }
     }
 
+    /// The pods that a deploy replaces, and does not hold against the new files. Their next try could be
+    /// minutes away, a StatefulSet never replaces a pod that is not ready, and a ReplicaSet never replaces any.
+    pub fn stuck_pods(&self, snapshot: &Snapshot, kind: WorkloadKind, rules: Rules) -> Vec<&'a Arc<Pod>> {
+        let failing = self.pods.iter().filter(|pod| {
+            let is_backing_off =
+                pod::containers(pod).any(|each| each.waiting().is_some() && each.exits() > 1);
+            let is_certain = pods::examine(snapshot, pod, rules).is_some_and(|problem| problem.certain);
+            kind != WorkloadKind::Pod && !pod::has_ended(pod) && (is_backing_off || is_certain)
+        });
+        let outdated = self.old_pods.iter().filter(|pod| {
+            kind.ignores_template_changes() || kind == WorkloadKind::StatefulSet && !pod::is_serving(pod)
+        });
+        failing.chain(outdated).copied().collect()
+    }
+
     pub fn ready(&self) -> i32 {
         self.pods.iter().filter(|pod| pod::is_serving(pod)).count() as i32
     }
@@ -255,7 +278,7 @@ impl<'a> Workload<'a> {
         let message = self.refusal.or(refused.map(|event| event.message.text()))?;
         let is_at_rest = !self.pod_is_leaving && self.ready() == self.pods.len() as i32;
         let certain = is_at_rest && rules.age(changed.max(last_made)) >= GRACE;
-        Some(Problem::new(Reason::CannotStart, message, certain))
+        Some(Problem::as_said(Reason::CannotStart, message, certain))
     }
 }
 

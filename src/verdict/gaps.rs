@@ -3,9 +3,10 @@
 use anyhow::Result;
 
 use super::checks::Checks;
-use super::is_ignored;
+use super::observe;
 use super::wait::Waiter;
 use crate::deploy::Environment;
+use crate::deploy::ledger::Entry;
 use crate::k8s::object::Id;
 use crate::rollout::Availability;
 use crate::session::output::some_of;
@@ -14,7 +15,7 @@ use crate::session::output::some_of;
 pub fn not_checked(
     env: &Environment,
     checks: &Checks,
-    objects: &[&Id],
+    deployed: &[(String, Entry)],
     waiter: &Waiter<'_>,
 ) -> Result<Vec<String>> {
     let mut gaps: Vec<(&str, Vec<&Id>)> = Vec::new();
@@ -22,11 +23,15 @@ pub fn not_checked(
         Some((_, ids)) => ids.push(id),
         None => gaps.push((why, vec![id])),
     };
-    for &id in objects {
+    let scope = observe::scope(env)?;
+    for id in deployed.iter().flat_map(|(_, entry)| &entry.objects) {
         match id.group_kind() {
-            _ if is_ignored(env, id) => add("it is in `ignore`", id),
+            _ if scope.ignores(id) => add("it is in `ignore`", id),
             ("networking.k8s.io", "NetworkPolicy") if !env.cluster.enforces_network_policies() => {
                 add("nothing shows that this cluster enforces it", id)
+            }
+            ("autoscaling", "HorizontalPodAutoscaler") => {
+                add("no load was applied, so it has not been seen to scale", id)
             }
             ("networking.k8s.io", "Ingress") if env.project.config.cluster.ingress.is_none() => {
                 add("no request went through it, since `cluster.ingress` is not set", id);

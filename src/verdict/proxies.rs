@@ -2,6 +2,7 @@
 //! answered by a pod of the old version, or be sent to one that is gone.
 
 use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -11,11 +12,11 @@ use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
 use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::causes::ingress;
+use crate::application::routes;
 use crate::deploy::Environment;
 use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::{OptionalText, Typed, between, last_edit};
-use crate::k8s::{pod, service};
+use crate::k8s::{pod, probe, service};
 
 /// Outlasts the default grace period of a pod.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -37,7 +38,9 @@ static FOLLOWED: Mutex<Option<(BTreeSet<Change>, Instant)>> = Mutex::new(None);
 /// Returns at once when no pod or route has just changed.
 pub async fn catch_up(env: &Environment) -> Result<()> {
     let (start, mut snapshot, mut has_waited) = (Instant::now(), look(env).await?, false);
-    while start.elapsed() < PATIENCE && is_any_behind(&snapshot) {
+    while start.elapsed() < PATIENCE
+        && (is_any_behind(&snapshot) || is_an_old_pod_in_use(env, &snapshot).await?)
+    {
         tokio::time::sleep((start.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
         (snapshot, has_waited) = (look(env).await?, true);
     }
@@ -81,6 +84,39 @@ fn followed_at(snapshot: &Snapshot, lag: Duration, just_moved: bool) -> Instant 
     followed.get_or_insert((recent, Instant::now() + lag)).1
 }
 
+/// Whether a pod that is being stopped still has a connection from another pod, over which it would
+/// go on answering for the new version.
+async fn is_an_old_pod_in_use(env: &Environment, snapshot: &Snapshot) -> Result<bool> {
+    let address = |pod: &Pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse::<Ipv4Addr>().ok();
+    let is_running = |pod: &Pod| pod::containers(pod).any(|each| each.running_since().is_some());
+    let (leaving, staying): (Vec<_>, Vec<_>) =
+        snapshot.everywhere::<Pod>().filter(|pod| is_running(pod)).partition(|pod| pod.is_terminating());
+    let callers: BTreeSet<Ipv4Addr> = staying.into_iter().filter_map(|pod| address(pod)).collect();
+    let traffic = if leaving.is_empty() { None } else { env.cluster.traffic().await? };
+    for pod in leaving {
+        let services = snapshot.all::<Service>(pod.namespace()).filter(|each| service::selects(each, pod));
+        let ways_in = Vec::from_iter(services.map(|it| {
+            it.spec.as_ref().and_then(|spec| spec.cluster_ip.text().parse().ok()).or(address(pod))
+        }));
+        let was_called = traffic.as_ref().map(|traffic| {
+            traffic.connections.iter().any(|it| {
+                callers.contains(&it.from)
+                    && ways_in.contains(&Some(it.to))
+                    && it.attempts.last_success.is_some()
+            })
+        });
+        if ways_in.is_empty() || was_called == Some(false) {
+            continue;
+        }
+        match probe::sockets(&env.api, pod).await {
+            Some(sockets) if sockets.clients.is_disjoint(&callers) => {}
+            None if was_called.is_none() => {}
+            _ => return Ok(true),
+        }
+    }
+    Ok(false)
+}
+
 fn is_any_behind(snapshot: &Snapshot) -> bool {
     snapshot.everywhere::<Service>().any(|service| is_behind(snapshot, service))
 }
@@ -118,7 +154,7 @@ fn is_behind(snapshot: &Snapshot, service: &Service) -> bool {
     let uses_leavers = snapshot.all::<Ingress>(service.namespace()).any(|each| {
         let class = each.spec.as_ref().map_or("", |spec| spec.ingress_class_name.text());
         [class, each.annotation("kubernetes.io/ingress.class")].contains(&"nginx")
-            && ingress::backends(each).iter().any(|backend| backend.service.name == service.name())
+            && routes::of_ingress(each).iter().any(|backend| backend.service.name == service.name())
     });
     let gets_requests =
         |it: &EndpointConditions| if uses_leavers { it.serving } else { it.ready } != Some(false);

@@ -1,36 +1,24 @@
-//! Making a failure of a problem, its evidence and its cause: redacted, and with the file to edit.
+//! Making failures and notes of findings: redacted, and with the file and line to edit.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use xianyun_cli_def::workloads::{Failure, Reason};
+use xianyun_cli_def::workloads::Failure;
 
-use super::causes::{Cause, pod_spec_pointer};
+use super::judge::literal::Literal;
+use super::judge::{Finding, Note, Spot};
 use super::stacks;
 use crate::deploy::ledger::Entry;
 use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment};
 use crate::images::build::{self, Origins};
-use crate::k8s::json::{self, Fields};
+use crate::k8s::location::Location;
 use crate::k8s::object::{Id, Object};
 use crate::k8s::pod;
 use crate::k8s::redact::Redactor;
-use crate::rollout::Problem;
-use crate::rollout::evidence::{Evidence, states_an_error};
 
 const HINT_BYTES: usize = 400;
-
-/// A problem that is to be reported.
-pub struct Finding {
-    /// The deployer or check.
-    pub name: String,
-    /// Where the symptom showed.
-    pub id: Id,
-    pub problem: Problem,
-    pub evidence: Evidence,
-    pub cause: Option<Cause>,
-}
+const NOTES_LISTED: usize = 10;
 
 pub struct Reporter<'a> {
     env: &'a Environment,
@@ -42,53 +30,130 @@ pub struct Reporter<'a> {
 }
 
 impl<'a> Reporter<'a> {
-    pub async fn new(env: &'a Environment, own: &'a [Object]) -> Result<Self> {
+    /// `own` are a check's objects, for the files that they are written in.
+    pub async fn failures(
+        env: &'a Environment,
+        own: &'a [Object],
+        findings: Vec<Finding>,
+    ) -> Result<Vec<Failure>> {
+        let mut failures = Vec::new();
+        if !findings.is_empty() {
+            let mut reporter = Self::new(env, own).await?;
+            for finding in findings {
+                failures.push(reporter.failure(finding).await?);
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Each note with its file and line, but for those that one of the `failures` points at already.
+    pub async fn notes(env: &'a Environment, notes: Vec<Note>, failures: &[Failure]) -> Result<Vec<String>> {
+        if notes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (mut reporter, mut texts) = (Self::new(env, &[]).await?, Vec::new());
+        let unlisted = notes.len().saturating_sub(NOTES_LISTED);
+        for Note { mut text, about } in notes.into_iter().take(NOTES_LISTED) {
+            let mut place = String::new();
+            if let Some((object, spot)) = &about {
+                text = text.replace(&object.name, &reporter.written_id(object).await?.name);
+                if let Some(Location { file, line }) = reporter.locate(object, spot).await? {
+                    if failures
+                        .iter()
+                        .any(|failure| (failure.file.as_ref(), failure.line) == (Some(&file), line))
+                    {
+                        continue;
+                    }
+                    place = format!(" ({file}{})", line.map(|line| format!(":{line}")).unwrap_or_default());
+                }
+            }
+            texts.push(reporter.redactor.clipped(&text, HINT_BYTES) + &place);
+        }
+        texts.extend(
+            (unlisted > 0).then(|| format!("{unlisted} more notes are left out; `graph` shows every call")),
+        );
+        Ok(texts)
+    }
+
+    async fn new(env: &'a Environment, own: &'a [Object]) -> Result<Self> {
         let redactor = Redactor::for_namespaces(&env.api, env.namespaces()?).await?;
         Ok(Self { env, redactor, own, rendered: BTreeMap::new() })
     }
 
-    pub fn redactor(&self) -> &Redactor {
-        &self.redactor
-    }
-
-    pub async fn failure(&mut self, finding: Finding) -> Result<Failure> {
+    async fn failure(&mut self, finding: Finding) -> Result<Failure> {
         let Finding { name, id, mut problem, mut evidence, cause } = finding;
-        if cause.as_ref().is_some_and(|cause| cause.field.ends_with("/httpGet/scheme")) {
-            // All that the server has logged is the probe's garbled requests.
-            evidence.logs.clear();
-        }
-        let (object, field) = match &cause {
-            Some(cause) => (cause.object.clone(), cause.field.clone()),
-            None => (id.clone(), container_pointer(&id, &problem).unwrap_or_default()),
+        let (object, spot, mut hint) = match cause {
+            Some(cause) => (cause.object, cause.spot, cause.hint),
+            None => {
+                let container = problem.container().map(|it| format!("{}{}", id.pod_spec(), it.pointer()));
+                (id.clone(), Spot::Field(container.unwrap_or_default()), String::new())
+            }
         };
-        if object != id && !problem.message.contains(&format!("{} {}", id.kind, id.name)) {
+        if object != id && !problem.message.contains(&id.short()) {
             problem.message = format!("{id}: {}", problem.message);
         }
-        let mut failure = evidence.failure(&name, object.to_string(), &problem, &self.redactor);
-        failure.hint = cause.as_ref().map(|cause| self.redactor.clipped(&cause.hint, HINT_BYTES));
-        let env = self.env;
-        let origins: Vec<Origins> = (problem.pod.iter().flat_map(|pod| pod::containers(pod)))
-            .filter_map(|container| Origins::of(&env.project, container.spec.image.as_ref()?))
-            .collect();
-        let is_own = |frame: &stacks::Frame| origins.iter().any(|it| it.source_of(&frame.file).is_some());
-        failure.logs = stacks::excerpt(&evidence.logs, is_own, &self.redactor);
-        let has_ended = matches!(problem.reason, Reason::CrashLoop | Reason::JobFailed);
-        if let Some(written) = self.find(&object).await? {
-            // No one field of the container is at fault, so the fix may lie in its program.
-            if field.rsplit('/').nth(1) == Some("containers")
-                && let (Some(hint), [context]) = (&mut failure.hint, &contexts(env, written)[..])
-            {
-                *hint += &format!("; its source is in the folder {}", context.display());
+        let project = &self.env.project;
+        let images = problem.pod.as_ref().map(|pod| pod::images(pod)).unwrap_or_default();
+        if let Spot::Field(field) = &spot {
+            if field.ends_with("/httpGet/scheme") {
+                // All that the server has logged is the probe's garbled requests.
+                evidence.logs.clear();
             }
-            let source = cause
-                .is_none_or(|cause| cause.field.is_empty())
-                .then(|| source_line(env, written, &evidence.logs, has_ended));
-            (failure.file, failure.line) = match source.flatten() {
-                Some((file, line)) => (Some(file), Some(line)),
-                None => place(written, &field),
-            };
+            // No one field of the container is at fault, so the fix may lie in its program.
+            let builds = Vec::from_iter(images.iter().filter_map(|image| build::build_of(project, image)));
+            if let ([build], Some("containers"), false) =
+                (&builds[..], field.rsplit('/').nth(1), hint.is_empty())
+            {
+                hint += &format!(
+                    "; its source is in the folder {}",
+                    project.config.builds[*build].context.display()
+                );
+            }
         }
-        Ok(failure)
+        let written = self.written_id(&object).await?;
+        let hint = self.redactor.clipped(&hint.replace(&object.name, &written.name), HINT_BYTES);
+        let (file, line) =
+            self.locate(&object, &spot).await?.map_or((None, None), |it| (Some(it.file), it.line));
+
+        let origins = Vec::from_iter(images.iter().filter_map(|image| Origins::of(project, image)));
+        let is_own = |frame: &stacks::Frame| origins.iter().any(|it| it.source_of(&frame.file).is_some());
+        let logs = stacks::excerpt(&evidence.logs, is_own, &self.redactor);
+        let failure = evidence.failure(&name, written.to_string(), &problem, &self.redactor);
+        let object = failure.object.filter(|_| written != Id::default());
+        Ok(Failure { object, file, line, hint: Some(hint).filter(|hint| !hint.is_empty()), logs, ..failure })
+    }
+
+    /// A generated ConfigMap or Secret goes by a name that is in no file.
+    async fn written_id(&mut self, id: &Id) -> Result<Id> {
+        let found = if id.is_configuration() { self.find(id).await? } else { None };
+        Ok(Id { name: found.map_or(&*id.name, Object::written_name).to_owned(), ..id.clone() })
+    }
+
+    async fn locate(&mut self, object: &Id, spot: &Spot) -> Result<Option<Location>> {
+        Ok(match spot {
+            Spot::Field(field) => self.find(object).await?.and_then(|it| it.locate(field)),
+            Spot::Line(field, line) => self.find(object).await?.and_then(|it| it.locate_line(field, *line)),
+            Spot::Source(file, line) => Some(Location { file: file.clone(), line: Some(*line) }),
+            Spot::Search(images, literal) => match (self.search(images, literal), literal) {
+                // The address is a default of the program's, which a setting of the container can override.
+                (None, Literal::Host(_) | Literal::Port { .. }) => self
+                    .find(object)
+                    .await?
+                    .and_then(|it| it.locate(&format!("{}/containers/0", object.pod_spec()))),
+                (found, _) => found,
+            },
+            Spot::Nowhere => None,
+        })
+    }
+
+    /// The line of these images' sources that holds a literal.
+    fn search(&self, images: &[String], literal: &Literal) -> Option<Location> {
+        let origins = images.iter().filter_map(|image| Origins::of(&self.env.project, image));
+        let texts: BTreeMap<String, String> = origins.flat_map(|origins| origins.texts()).collect();
+        let lines = texts.iter().flat_map(|(file, text)| {
+            (1..).zip(text.lines()).map(move |(number, line)| ((file, number), line))
+        });
+        literal.best(lines).map(|(file, line)| Location { file: file.clone(), line: Some(line) })
     }
 
     async fn render(&mut self, name: &str) -> &[Object] {
@@ -117,51 +182,4 @@ impl<'a> Reporter<'a> {
         }
         Ok(None)
     }
-}
-
-fn place(object: &Object, field: &str) -> (Option<String>, Option<u32>) {
-    object.locate(field).map_or((None, None), |place| (Some(place.file), place.line))
-}
-
-fn container_pointer(workload: &Id, problem: &Problem) -> Option<String> {
-    let container = pod::containers(problem.pod.as_ref()?)
-        .find(|each| Some(each.name()) == problem.container.as_deref())?;
-    Some(format!("{}{}", pod_spec_pointer(workload), container.pointer()))
-}
-
-/// The folders from which the workload's images are built.
-fn contexts<'a>(env: &'a Environment, workload: &Object) -> Vec<&'a Path> {
-    let images = images(workload);
-    let builds = env.project.config.builds.values().filter(|build| {
-        images.iter().any(|image| {
-            image
-                .strip_prefix(&build.image)
-                .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '@']))
-        })
-    });
-    builds.map(|build| build.context.as_path()).collect()
-}
-
-/// The images of a workload's containers.
-fn images(workload: &Object) -> BTreeSet<&str> {
-    let mut images = BTreeSet::new();
-    json::walk(&workload.body, &mut |key, value| images.extend((key == "image").then(|| value.text())));
-    images
-}
-
-/// The innermost frame that lies in the project, of the last stack that has one. A lone file and
-/// line counts only among the last words of a program that has ended, or beside an error.
-fn source_line(
-    env: &Environment,
-    workload: &Object,
-    logs: &[String],
-    has_ended: bool,
-) -> Option<(String, u32)> {
-    let (traces, mut lone): (Vec<_>, Vec<_>) = stacks::find(logs).into_iter().partition(|it| it.is_trace);
-    lone.retain(|it| states_an_error(&it.summary) || has_ended && it.lines.end + 2 >= logs.len());
-    let images = images(workload);
-    traces.iter().rev().chain(lone.iter().rev()).flat_map(|stack| &stack.frames).find_map(|frame| {
-        let path = images.iter().find_map(|image| build::source_of(&env.project, image, &frame.file))?;
-        Some((path.display().to_string(), frame.line))
-    })
 }

@@ -5,17 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service};
 
+use super::judge::Entrance;
 use crate::deploy::Environment;
 use crate::k8s::api::Api;
-use crate::k8s::object::Id;
 use crate::k8s::reach::{self, NoAnswer, Request, Response};
 use crate::k8s::service::{self, Endpoint};
 use crate::session::Impact;
-
-pub enum Route {
-    Service { id: Id, port: u16 },
-    Ingress { host: String, port: u16 },
-}
 
 /// One place that answers for a route.
 pub enum Hop {
@@ -23,7 +18,7 @@ pub enum Hop {
     Ingress(u16),
 }
 
-impl Route {
+impl Entrance {
     pub fn ingress(env: &Environment, host: &str) -> Result<Self> {
         let port =
             env.project.config.cluster.ingress.context("a host needs `cluster.ingress` in xianyun.yaml")?;
@@ -89,7 +84,7 @@ impl Hop {
         };
         answer.map_err(|error| match error {
             NoAnswer::NotSent(why) => NoAnswer::NotSent(format!("no answer from {place}: {why}")),
-            NoAnswer::Lost(why) => NoAnswer::Lost(format!("no answer from {place}: {why}")),
+            why => NoAnswer::Lost(format!("no answer from {place}: {why}")),
         })
     }
 

@@ -1,11 +1,12 @@
 //! Whether the cluster runs what the files say, and nothing else props it up.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde_json::Value;
 use xianyun_cli_def::workloads::{Failure, Reason, VerifyReport};
 
+use crate::application::{Application, Node};
 use crate::deploy::changes::{self, Changes, State};
 use crate::deploy::declared::Declared;
 use crate::deploy::ledger::{Entry, Progress};
@@ -203,31 +204,12 @@ fn rival<'a>(env: &'a Environment, name: &str, id: &Id, live: &Value) -> Result<
     Ok(None)
 }
 
-/// By namespace, kind and name: an object that names it, and whether that needs it.
-type Users = HashMap<(String, &'static str, String), (Id, bool)>;
-
-async fn users(env: &Environment, deployed: &[(String, Entry)]) -> Result<Users> {
+/// What the deployers have applied, as it stands in the cluster.
+async fn running(env: &Environment, deployed: &[(String, Entry)]) -> Result<Application<'static>> {
     let ids = deployed.iter().flat_map(|(_, entry)| &entry.objects);
     let ids: Vec<Id> = ids.filter(|id| !id.is_configuration() && !id.is_definition()).cloned().collect();
-    let mut users = Users::new();
-    for (id, live) in ids.iter().zip(Live::read_all(&env.api, &ids).await?) {
-        for ((kind, name), is_needed) in live.as_ref().map(Live::value).iter().flat_map(leftovers::references)
-        {
-            let key = (id.namespace.clone(), kind, name.to_owned());
-            if is_needed || !users.contains_key(&key) {
-                users.insert(key, (id.clone(), is_needed));
-            }
-        }
-    }
-    Ok(users)
-}
-
-fn user_of<'a>(users: &'a Users, id: &Id) -> Option<&'a (Id, bool)> {
-    let kind = ["ConfigMap", "Secret", "PersistentVolumeClaim", "ServiceAccount"]
-        .into_iter()
-        .find(|it| *it == id.kind)?;
-    let places = [(id.namespace.as_str(), kind), (&id.namespace, ""), ("", "")];
-    places.into_iter().find_map(|(namespace, kind)| users.get(&(namespace.to_owned(), kind, id.name.clone())))
+    let nodes = env.api.get_all_as(&ids, |live| Node::of(&live)).await?;
+    Ok(Application::of_nodes(nodes.into_iter().flatten()))
 }
 
 /// Fails for what has left the files and may be in use, and notes the rest.
@@ -245,10 +227,11 @@ async fn check_leftovers(
             .chain(retired.iter().map(|it| (&it.name, &it.entry)))
     };
     let has_left = |id: &&Id| leftovers::is_passive(id) && !declared.holds(id);
-    let mut users = Users::new();
+    let mut application = Application::of_nodes([]);
     if entries().any(|(_, entry)| entry.objects.iter().chain(&entry.others).any(|id| has_left(&id))) {
-        users = self::users(env, deployed).await?;
+        application = running(env, deployed).await?;
     }
+    let user_of = |id: &Id| application.user_of(id).filter(|_| leftovers::is_passive(id));
     for (name, entry) in entries() {
         let config = env.project.config.deployers.get(name);
         let what =
@@ -257,7 +240,7 @@ async fn check_leftovers(
         let found = leftovers::find(env, name, entry, &[], declared).await?;
         // The ledger cannot tell a chart's present hooks from its earlier ones.
         for Leftover { id, has_ended, .. } in found.iter().filter(|leftover| !leftover.is_helm_hook) {
-            let message = match user_of(&users, id) {
+            let message = match user_of(id) {
                 Some((user, _)) => format!("{what}, but {user} still uses it; put it back, or stop using it"),
                 None if (*has_ended || leftovers::is_passive(id))
                     && !config.map_or(entry.prune, |it| it.prune) =>
@@ -271,7 +254,7 @@ async fn check_leftovers(
         }
         // A running pod keeps what it has read or mounted, though no new one could start.
         for id in entry.others.iter().filter(has_left) {
-            if let Some((user, true)) = user_of(&users, id)
+            if let Some((user, true)) = user_of(id)
                 && env.api.get(id).await?.is_none_or(|live| live.is_terminating())
             {
                 let message =

@@ -9,14 +9,16 @@ use anyhow::Result;
 use futures_util::future::join_all;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
-use super::causes::{Case, Cause, addresses};
-use super::report::{Finding, Reporter};
-use super::{is_ignored, progress, proxies, survey};
+use super::judge::{Cause, Finding, Unavailable};
+use super::report::Reporter;
+use super::wiring::{self, FailedTries, TRAFFIC_INTERVAL};
+use super::{observe, progress, proxies};
 use crate::deploy::ledger::{Entry, Progress};
-use crate::deploy::{Environment, plan};
-use crate::k8s::object::{Id, Object};
-use crate::k8s::snapshot::Snapshot;
-use crate::k8s::{pod, service};
+use crate::deploy::{Environment, plan, retry};
+use crate::k8s::object::Object;
+use crate::k8s::typed::Typed;
+use crate::k8s::{observed, pod};
+use crate::rollout::pods::LONG_WATCH;
 use crate::rollout::{self, Availability, FAILURES_SHOWN, Problem, Rollout, Rules, Subject};
 
 /// The most failing workloads that one wait looks into and reports.
@@ -65,13 +67,14 @@ impl Batch {
 /// What of a deployer's objects can be available or not.
 pub fn subjects(env: &Environment, name: &str, entry: &Entry) -> Result<Vec<Subject>> {
     let rules = Rules {
-        stable_for: env.project.config.deployers[name].stable_for.map_or(Duration::ZERO, |time| time.0),
+        stable_for: env.project.config.deployers[name].stable_for.map(|time| time.0),
         may_be_gone: matches!(entry.progress, Progress::RolledOut),
         // An operator may make what a pod lacks.
         more_may_come: entry.objects.iter().any(rollout::is_custom),
         ..env.rules()?
     };
-    let judged = entry.objects.iter().filter(|id| rollout::is_judged(id) && !is_ignored(env, id));
+    let scope = observe::scope(env)?;
+    let judged = entry.objects.iter().filter(|id| rollout::is_judged(id) && !scope.ignores(id));
     Ok(judged.map(|id| Subject { name: name.to_owned(), id: id.clone(), rules }).collect())
 }
 
@@ -81,14 +84,18 @@ pub async fn for_deployer(
     name: &str,
     entry: &Entry,
     limit: Duration,
+    goal: Goal,
     batch: &Batch,
 ) -> Result<Outcome> {
     let mut subjects = subjects(env, name, entry)?;
     subjects.retain(|subject| !rollout::is_cron_job(&subject.id));
     let mut waiter = Waiter::open(env, subjects, [(name.to_owned(), limit)].into()).await?;
-    waiter.rollout.retry_stuck_pods();
+    retry::replace_stuck_pods(&env.api, &mut waiter.rollout, limit).await?;
     let outcome = waiter.until(Goal::Ready, batch).await?;
-    if !matches!(outcome, Outcome::Complete) || waiter.states.iter().all(Availability::is_final) {
+    if !matches!(outcome, Outcome::Complete)
+        || goal == Goal::Ready
+        || waiter.states.iter().all(Availability::is_final)
+    {
         return Ok(outcome);
     }
     // While the pods settle, the wait before the first check can begin. A check meets any error itself.
@@ -148,6 +155,8 @@ struct Inquiry {
     seen: BTreeSet<(usize, u8)>,
     suspected: HashMap<usize, Cause>,
     confirmed: BTreeSet<usize>,
+    /// What the node last said that the waiting pods fail at, and when it was asked.
+    failed_tries: (FailedTries, Instant),
 }
 
 impl<'a> Waiter<'a> {
@@ -178,7 +187,14 @@ impl<'a> Waiter<'a> {
     /// Waits until the goal is reached, a failure is certain, or the time is up.
     pub async fn until(&mut self, goal: Goal, batch: &Batch) -> Result<Outcome> {
         let (suspected, seen, confirmed) = Default::default();
-        let mut inquiry = Inquiry { due: Instant::now(), pause: SECOND_LOOK, seen, suspected, confirmed };
+        let mut inquiry = Inquiry {
+            due: Instant::now(),
+            pause: SECOND_LOOK,
+            seen,
+            suspected,
+            confirmed,
+            failed_tries: (FailedTries::new(), Instant::now()),
+        };
         let mut status = progress::Status::new(&self.env.session);
         let mut failed_at = None;
         loop {
@@ -205,7 +221,9 @@ impl<'a> Waiter<'a> {
             };
             let is_late = |index: usize| {
                 let Subject { name, rules, .. } = &self.rollout.subjects[index];
-                self.start.elapsed() >= self.limits[name] + rules.stable_for
+                let long_watch = (rules.watches_long && self.problem(index).is_none()).then_some(LONG_WATCH);
+                self.start.elapsed()
+                    >= self.limits[name] + rules.stable_for.or(long_watch).unwrap_or_default()
             };
             let has_failed = pending.iter().any(|&index| is_certain(index) || is_late(index));
             if has_failed {
@@ -230,7 +248,11 @@ impl<'a> Waiter<'a> {
                 }
             }
             let patience = if inquiry.suspected.is_empty() {
-                Duration::MAX
+                if pending.iter().any(|&index| self.problem(index).is_some()) {
+                    TRAFFIC_INTERVAL
+                } else {
+                    Duration::MAX
+                }
             } else {
                 inquiry.due.saturating_duration_since(Instant::now())
             };
@@ -274,15 +296,30 @@ impl<'a> Waiter<'a> {
     /// Looks for the causes of problems that are not certain yet: soon after one appears, and then
     /// less and less often.
     async fn inquire(&self, inquiry: &mut Inquiry) -> Result<()> {
+        let pods: BTreeSet<&str> =
+            self.states.iter().filter_map(|it| Some(it.problem()?.pod.as_ref()?.uid())).collect();
+        if !pods.is_empty() && inquiry.failed_tries.1.elapsed() >= TRAFFIC_INTERVAL {
+            let traffic = self.env.cluster.traffic().await?.unwrap_or_default();
+            let tries = wiring::failed_tries(&traffic, |uid| pods.contains(uid));
+            if !tries.is_subset(&inquiry.failed_tries.0) && inquiry.suspected.is_empty() {
+                (inquiry.due, inquiry.pause) = (Instant::now(), SECOND_LOOK);
+            }
+            inquiry.failed_tries = (tries, Instant::now());
+        }
         let is_ripe = |index: &usize| {
             self.problem(*index).is_some_and(|problem| {
-                let mut containers = problem.pod.iter().flat_map(|pod| pod::containers(pod));
-                let container = containers.find(|each| Some(each.name()) == problem.container.as_deref());
-                let age =
-                    self.rollout.subjects[*index].rules.age(container.and_then(|each| each.running_since()));
+                let since = problem.container().and_then(|each| each.running_since());
+                let has_failed_tries = problem.pod.as_ref().is_some_and(|pod| {
+                    inquiry.failed_tries.0.iter().any(|(by, _)| by == pod.uid() || by == pod.name())
+                });
                 !problem.certain
-                    && problem.reason != Reason::Timeout
-                    && (problem.reason != Reason::NotReady || age >= STARTING)
+                    && match problem.reason {
+                        Reason::Timeout => has_failed_tries,
+                        Reason::NotReady => {
+                            has_failed_tries || self.rollout.subjects[*index].rules.age(since) >= STARTING
+                        }
+                        _ => true,
+                    }
             })
         };
         let ripe: Vec<usize> = (0..self.states.len()).filter(is_ripe).take(FAILURES_LISTED).collect();
@@ -298,51 +335,43 @@ impl<'a> Waiter<'a> {
         }
         let problems: Vec<(usize, Problem)> =
             ripe.iter().filter_map(|&index| Some((index, self.problem(index)?.clone()))).collect();
-        let are_fine =
-            join_all(problems.iter().map(|(_, it)| survey::is_about_to_be_ready(&self.env.api, it))).await;
-        let problems: Vec<_> =
-            problems.into_iter().zip(are_fine).filter(|(_, is_fine)| !is_fine).map(|(it, _)| it).collect();
         let before = std::mem::take(&mut inquiry.suspected);
         inquiry.confirmed.clear();
-        for ((index, _), finding) in problems.iter().zip(self.investigate(&problems).await?.1) {
-            let Some(cause) = finding.cause.filter(|cause| cause.certain) else { continue };
-            if before.get(index).is_some_and(|old| (&old.object, &old.field) == (&cause.object, &cause.field))
+        for Finding { name, id, cause, .. } in self.investigate(problems, true).await? {
+            let is_it = |index: &&usize| {
+                (&self.rollout.subjects[**index].name, &self.rollout.subjects[**index].id) == (&name, &id)
+            };
+            let Some((cause, &index)) = cause.filter(|cause| cause.certain).zip(ripe.iter().find(is_it))
+            else {
+                continue;
+            };
+            if before.get(&index).is_some_and(|old| (&old.object, &old.spot) == (&cause.object, &cause.spot))
             {
-                inquiry.confirmed.insert(*index);
+                inquiry.confirmed.insert(index);
             }
-            inquiry.suspected.insert(*index, cause);
+            inquiry.suspected.insert(index, cause);
         }
         inquiry.pause = LONGEST_PAUSE.min(inquiry.pause * 2);
         inquiry.due = Instant::now() + if inquiry.suspected.is_empty() { inquiry.pause } else { SECOND_LOOK };
         Ok(())
     }
 
-    async fn investigate(&self, problems: &[(usize, Problem)]) -> Result<(Snapshot, Vec<Finding>)> {
-        let (api, mut snapshot) = (&self.env.api, Snapshot::default());
-        if problems.is_empty() {
-            return Ok((snapshot, Vec::new()));
+    /// A finding for each problem. While `is_waiting`, one whose probe would pass now is left out.
+    async fn investigate(&self, problems: Vec<(usize, Problem)>, is_waiting: bool) -> Result<Vec<Finding>> {
+        let looks = problems.into_iter().map(|(index, problem)| async move {
+            let tried = observe::try_failing_probe(&self.env.api, &problem).await;
+            if is_waiting && tried == Some(observed::Outcome::Passed) {
+                return None;
+            }
+            let (subject, evidence) =
+                (self.rollout.subjects[index].clone(), self.rollout.evidence(index, &problem).await);
+            Some((Unavailable { subject, problem, evidence }, tried))
+        });
+        let all = Vec::from_iter(join_all(looks).await.into_iter().flatten());
+        if all.is_empty() {
+            return Ok(Vec::new());
         }
-        let gather = async {
-            survey::everything(api, &mut snapshot, &self.env.namespaces()?).await?;
-            survey::troubled_pods(
-                api,
-                &mut snapshot,
-                &Vec::from_iter(problems.iter().map(|(_, problem)| problem)),
-            )
-            .await
-        };
-        let evidence =
-            join_all(problems.iter().map(|(index, problem)| self.rollout.evidence(*index, problem)));
-        let (evidence, gathered) = tokio::join!(evidence, gather);
-        gathered?;
-        let mut findings = Vec::new();
-        for ((index, problem), evidence) in problems.iter().zip(evidence) {
-            let Subject { name, id, rules } = self.rollout.subjects[*index].clone();
-            let case = Case { snapshot: &snapshot, workload: &id, problem, logs: &evidence.logs, rules };
-            let cause = case.cause().filter(|cause| !is_ignored(self.env, &cause.object));
-            findings.push(Finding { name, id, problem: problem.clone(), evidence, cause });
-        }
-        Ok((snapshot, findings))
+        Ok(observe::judged(self.env, &observe::workloads(self.env, all).await?).await?.failures)
     }
 
     /// Takes each pending subject with whether its failure is certain and whether its time is up.
@@ -369,14 +398,9 @@ impl<'a> Waiter<'a> {
         problems.sort_by_key(|(_, problem)| (!problem.certain, problem.reason == Reason::Timeout));
         let unlisted = problems.len().saturating_sub(FAILURES_LISTED);
         problems.truncate(FAILURES_LISTED);
-        let (snapshot, mut findings) = self.investigate(&problems).await?;
-        let failing: Vec<Id> = findings.iter().map(|finding| finding.id.clone()).collect();
-        findings.sort_by_cached_key(|finding| calls_one_of(&snapshot, finding, &failing));
-
+        let findings = self.investigate(problems, false).await?;
         let mut failures: Vec<Failure> = Vec::new();
-        let mut reporter = Reporter::new(self.env, self.objects).await?;
-        for finding in findings {
-            let mut failure = reporter.failure(finding).await?;
+        for mut failure in Reporter::failures(self.env, self.objects, findings).await? {
             let with_logs = failures.iter().filter(|earlier| !earlier.logs.is_empty());
             if with_logs.clone().count() >= FAILURES_SHOWN
                 || with_logs.clone().any(|it| it.logs == failure.logs)
@@ -390,12 +414,4 @@ impl<'a> Waiter<'a> {
         }
         Ok(failures)
     }
-}
-
-/// Whether a pod that runs calls another failing workload, which is then the better clue.
-fn calls_one_of(snapshot: &Snapshot, finding: &Finding, failing: &[Id]) -> bool {
-    let runs = matches!(finding.problem.reason, Reason::CrashLoop | Reason::NotReady | Reason::JobFailed);
-    let called = finding.problem.pod.iter().filter(|_| runs).flat_map(|pod| addresses::of(snapshot, pod));
-    let pods = called.filter_map(|address| address.find(snapshot)).flat_map(|it| service::pods(snapshot, it));
-    pods.map(|pod| snapshot.workload_of(pod)).any(|id| id != finding.id && failing.contains(&id))
 }

@@ -1,174 +1,7 @@
 //! Each type of fault that one node can show, planted in a real cluster beside its sound twin.
-//!
-//! A family's faults are planted together, each in a namespace of its own. With `XIANYUN_TEST_ALONE`
-//! set, each gets a call of its own, whose first failure must name it, and the time is printed.
 
-use std::time::Instant;
-
+use super::plants::*;
 use super::*;
-
-/// A fault, and what its failure must say.
-struct Plant {
-    name: &'static str,
-    /// The objects, given the right value or the wrong one.
-    objects: Box<dyn Fn(Value) -> Vec<Value>>,
-    right: Value,
-    wrong: Value,
-    reason: &'static str,
-    /// The object to edit, as `Kind name`.
-    object: &'static str,
-    /// What the line that the failure points at holds.
-    line: &'static str,
-    words: Vec<&'static str>,
-    /// The path that a check asks of the Service `web`.
-    check: Option<&'static str>,
-}
-
-fn plant(
-    name: &'static str,
-    (right, wrong): (Value, Value),
-    objects: impl Fn(Value) -> Vec<Value> + 'static,
-) -> Plant {
-    let (reason, object, line) = Default::default();
-    Plant {
-        name,
-        objects: Box::new(objects),
-        right,
-        wrong,
-        reason,
-        object,
-        line,
-        words: Vec::new(),
-        check: None,
-    }
-}
-
-impl Plant {
-    fn gives(
-        self,
-        reason: &'static str,
-        object: &'static str,
-        line: &'static str,
-        words: &[&'static str],
-    ) -> Self {
-        Self { reason, object, line, words: words.to_vec(), ..self }
-    }
-
-    fn checked(self, path: &'static str) -> Self {
-        Self { check: Some(path), ..self }
-    }
-
-    #[track_caller]
-    fn assert_named_by(&self, failure: &Value, agent: &Agent) {
-        assert_failure(failure, self.reason, &self.words);
-        assert_eq!(failure["object"], self.object.replace(' ', &format!(" {}/", self.name)), "{failure:#}");
-        let file =
-            std::fs::read_to_string(agent.project.root().join(failure["file"].as_str().unwrap())).unwrap();
-        let line = file.lines().nth(failure["line"].as_u64().unwrap() as usize - 1).unwrap();
-        assert!(line.contains(self.line), "{line:?} in {failure:#}");
-        assert!(!failure["message"].as_str().unwrap().contains("after 4m"), "{failure:#}");
-        assert!(failure.to_string().len() < 1900, "{failure:#}");
-    }
-}
-
-/// Deploys and verifies these plants or their twins, and nothing else.
-fn deploy(agent: &mut Agent, plants: &[&Plant], is_sound: bool) -> Value {
-    let (mut objects, mut checks) = (Vec::new(), serde_json::Map::new());
-    for plant in plants {
-        let namespace = format!("{}{}", plant.name, if is_sound { "-twin" } else { "" });
-        let made = yaml(&(plant.objects)(if is_sound { &plant.right } else { &plant.wrong }.clone()));
-        let made = made
-            .replace("NAMESPACE", &namespace)
-            .replace("SANDBOX", agent.project.sandbox.path().to_str().unwrap());
-        objects.push(object("v1", "Namespace", &namespace, json!({})));
-        for text in made.split("---\n").skip(1) {
-            objects.push(serde_json::from_str(text).unwrap());
-            objects.last_mut().unwrap()["metadata"]["namespace"] = namespace.clone().into();
-        }
-        let check =
-            |path| json!({"http": {"service": "web", "path": path}, "namespace": namespace, "timeout": "5s"});
-        checks.extend(plant.check.map(|path| (namespace.clone(), check(path))));
-    }
-    agent.forget_deployers_but("none");
-    agent.configure(&format!(
-        "deployers: {{all: {{manifests: [all.yaml], timeout: 4m}}}}\nchecks: {}",
-        json!(checks)
-    ));
-    // A quota holds only once its controller has counted what is in use.
-    let quotas = objects.iter().filter(|it| it["kind"] == "ResourceQuota").count();
-    if quotas > 0 {
-        let first = objects.iter().filter(|it| it["kind"] == "ResourceQuota" || it["kind"] == "Namespace");
-        agent.project.write("all.yaml", yaml(&first.cloned().collect::<Vec<_>>()));
-        agent.deploy();
-        let counted = "get resourcequota -A -o jsonpath={range.items[*]}[{.status.used}]{end}";
-        testbed::eventually("quotas to be counted", || !agent.kubectl(counted).contains("[]"));
-    }
-    agent.project.write("all.yaml", yaml(&objects));
-    let arguments = json!({"verify": true});
-    let reply = match objects.iter().any(|it| it["kind"] == "PersistentVolume") {
-        true => agent.client.call_answering("deploy", arguments, |_: &str| testbed::accept()),
-        false => agent.client.call("deploy", arguments),
-    };
-    reply.data().clone()
-}
-
-fn failures(report: &Value) -> Vec<Value> {
-    report.get("verify").unwrap_or(report)["failures"].as_array().cloned().unwrap_or_default()
-}
-
-fn remove(agent: &Agent) {
-    agent.kubectl("delete -f all.yaml --wait=false --ignore-not-found");
-}
-
-fn each_is_named_and_its_twin_passes(plants: &[Plant]) {
-    let Some(mut agent) = Agent::shared() else { return };
-    let all: Vec<&Plant> = plants.iter().collect();
-    if std::env::var_os("XIANYUN_TEST_ALONE").is_some() {
-        for plant in &all {
-            let start = Instant::now();
-            let report = deploy(&mut agent, &[plant], false);
-            eprintln!(
-                "{:5.1} s {:5} bytes {}",
-                start.elapsed().as_secs_f32(),
-                report.to_string().len(),
-                plant.name
-            );
-            plant.assert_named_by(failures(&report).first().unwrap_or(&report), &agent);
-            assert!(report.to_string().len() <= 2048, "{report:#}");
-            remove(&agent);
-        }
-    } else {
-        let (mut found, mut unseen) = (failures(&deploy(&mut agent, &all, false)), all.clone());
-        testbed::eventually("each fault to be named", || {
-            assert!(!found.is_empty(), "it passed");
-            unseen.retain(|plant| {
-                let is_its =
-                    |it: &&Value| it["object"].as_str().unwrap_or("").contains(&format!(" {}/", plant.name));
-                found.iter().find(is_its).inspect(|failure| plant.assert_named_by(failure, &agent)).is_none()
-            });
-            if !unseen.is_empty() {
-                found = failures(agent.client.call("verify", json!({})).data());
-            }
-            unseen.is_empty()
-        });
-        remove(&agent);
-    }
-    let report = deploy(&mut agent, &all, true);
-    assert_eq!(report["verify"]["passed"], true, "{report:#}");
-    remove(&agent);
-}
-
-fn idle() -> Value {
-    deployment("web", "exec sleep 1000")
-}
-
-fn web() -> Value {
-    with_container(deployment("web", &serve("hello")), "ports", json!([{"containerPort": 8080}]))
-}
-
-fn either(right: impl Into<Value>, wrong: impl Into<Value>) -> (Value, Value) {
-    (right.into(), wrong.into())
-}
 
 fn quota(resource: &str, limit: Value) -> Value {
     object("v1", "ResourceQuota", "team", json!({"spec": {"hard": {resource: limit}}}))
@@ -239,6 +72,8 @@ fn scheduling() {
             vec![web]
         })
         .gives(unplaced, web, "podAntiAffinity", &["app=web", "1 node"]),
+        plant("two-shortages", either(json!({}), json!({"cpu": "4000", "example.test/dongle": "2"})), |it| vec![with_container(idle(), "resources", json!({"limits": it}))])
+            .gives(unplaced, web, "", &["cpu 4k", "example.test/dongle, which no node has"]),
         plant("cpu", either("1m", "4000"), |it| vec![requesting("cpu", it)]).gives(unplaced, web, "4000", &["cpu 4k", "the node has"]),
         plant("memory", either("1Mi", "900Ti"), |it| vec![requesting("memory", it)]).gives(unplaced, web, "900Ti", &["900Ti", "the node has"]),
     ]);
@@ -409,6 +244,16 @@ fn probes() {
         ]);
     }
     plants.push(
+        plant("ready-command", either("true", "pg_isready"), |it| {
+            vec![with_container(
+                idle(),
+                "readinessProbe",
+                json!({"exec": {"command": [it]}, "periodSeconds": 1, "timeoutSeconds": 5}),
+            )]
+        })
+        .gives(unready, it, "command", &["readinessProbe runs pg_isready", "not found"]),
+    );
+    plants.push(
         plant("live-timing", either(60, 1), |it| {
             let probe = json!({"httpGet": {"port": 8080}, "initialDelaySeconds": it, "periodSeconds": 1, "failureThreshold": 2});
             vec![with_container(deployment("web", &format!("sleep 9; {}", serve("hello"))), "livenessProbe", probe)]
@@ -416,27 +261,6 @@ fn probes() {
         .gives("crash_loop", it, "initialDelaySeconds", &["liveness probe has killed it", "initialDelaySeconds: 1"]),
     );
     each_is_named_and_its_twin_passes(&plants);
-}
-
-/// A server that runs this script for `/cgi-bin/run`. What the script writes to standard error is logged.
-fn cgi(name: &str, script: &str) -> Value {
-    let file = format!(
-        "#!/bin/sh\nanswer() {{ printf 'HTTP/1.0 %s X\\r\\n\\r\\n' $1; exit; }}\n{script}\nanswer 200"
-    );
-    deployment(
-        name,
-        &format!(
-            "mkdir -p /www/cgi-bin; cd /www/cgi-bin; cat >run <<'END'\n{file}\nEND\nchmod +x run; exec httpd -f -p 8080 -h /www"
-        ),
-    )
-}
-
-fn with_env(workload: Value, variables: &[(&str, Value)]) -> Value {
-    with_container(
-        workload,
-        "env",
-        variables.iter().map(|(name, value)| json!({"name": name, "value": value})).collect(),
-    )
 }
 
 /// A stand-in for a database that checks a password, and a client that exits unless it gets in.
@@ -550,6 +374,21 @@ fn routing() {
             "selector",
             &["Deployment worker as well as Deployment web", "1 of 2 endpoints"],
         ),
+        plant("old-version", either("v2", "v1"), |it| {
+            let version = |name: &str, replicas: u32| {
+                let mut made = web();
+                (made["metadata"]["name"], made["spec"]["replicas"]) =
+                    (format!("web-{name}").into(), replicas.into());
+                made["spec"]["selector"]["matchLabels"]["version"] = name.into();
+                made["spec"]["template"]["metadata"]["labels"]["version"] = name.into();
+                made
+            };
+            let mut service = service("web");
+            service["spec"]["selector"]["version"] = it;
+            vec![version("v1", 0), version("v2", 1), service]
+        })
+        .checked("/")
+        .gives(miswired, it, "v1", &["Deployment web-v2 has version=v2"]),
         plant("backend", either("web", "wbe"), |it| {
             let spec = json!({"defaultBackend": {"service": {"name": it, "port": {"number": 80}}}});
             vec![
@@ -559,38 +398,5 @@ fn routing() {
             ]
         })
         .gives(miswired, "Ingress front", "wbe", &["did you mean web?"]),
-        // The client never exits, and so stays ready.
-        plant("db-port", either("80", "5433"), |it| {
-            let retry = "until wget -q -T 1 -O- http://$DB_HOST:$DB_PORT/cgi-bin/run; do echo cannot connect to $DB_HOST; sleep 1; done; exec sleep 1000";
-            let client = with_env(deployment("web", retry), &[("DB_HOST", "db".into()), ("DB_PORT", it)]);
-            vec![cgi("db", "true"), service("db"), client]
-        })
-        .gives("miswired", "Deployment web", "5433", &["DB_PORT", "port 5433 of Service db, which has 80"]),
-    ]);
-}
-
-/// `web` asks `api` at this address, and each runs its script first.
-fn two_tiers(address: Value, front: &str, back: &str) -> Vec<Value> {
-    let front = cgi("web", &format!("{front}\nwget -q -O/dev/null $API_URL/cgi-bin/run || answer 502"));
-    vec![with_env(front, &[("API_URL", address)]), service("web"), cgi("api", back), service("api")]
-}
-
-#[test]
-fn addresses_and_code() {
-    let (failed, path) = ("check_failed", "/cgi-bin/run");
-    let bug = || either("true", "echo KeyError: price >&2; answer 500");
-    each_is_named_and_its_twin_passes(&[
-        plant("wrong-name", either("http://api", "http://apii"), |it| two_tiers(it, "", ""))
-            .checked(path)
-            .gives(failed, "Deployment web", "apii", &["API_URL", "did you mean api?"]),
-        plant("wrong-address", either("http://api:80", "http://api:8080"), |it| two_tiers(it, "", ""))
-            .checked(path)
-            .gives(failed, "Deployment web", "api:8080", &["port 8080 of Service api, which has 80"]),
-        plant("bug", bug(), |it| two_tiers("http://api".into(), it.as_str().unwrap(), ""))
-            .checked(path)
-            .gives(failed, "Deployment web", "{", &["KeyError: price"]),
-        plant("bug-behind", bug(), |it| two_tiers("http://api".into(), "", it.as_str().unwrap()))
-            .checked(path)
-            .gives(failed, "Deployment api", "{", &["status 502", "KeyError: price", "behind Service web"]),
     ]);
 }

@@ -6,6 +6,7 @@ mod add_ons;
 mod apps;
 mod archives;
 mod builds;
+mod calls;
 mod causes;
 mod charts;
 mod checks;
@@ -29,6 +30,7 @@ mod node_agent;
 mod notes;
 mod parity;
 mod places;
+mod plants;
 #[cfg(target_os = "linux")]
 mod policies;
 #[cfg(target_os = "linux")]

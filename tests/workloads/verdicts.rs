@@ -63,6 +63,57 @@ fn a_pod_that_exits_within_min_ready_seconds_or_stable_for_does_not_pass() {
 }
 
 #[test]
+fn a_container_that_nothing_vouches_for_is_watched_until_it_exits() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let report =
+        verdict(&mut agent, "unvouched", "", &[deployment("web", "sleep 6; echo no journal; exit 1")]);
+    assert_failure(&report["verify"]["failures"][0], "crash_loop", &["no journal"]);
+    assert_eq!(report["deployers"][0]["state"], "failed");
+}
+
+#[test]
+fn a_crash_after_a_pass_is_told_first_and_once() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let script = "until [ -e /stop ]; do sleep 1; done; exit 3";
+    let report = verdict(&mut agent, "later", "stable_for: 1s", &[deployment("web", script)]);
+    assert!(report["verify"]["watched_seconds"].as_u64() >= Some(1), "{report:#}");
+    agent.kubectl("exec -n later deployment/web -- touch /stop");
+    let told = "Deployment later/web has crashed since the last pass: container app exited with code 3";
+    testbed::eventually("the container to be back", || {
+        agent.kubectl("get -n later pods").contains("Running   1")
+    });
+    assert!(agent.project.ok(&["status"]).starts_with(&format!("warning: {told}\n")));
+    assert_eq!(agent.ok("verify", json!({}))["crashes"], json!([told]));
+    assert!(agent.ok("status", json!({})).get("crashes").is_none());
+}
+
+#[test]
+fn an_edit_of_a_replication_controller_replaces_its_pods() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let controller = |script| {
+        let spec = json!({"selector": {"app": "web"}, "template": template("web", script)});
+        [object("v1", "ReplicationController", "web", json!({"spec": spec}))]
+    };
+    assert_eq!(
+        verdict(&mut agent, "rc", "stable_for: 2s", &controller("exec sleep 1000"))["verify"]["passed"],
+        true
+    );
+    let report = verdict(&mut agent, "rc", "stable_for: 2s", &controller("echo second; exit 1"));
+    assert_failure(&plants::failures(&report)[0], "crash_loop", &["second"]);
+}
+
+#[test]
+fn an_autoscaler_with_no_request_to_measure_fails() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let report = verdict(&mut agent, "unscalable", "", &[idle("web"), autoscaler("web")]);
+    assert_failure(
+        &report["verify"]["failures"][0],
+        "miswired",
+        &["Deployment unscalable/web", "requests no cpu"],
+    );
+}
+
+#[test]
 fn a_liveness_command_that_will_fail_is_found_before_its_delay_is_over() {
     let Some(mut agent) = Agent::shared() else { return };
     let probe = json!({"exec": {"command": ["cat", "/alive"]}, "initialDelaySeconds": 600});
@@ -157,7 +208,7 @@ fn unusual_but_sound_applications_pass() {
         assert_eq!(report["verify"]["passed"], true, "{report:#}");
         assert_has(
             &report["verify"]["notes"].to_string(),
-            &["/half: targetPort is 9090", "/optional: selector"],
+            &["/half: targetPort is 9090", "/optional: selector", "names collector, which is no Service"],
         );
         let gaps = ["has not run", "no Ready condition", "suspended", "matches no node"];
         assert_has(&report["verify"]["not_checked"].to_string(), &gaps);
@@ -178,7 +229,7 @@ fn unusual(namespace: &str) -> Vec<Value> {
     // It opens a debug port long before its own, and names a collector that does not exist.
     let slow = deployment(
         "slow",
-        &format!("httpd -p 5005; echo cannot connect to collector; sleep 12; {}", serve("hi")),
+        &format!("httpd -p 5005; for try in $(seq 12); do wget -q $TRACES; sleep 1; done; {}", serve("hi")),
     );
     let slow = with_container(slow, "ports", json!([{"containerPort": 5005}, {"containerPort": 8080}]));
     let slow = with_container(slow, "readinessProbe", json!({"httpGet": {"port": 8080}, "periodSeconds": 1}));
@@ -189,6 +240,7 @@ fn unusual(namespace: &str) -> Vec<Value> {
     let late = deployment("late", &format!("sleep 6; {}", serve("hi")));
     let late =
         with_container(late, "readinessProbe", json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1}));
+    let late = with_container(late, "resources", json!({"requests": {"cpu": "1m"}}));
     let sidecar = json!([{"name": "proxy", "image": "localhost/busybox:1", "command": ["sleep", "1000"], "restartPolicy": "Always"}]);
     let mut retried = scratch(with_pod(
         job("retried", "[ -e /v/tried ] || { touch /v/tried; exit 1; }"),
@@ -242,7 +294,12 @@ fn unusual(namespace: &str) -> Vec<Value> {
         ),
         object("v1", "Namespace", &format!("{namespace}-other"), json!({})),
         optional,
-        object("networking.k8s.io/v1", "NetworkPolicy", "deny-all", json!({"spec": {"podSelector": {}}})),
+        object(
+            "networking.k8s.io/v1",
+            "NetworkPolicy",
+            "closed",
+            json!({"spec": {"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]}}),
+        ),
         definition("silent.test"),
         object("silent.test/v1", "Widget", "w", json!({})),
     ]

@@ -38,6 +38,9 @@ pub enum State {
 /// The report of `status`.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct StatusReport {
+    /// What has crashed since the last pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crashes: Vec<String>,
     /// The cluster's name.
     pub name: String,
     /// What provides it.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 use xianyun_cli_def::config::Deployer;
 
+use crate::application::Node;
 use crate::deploy::source::Sources;
 use crate::deploy::source::kustomize::FILE_NAMES;
 use crate::images::reference::ImageName;
@@ -117,18 +118,9 @@ impl Contents {
             body["spec"]["rules"].list().iter().filter(|_| kind == "Ingress").map(|rule| &rule["host"]);
         let routes = body["spec"]["hostnames"].list().iter().filter(|_| kind.ends_with("Route"));
         self.hosts.extend(rules.chain(routes).filter_map(Value::as_str).map(str::to_owned));
-        json::walk(&body["spec"], &mut |key, value| {
-            let used = match key {
-                "image" => return self.add_image(value.text()),
-                "configMap" | "configMapRef" | "configMapKeyRef" => name("ConfigMap", value["name"].text()),
-                "secretRef" | "secretKeyRef" => name("Secret", value["name"].text()),
-                "secretName" => name("Secret", value.text()),
-                "serviceAccountName" => name("ServiceAccount", value.text()),
-                "claimName" => name("PersistentVolumeClaim", value.text()),
-                _ => return,
-            };
-            self.uses.insert(used);
-        });
+        let node = Node::of(body);
+        node.images.iter().for_each(|image| self.add_image(image));
+        self.uses.extend(node.references.iter().map(|named| name(&named.to.kind, &named.to.name)));
     }
 
     /// Goes by the keys that `helm create` and most published charts use.

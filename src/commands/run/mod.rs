@@ -121,7 +121,7 @@ impl Editor<'_> {
     }
 
     async fn deploy_and_verify(&self, env: &Environment, plan: &Plan) -> Result<()> {
-        let deployed = deploy::deploy(env, plan, None).await?;
+        let deployed = deploy::deploy(env, plan, None, false).await?;
         self.session.report(&deployed)?;
         if !deployed.failures.is_empty() {
             return Ok(());

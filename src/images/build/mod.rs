@@ -27,7 +27,7 @@ pub use self::containers::{build_of, substitute, used_by};
 use self::context::{Context, Fingerprint};
 pub use self::deliver::check_registry;
 use self::dockerfile::{Base, BuildError};
-pub use self::origins::{Origins, source_of};
+pub use self::origins::Origins;
 use self::record::Record;
 use super::archive::{self, full_name};
 use super::pull::Pull;

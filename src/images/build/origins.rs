@@ -20,14 +20,11 @@ const LIBRARY_FOLDERS: [&str; 7] =
 const PACKAGE_FILES: [&str; 6] =
     ["go.mod", "Gemfile", "composer.json", "Cargo.toml", "package.json", "requirements.txt"];
 const MAX_LISTED: usize = 100_000;
+/// How much of one file, and of all together, is searched for a text.
+const MAX_TEXT_BYTES: u64 = 256 * 1024;
+const MAX_TEXTS_BYTES: u64 = 16 * 1024 * 1024;
 /// How many places one path is looked for in, over all stages and builds.
 const MAX_PLACES: usize = 1000;
-
-/// The file, from the project's folder, that a path in a built image was copied from. A library's
-/// file gives `None`. For many paths, keep one [`Origins`].
-pub fn source_of(project: &Project, image: &str, path_in_container: &str) -> Option<PathBuf> {
-    Origins::of(project, image)?.source_of(path_in_container)
-}
 
 /// Where the files of one build's image come from.
 pub struct Origins<'a> {
@@ -50,11 +47,31 @@ impl<'a> Origins<'a> {
         Some(Self { project, build, stages: context.dockerfile.layout(), context, files: OnceLock::new() })
     }
 
-    /// See [`source_of`].
+    /// The file, from the project's folder, that a path in the image was copied from. A library's file gives `None`.
     pub fn source_of(&self, path: &str) -> Option<PathBuf> {
         let path = normalize(Path::new(path));
         let found = if path.is_absolute() { self.in_any_stage(&path) } else { self.relative(&path) }?;
         Some(self.project.resolve(found).ok()?.strip_prefix(&self.project.root).ok()?.to_owned())
+    }
+
+    /// The small text files of the context that are no library's and no prose, each by its path from the
+    /// project's folder.
+    pub fn texts(&self) -> Vec<(String, String)> {
+        let mut room = MAX_TEXTS_BYTES;
+        let read = |file: &PathBuf| {
+            let is_prose = file.extension().is_some_and(|it| it == "md" || it == "rst");
+            let path = self
+                .project
+                .resolve(self.own(file).filter(|_| !is_prose && !self.context.is_ignored(file))?)
+                .ok()?;
+            room =
+                room.checked_sub(Some(path.metadata().ok()?.len()).filter(|size| *size <= MAX_TEXT_BYTES)?)?;
+            Some((
+                path.strip_prefix(&self.project.root).ok()?.display().to_string(),
+                fs::read_to_string(&path).ok()?,
+            ))
+        };
+        self.files().iter().filter_map(read).collect()
     }
 
     /// A compiled program names the paths of the stage in which it was compiled.
@@ -215,7 +232,13 @@ mod tests {
             write_below(folder.path(), path, text).unwrap();
         }
         let project = Project::load(Some(&folder.path().join("xianyun.yaml"))).unwrap();
-        paths.map(|path| source_of(&project, "shop/api:0123", path).unwrap_or_default().display().to_string())
+        paths.map(|path| {
+            Origins::of(&project, "shop/api:0123")
+                .and_then(|it| it.source_of(path))
+                .unwrap_or_default()
+                .display()
+                .to_string()
+        })
     }
 
     #[test]

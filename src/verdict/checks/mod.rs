@@ -7,22 +7,27 @@ mod job;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use futures_util::future::join_all;
 use xianyun_cli_def::config::{CheckKind, HttpCheck};
 use xianyun_cli_def::workloads::{Failure, Reason, Wait};
 
+use self::http::{Early, Turns};
+use crate::application::{Application, routes};
 use crate::deploy::ledger::CHECK_PREFIX;
 use crate::deploy::risks::{self, Risks};
 use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, namespaces, time_limit};
 use crate::k8s::api;
 use crate::k8s::location::Placed;
 use crate::k8s::object::Object;
+use crate::k8s::snapshot::Snapshot;
+use crate::k8s::{pod, service};
 use crate::project::{check_known, namespace_or_default};
+use crate::rollout::evidence::states_an_error;
 use crate::session::Impact;
 use crate::sys::files;
-use crate::verdict::causes::code;
+use crate::verdict::judge::Entrance;
 use crate::verdict::proxies;
-use crate::verdict::route::Route;
+use crate::verdict::report::Reporter;
+use k8s_openapi::api::core::v1::Service;
 
 /// The checks that a `verify` covers, as they were read for the review.
 pub struct Checks {
@@ -67,13 +72,19 @@ impl Prepared {
         }
     }
 
-    async fn run(&self, env: &Environment, name: &str, timeout: Option<Wait>) -> Result<Vec<Failure>> {
+    async fn run(
+        &self,
+        env: &Environment,
+        name: &str,
+        timeout: Option<Wait>,
+        turns: &Turns,
+    ) -> Result<Vec<Failure>> {
         let check = &env.project.config.checks[name];
         let limit = |default| time_limit(timeout, check.timeout, default);
         match self {
             Self::Http(request) => {
                 let namespace = namespace_or_default(&check.namespace);
-                http::run(env, name, namespace, request, limit(http::TIMEOUT)).await
+                http::run(env, name, namespace, request, limit(http::TIMEOUT), turns).await
             }
             Self::Job(objects) => job::run(env, name, objects, None, limit(ROLLOUT_TIMEOUT)).await,
             Self::HelmTest { deployer, hooks, .. } => {
@@ -141,7 +152,7 @@ impl Checks {
             };
         }
         if self.all.values().any(|check| matches!(check, Prepared::Http(http) if http.host.is_some())) {
-            impact = Route::ask_for_ingress(env, impact)?;
+            impact = Entrance::ask_for_ingress(env, impact)?;
         }
         if self.changes_anything() {
             impact = env.ask_if_external(impact)?;
@@ -152,20 +163,57 @@ impl Checks {
         Ok(risks::describe(impact, &self.risks))
     }
 
-    /// The reads that pass at their first try, for the time in which pods settle.
-    pub async fn passing_now(&self, env: &Environment) -> Result<Vec<String>> {
+    /// Tries the reads in the time in which pods settle. Gives the names that passed, and the failures
+    /// whose causes are certain.
+    pub async fn try_early(&self, env: &Environment) -> Result<(Vec<String>, Vec<Failure>)> {
         if self.all.values().any(|check| matches!(check, Prepared::Http(http) if !http::writes(http))) {
             proxies::catch_up(env).await?;
         }
-        let tries = self.all.iter().map(|(name, check)| async move {
-            let Prepared::Http(request) = check else { return None };
+        let (turns, mut tries) = (&Turns::default(), Vec::new());
+        for (name, check) in &self.all {
+            let Prepared::Http(request) = check else { continue };
             let namespace = namespace_or_default(&env.project.config.checks[name].namespace);
-            http::passes_now(env, namespace, request).await.is_ok_and(|passes| passes).then(|| name.clone())
-        });
-        Ok(join_all(tries).await.into_iter().flatten().collect())
+            tries.push(
+                async move { Ok((name, http::try_early(env, name, namespace, request, turns).await?)) },
+            );
+        }
+        let (mut passed, mut findings) = (Vec::new(), Vec::new());
+        for (name, early) in api::each(tries).await? {
+            match early {
+                Early::Passed => passed.push(name.clone()),
+                Early::Failed(finding) => findings.push(*finding),
+                Early::Undecided => {}
+            }
+        }
+        Ok((passed, Reporter::failures(env, &[], findings).await?))
     }
 
-    /// Runs those that have not `passed` yet, all at once. Gives the names that passed, and the failures.
+    /// The container that each `http` check reaches, by its workload's [key](crate::k8s::object::Id::text_key)
+    /// and its place among the pod's.
+    pub fn containers_reached(&self, env: &Environment, snapshot: &Snapshot) -> BTreeMap<String, usize> {
+        let application = Application::observed(snapshot);
+        let reached = |(name, check): (&String, &Prepared)| {
+            let Prepared::Http(request) = check else { return None };
+            let namespace = namespace_or_default(&env.project.config.checks[name].namespace);
+            let (id, port) = match http::entrance(env, namespace, request).ok()? {
+                Entrance::Service { id, port } => (id, port),
+                Entrance::Ingress { host, .. } => {
+                    let backend = routes::serving(application.backends(), &host, &request.path)?;
+                    (backend.service.clone(), backend.port_number(snapshot)?)
+                }
+            };
+            let asked = snapshot.get::<Service>(&id.namespace, &id.name)?;
+            let port = service::ports(asked).iter().find(|each| each.port == i32::from(port))?;
+            let pod = *service::pods(snapshot, asked).first()?;
+            Some((
+                snapshot.workload_of(pod).text_key(),
+                pod::serving_container(pod, service::target_port(port, pod)?)?,
+            ))
+        };
+        self.all.iter().filter_map(reached).collect()
+    }
+
+    /// Runs those that have not `passed` yet. Gives the names that passed, and the failures.
     pub async fn run(
         &self,
         env: &Environment,
@@ -175,24 +223,31 @@ impl Checks {
         if passed.len() < self.all.len() {
             proxies::catch_up(env).await?;
         }
-        let runs = self.all.iter().map(|(name, check)| async move {
-            if passed.contains(name) {
-                return Ok(Vec::new());
-            }
-            let run = check.run(env, name, timeout);
-            namespaces::while_open(env, &format!("{CHECK_PREFIX}{name}"), check.objects(), run).await
-        });
-        let results = api::each(runs.collect()).await?;
-        let passed = self.names().zip(&results).filter(|(_, failures)| failures.is_empty());
-        let passed = passed.map(|(name, _)| name.clone()).collect();
+        let (turns, mut results) = (&Turns::default(), BTreeMap::new());
+        // A suite's requests would fill the logs in which a single request is followed, so pods run last.
+        for runs_pods in [false, true] {
+            let due = self
+                .all
+                .iter()
+                .filter(|(name, check)| check.objects().is_empty() != runs_pods && !passed.contains(name));
+            let runs = due.map(|(name, check)| async move {
+                let run = check.run(env, name, timeout, turns);
+                Ok((
+                    name,
+                    namespaces::while_open(env, &format!("{CHECK_PREFIX}{name}"), check.objects(), run)
+                        .await?,
+                ))
+            });
+            results.extend(api::each(runs.collect()).await?);
+        }
+        let passed =
+            self.names().filter(|name| results.get(name).is_none_or(Vec::is_empty)).cloned().collect();
         let mut failures: Vec<Failure> = Vec::new();
-        for mut failure in results.into_iter().flatten() {
+        for mut failure in results.into_values().flatten() {
             // Two checks that meet one error need its log once.
-            let error = code::last_error(&failure.logs);
-            if error.is_some()
-                && failures
-                    .iter()
-                    .any(|earlier| earlier.pod == failure.pod && code::last_error(&earlier.logs) == error)
+            let error = |failure: &Failure| failure.logs.iter().rfind(|line| states_an_error(line)).cloned();
+            if error(&failure).is_some()
+                && failures.iter().any(|it| it.pod == failure.pod && error(it) == error(&failure))
             {
                 failure.logs.clear();
             }

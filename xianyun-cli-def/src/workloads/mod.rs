@@ -1,5 +1,6 @@
 //! The commands that deploy a project's workloads and tell how they are doing.
 
+mod graph;
 mod reports;
 
 use std::path::PathBuf;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use xianyun_mcp::Mcp;
 
+pub use self::graph::*;
 pub use self::reports::*;
 use crate::Yes;
 use crate::config::Timeout;
@@ -39,6 +41,9 @@ pub enum WorkloadCommand {
     /// Show the last log lines of a workload's newest pod
     #[mcp(expose, read_only, in_process, output = LogsReport)]
     Logs(LogsArgs),
+    /// Show who calls whom, and which calls fail or are blocked
+    #[mcp(expose, read_only, in_process, output = GraphReport)]
+    Graph(GraphArgs),
     /// Send one HTTP request to a Service or ingress host; gives the answer and the log lines that it caused
     #[mcp(expose, review, output = RequestReport)]
     Request(RequestArgs),
@@ -158,6 +163,23 @@ pub struct GetArgs {
     /// The cursor of the page before
     #[arg(long)]
     pub cursor: Option<String>,
+}
+
+/// The inputs of `graph`.
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct GraphArgs {
+    /// `mermaid` gives a chart for a pull request
+    #[arg(long, value_enum, default_value_t)]
+    pub format: GraphFormat,
+}
+
+/// How `graph` draws.
+#[allow(missing_docs)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum GraphFormat {
+    #[default]
+    Tree,
+    Mermaid,
 }
 
 /// The inputs of `events`.

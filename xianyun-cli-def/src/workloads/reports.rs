@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 /// The result of `deploy`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct DeployReport {
+    /// What has crashed since the last pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crashes: Vec<String>,
     /// Each deployer, in `needs` order.
     pub deployers: Vec<Deployed>,
     /// The builds that ran.
@@ -52,11 +55,17 @@ pub enum DeployState {
 /// The result of `verify`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct VerifyReport {
+    /// What has crashed since the last pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crashes: Vec<String>,
     /// Whether every workload is available, the wiring holds and every check passed.
     pub passed: bool,
     /// The checks that passed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks_passed: Vec<String>,
+    /// With a pass, how long the youngest container had run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watched_seconds: Option<u32>,
     /// What this verdict does not cover.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_checked: Vec<String>,
@@ -149,8 +158,10 @@ pub enum Reason {
     JobFailed,
     /// The time ran out, with no cause to be seen.
     Timeout,
-    /// A Service, Ingress, route, autoscaler or CronJob leads nowhere.
+    /// A call, Service, Ingress, route, autoscaler or CronJob leads nowhere.
     Miswired,
+    /// The API server refuses a pod's ServiceAccount.
+    Forbidden,
     /// An HTTP check got no answer, or the wrong one.
     CheckFailed,
     /// The deployer has not been deployed in full, or its objects are gone.
