@@ -83,12 +83,8 @@ enum Command {
 
 fn main() -> Result<()> {
     let Cli { options, command } = Cli::parse();
-<<<<<<< Updated upstream
     let times_a_client =
         !matches!(command, Some(Command::Derive | Command::Traffic { .. } | Command::TrafficLoad(_)));
-=======
-    let times_a_client = !matches!(command, Some(Command::Traffic { .. } | Command::TrafficLoad(_)));
->>>>>>> Stashed changes
     ensure!(
         !(times_a_client && cfg!(debug_assertions)),
         "run with --release: a slow client hides the servers' differences"
