@@ -58,7 +58,8 @@ async fn a_failure_is_learnt_from_the_watch_with_no_further_list() {
     assert!(verdict(&api).await.problem().is_some());
     let about_pods = Vec::from_iter(seen.lock().unwrap().iter().filter(|url| url.contains("/pods")).cloned());
     assert!(
-        about_pods.len() == 2 && about_pods[1].ends_with("watch=true&resourceVersion=7"),
+        about_pods.len() == 2
+            && ["&watch=true&", "&resourceVersion=7"].iter().all(|it| about_pods[1].contains(it)),
         "{about_pods:?}"
     );
 }
