@@ -27,7 +27,7 @@ jobs:
         with:
           node-version: 22
       # For actionlint, and for the packages of the test images.
-      - uses: mamba-org/setup-micromamba@v2
+      - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
           micromamba-binary-path: ${{ runner.temp }}/micromamba-bin/micromamba

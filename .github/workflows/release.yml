@@ -34,7 +34,7 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
       - run: cargo build --release --locked -p xianyun -p xyops-mcp
       - run: scripts/pack-release "$GITHUB_REF_NAME" target/release archives
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: archives/xianyun-*-${{ matrix.target }}.tar.gz
@@ -49,7 +49,7 @@ jobs:
       contents: write
       id-token: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - run: sha256sum xianyun-*.tar.gz >SHA256SUMS
