@@ -110,9 +110,7 @@ fn read(file: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(file)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() <= MAX_BYTES, "it is larger than {} KiB", MAX_BYTES / 1024);
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
-    Ok(text.into_owned())
+    files::decode(&bytes)
 }
 
 /// The namespace that a deployer or check names, or else the default.

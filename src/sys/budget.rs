@@ -58,7 +58,7 @@ impl Reservation {
         if self.is_over() { Err(OverBudget { what, mebibytes }) } else { Ok(()) }
     }
 
-    pub fn is_over(&self) -> bool {
+    fn is_over(&self) -> bool {
         self.limit.used.load(Ordering::Relaxed) > self.limit.mebibytes << 20
     }
 }

@@ -150,6 +150,13 @@ pub fn is_locked(path: &Path) -> bool {
     File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// A user's file as text: UTF-8, or UTF-16 if its byte-order mark says so.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
+    Ok(text.into_owned())
+}
+
 /// The last lines of a log, or nothing if it cannot be read.
 pub fn tail(path: &Path, lines: usize) -> String {
     let read = || -> std::io::Result<Vec<u8>> {
@@ -209,4 +216,22 @@ pub fn write_below(folder: &Path, path: impl AsRef<Path>, bytes: impl AsRef<[u8]
     let file = folder.join(path);
     fs::create_dir_all(file.parent().unwrap_or(folder))?;
     fs::write(&file, bytes).with_context(|| format!("cannot write {}", file.display()))
+}
+
+/// Loads the files that match `pattern` in each release's folder of `tests/released/`, and asserts that
+/// storing them again would lose nothing.
+#[cfg(test)]
+pub fn released<T: Serialize + DeserializeOwned>(pattern: &str) -> Vec<T> {
+    let releases = glob::Pattern::escape(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released"));
+    let open = |path: std::path::PathBuf| {
+        let value: T = load(&path).unwrap().unwrap();
+        let [before, after]: [serde_json::Map<_, _>; 2] =
+            [fs::read(&path).unwrap(), versioned(&value).unwrap()]
+                .map(|json| serde_json::from_slice(&json).unwrap());
+        for (key, stored) in before.iter().filter(|(key, _)| *key != "format") {
+            assert_eq!(after.get(key), Some(stored), "{key} in {}", path.display());
+        }
+        value
+    };
+    glob::glob(&format!("{releases}/*/{pattern}")).unwrap().map(Result::unwrap).map(open).collect()
 }

@@ -19,8 +19,7 @@ const WORDS: &[&str] = &[
 /// Further values, which cannot be keys.
 const VALUES: &[&str] = &[
     "",
-    "[localhost:, a]#comment",
-    "\"it\\'s\"#comment",
+    "[localhost:, a] #comment",
     "[a,\nb]",
     "[tar, xf, -]",
     "[a, [b, {c: -}], ]",

@@ -23,17 +23,11 @@ const MAP_BYTES: usize = 512;
 pub struct Memory {
     objects: Reservation,
     aliases: Reservation,
-    has_exploded: bool,
 }
 
 impl Memory {
     pub fn new(budget: &Budget) -> Self {
-        Self { objects: budget.objects.reserve(), aliases: budget.aliases.reserve(), has_exploded: false }
-    }
-
-    /// Whether reading failed because the values grew too large, and not on a fault in the text.
-    pub fn is_exhausted(&self) -> bool {
-        self.has_exploded || self.objects.is_over() || self.aliases.is_over()
+        Self { objects: budget.objects.reserve(), aliases: budget.aliases.reserve() }
     }
 
     pub fn into_aliases(self) -> Reservation {
@@ -146,7 +140,6 @@ impl<'a> Loader<'a> {
         self.grow(size)?;
         // kubectl draws the line at the same ratio.
         if self.size.nodes > 1000.max(100 * self.written_nodes) {
-            self.memory.has_exploded = true;
             return Err(self.fault("aliases make this document over 100 times as large as it is written"));
         }
         Ok(self.anchors[&anchor].0.clone())

@@ -8,7 +8,7 @@ mod syntax;
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::Value;
 use serde_saphyr::granit_parser::ScanError;
 
@@ -16,6 +16,7 @@ pub use self::load::Memory;
 pub use self::node::{Content, Location, Node};
 use self::syntax::Text;
 use crate::sys::budget::Budget;
+use crate::sys::files;
 
 /// One of a file's documents.
 pub struct Document {
@@ -41,12 +42,9 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>> {
     Ok(documents.into_iter().map(|document| document.value).collect())
 }
 
-/// A file's text: UTF-8, or UTF-16 if its byte-order mark says so.
+/// A YAML file's text. Files that were joined together each bring their byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
-    // Files that were joined together each bring their byte-order mark.
-    Ok(text.replace("\n\u{feff}", "\n"))
+    Ok(files::decode(bytes)?.replace("\n\u{feff}", "\n"))
 }
 
 /// The documents of a text that are not empty.
@@ -61,11 +59,7 @@ pub fn read(text: &str, memory: &mut Memory) -> Result<Vec<Document>> {
             documents.push(Document { value, range, lines_before });
             continue;
         }
-        let mut part = Text::new(part);
-        let loaded = match load::values(&part, memory) {
-            Err(error) if error.is::<ScanError>() && part.repair() => load::values(&part, memory),
-            other => other,
-        };
+        let loaded = load::values(&Text::new(part), memory);
         let values = loaded.map_err(|error| match error.downcast::<ScanError>() {
             Ok(error) => {
                 let (line, column) = (lines_before + error.marker().line(), error.marker().col() + 1);
@@ -176,9 +170,19 @@ mod tests {
     }
 
     #[test]
-    fn what_only_kubectls_parser_takes_is_taken() {
-        let read = one("é: \"it\\'s \\\\'\"#c\nb: [localhost:, 'x:]']#c\nc: |#c\n  [a:]\n");
-        assert_eq!(read, json!({"é": "it's \\'", "b": ["localhost:", "x:]"], "c": "[a:]\n"}));
+    fn a_colon_may_end_a_word_in_a_list() {
+        let read = one("b: [localhost:, 'x:]']\nc: |\n  [a:]\n");
+        assert_eq!(read, json!({"b": ["localhost:", "x:]"], "c": "[a:]\n"}));
+    }
+
+    #[test]
+    fn what_only_kubectls_parser_takes_is_refused_with_its_cause() {
+        for (text, cause) in
+            [("a: 1\nb: \"x\"#c", "comments must be separated"), ("a: 1\nb: \"it\\'s\"", "escape")]
+        {
+            let error = documents(text.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(cause) && error.contains("line 2"), "{error}");
+        }
     }
 
     #[test]

@@ -56,8 +56,7 @@ impl Node {
         let read = |range: std::ops::Range<usize>| {
             lines_before += text[counted..range.start].matches('\n').count();
             counted = range.start;
-            let mut text = Text::new(&text[range]);
-            text.repair();
+            let text = Text::new(&text[range]);
             let anchors = HashMap::new();
             let mut reader =
                 Reader { text: &text, parser: text.parser(), host: self, lines_before, anchors, nodes: 0 };

@@ -1,15 +1,12 @@
-//! The parser follows YAML 1.2. This rewrites the few forms that kubectl's older parser reads
-//! otherwise, without moving any line.
+//! The parser follows YAML 1.2. This keeps as text the two signs in a list that are text to
+//! kubectl's older parser, without moving any line.
 
 use std::borrow::Cow;
 
-use serde_saphyr::granit_parser::{ErrorKind, Parser, ScanError, Span, StrInput, options};
+use serde_saphyr::granit_parser::{Parser, Span, StrInput, options};
 
 /// Stand-ins for a `-` or `:` that is text to kubectl. Unicode sets them aside for a program's own use.
 const HIDDEN: [(char, char); 2] = [('-', '\u{fdd0}'), (':', '\u{fdd1}')];
-
-/// Each repair costs another reading of the document.
-const MAX_REPAIRED_BYTES: usize = 16 << 20;
 
 pub struct Text<'a> {
     text: Cow<'a, str>,
@@ -57,41 +54,5 @@ impl<'a> Text<'a> {
                 false => text,
             };
         HIDDEN.into_iter().fold(scalar.into_owned(), reveal)
-    }
-
-    /// Rewrites `"a"#comment` and the escape `\'`. Gives whether there was any.
-    pub fn repair(&mut self) -> bool {
-        let mut has_changed = false;
-        for _ in 0..=MAX_REPAIRED_BYTES / self.text.len().max(1) {
-            let Some(error) = self.parser().find_map(Result::err) else { break };
-            if self.repair_at(&error).is_none() {
-                break;
-            }
-            has_changed = true;
-        }
-        has_changed
-    }
-
-    fn repair_at(&mut self, error: &ScanError) -> Option<()> {
-        let at = self.text.char_indices().nth(error.marker().index())?.0;
-        match error.kind() {
-            ErrorKind::CommentNotSeparated => {
-                let hash = at + self.text[at..].find('#')?;
-                self.text.to_mut().insert(hash, ' ');
-            }
-            ErrorKind::UnknownQuotedScalarEscape => {
-                let mut chars = self.text[at..].char_indices().skip(1);
-                let backslash = loop {
-                    match chars.next()? {
-                        (_, '"') => return None,
-                        (index, '\\') if chars.next()?.1 == '\'' => break at + index,
-                        _ => {}
-                    }
-                };
-                self.text.to_mut().remove(backslash);
-            }
-            _ => return None,
-        }
-        Some(())
     }
 }

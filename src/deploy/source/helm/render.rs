@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::Release;
 use super::chart::{Chart, source_of};
@@ -88,10 +88,8 @@ impl<'a> Renderer<'a> {
         let source = source_of(sources)?;
         let mut flags = Vec::new();
         for path in &source.values {
-            let bytes = &sources.files[path];
-            let text = yaml::decode(bytes);
-            folder
-                .write(Path::new("project").join(path), text.as_ref().map_or(&**bytes, String::as_bytes))?;
+            let text = yaml::decode(&sources.files[path]).with_context(|| path.display().to_string())?;
+            folder.write(Path::new("project").join(path), text)?;
             // The flag takes a line of CSV.
             flags.push(format!("--values=\"./{}\"", path.display().to_string().replace('"', "\"\"")));
         }

@@ -196,14 +196,13 @@ impl Reader<'_> {
     fn resource(&mut self, item: &Value) -> Result<()> {
         let path = self.locate(item.text())?;
         if !self.project.resolve(&path)?.is_dir() {
-            // kustomize's errors quote whole objects. It also words syntax errors itself.
-            let text = yaml::decode(&self.file(item.text())?).unwrap_or_default();
+            // kustomize gets no file that was not read here: its errors quote whole objects, Secrets too,
+            // and it expands aliases with no limit.
+            let (bytes, name) = (self.file(item.text())?, path.display().to_string());
             let mut memory = Memory::new(&self.sources.budget);
-            let documents = match yaml::read(&text, &mut memory) {
-                // kustomize would expand the aliases with no limit.
-                Err(error) if memory.is_exhausted() => return Err(error.context(path.display().to_string())),
-                other => other.unwrap_or_default(),
-            };
+            let documents = yaml::decode(&bytes).and_then(|text| yaml::read(&text, &mut memory));
+            let documents =
+                documents.map_err(|error| Placed::in_file(&error.context(name.clone()), &name))?;
             self.sources.expanded.push(memory.into_aliases());
             for document in documents.iter().filter(|document| document.value["kind"] == "Secret") {
                 self.sources.secrets.add_secret(&document.value);
