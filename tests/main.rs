@@ -5,6 +5,8 @@ mod clients;
 // Clusters, and the commands that make, stop and describe them.
 mod cluster;
 mod layers;
+// What earlier releases stored.
+mod released;
 mod support;
 // Deploying, verifying and reading workloads; hooks, `update`, edit mode and the demo.
 mod workloads;

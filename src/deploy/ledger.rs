@@ -21,6 +21,7 @@ pub const CHECK_PREFIX: &str = "check.";
 pub type Borrowed = (Id, String);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Entry {
     /// What the last deploy set out to apply.
     pub objects: Vec<Id>,
@@ -34,19 +35,14 @@ pub struct Entry {
     pub images: BTreeMap<String, String>,
     pub borrowed: Vec<Borrowed>,
     pub progress: Progress,
-    /// By [`Id::text_key`]. This and the fields below are missing from the first release's entries.
-    #[serde(default)]
+    /// By [`Id::text_key`].
     pub baselines: BTreeMap<String, Baseline>,
     /// The content of each borrowed object that was missing at first and came during the rollout.
-    #[serde(default)]
     pub awaited: BTreeMap<String, String>,
-    #[serde(default)]
     pub helm: Option<HelmState>,
     /// The deployer's `prune`, which still holds once it has left xianyun.yaml.
-    #[serde(default)]
     pub prune: bool,
     /// The namespaces in which Pod Security is lifted for its pods.
-    #[serde(default)]
     pub opened: BTreeSet<String>,
 }
 
@@ -151,4 +147,14 @@ pub fn names(cluster: &Cluster) -> Result<BTreeSet<String>> {
 
 fn path(cluster: &Cluster, name: &str) -> PathBuf {
     cluster.dir().join("deployed").join(format!("{name}.json"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_entries_of_each_release_open_whole() {
+        assert_eq!(files::released::<Entry>("state/clusters/shop/deployed/*.json").len(), 6);
+    }
 }

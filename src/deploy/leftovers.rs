@@ -3,11 +3,9 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
-use serde_json::Value;
 
 use super::declared::Declared;
 use super::ledger::{self, CHECK_PREFIX, Entry};
-use super::ownership::{self, KEEP_MANAGER};
 use super::source::helm::{self, Release};
 use super::{DELETION_TIMEOUT, Environment, pod_security, stamps};
 use crate::k8s::api;
@@ -38,7 +36,7 @@ pub async fn find(
     let mut leftovers = Vec::new();
     for (live, id) in env.api.get_all(&ids).await?.into_iter().zip(ids) {
         let Some(live) = live else { continue };
-        if live.annotation(stamps::MADE_BY) == maker && !live.is_terminating() && !is_kept(&live) {
+        if live.annotation(stamps::MADE_BY) == maker && !live.is_terminating() && !helm::is_kept(&live) {
             let has_ended = matches!(live["status"]["phase"].text(), "Succeeded" | "Failed")
                 || ["Complete", "Failed"].iter().any(|kind| live.condition(kind, "True").is_some());
             leftovers.push(Leftover {
@@ -68,11 +66,6 @@ pub async fn prune(env: &Environment, leftovers: &[Leftover]) -> Result<()> {
         api::each(deletions).await?;
     }
     Ok(())
-}
-
-/// Whether the files marked an object to outlive them.
-pub fn is_kept(live: &Value) -> bool {
-    helm::is_kept(live) && ownership::last_written_by(live, KEEP_MANAGER).is_none()
 }
 
 /// A deployer that is in the ledger, and no longer in xianyun.yaml.

@@ -7,10 +7,6 @@ use crate::k8s::json::Fields;
 /// The field manager of what xianyun applies itself.
 pub const MANAGER: &str = "xianyun";
 
-/// The first release marked objects under this manager for the length of a helm upgrade, and an
-/// interruption left the mark. A deploy undoes it like a change by hand.
-pub const KEEP_MANAGER: &str = "xianyun-keep";
-
 /// How the field managers of the tools that people edit a cluster with begin. Browsers and Lens
 /// go by their HTTP clients.
 const HAND_TOOLS: [&str; 8] =
@@ -239,7 +235,7 @@ pub fn manager(is_helm: bool) -> &'static str {
 }
 
 fn is_hand_tool(manager: &str) -> bool {
-    manager == KEEP_MANAGER || HAND_TOOLS.iter().any(|tool| manager.starts_with(tool))
+    HAND_TOOLS.iter().any(|tool| manager.starts_with(tool))
 }
 
 fn entries(live: &Value) -> &[Value] {

@@ -6,8 +6,8 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::UndeployReport;
 
 use super::ledger::{self, CHECK_PREFIX, Entry};
-use super::source::helm::Release;
-use super::{DELETION_TIMEOUT, Environment, leftovers, plan, pod_security, stamps};
+use super::source::helm::{self, Release};
+use super::{DELETION_TIMEOUT, Environment, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;
@@ -173,7 +173,7 @@ impl DeployerRemoval {
         let live = env.api.get_all(&ids).await?;
         for (id, live) in ids.into_iter().zip(live) {
             let Some(live) = live else { continue };
-            let is_ours = live.annotation(stamps::MADE_BY) == maker && !leftovers::is_kept(&live);
+            let is_ours = live.annotation(stamps::MADE_BY) == maker && !helm::is_kept(&live);
             if is_ours || helm_deletes.contains(&id.key()) {
                 doomed.push((id, live.uid().to_owned()));
             } else {

@@ -134,6 +134,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_released_cache_still_has_its_tag_and_its_manifest() {
+        let store = Store {
+            folder: Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/fc0c11e/cache/images"),
+        };
+        let tag = store.tag(&"127.0.0.1:15000/library/redis:7".parse().unwrap()).unwrap();
+        assert_eq!(tag.digest, files::released::<Tag>("cache/images/tags/*.json")[0].digest);
+        assert_eq!(oci::digest(&fs::read(store.path(&tag.digest).unwrap()).unwrap()), tag.digest);
+    }
+
+    #[test]
     fn pruning_deletes_the_oldest_but_nothing_in_use() {
         let folder = tempfile::tempdir().unwrap();
         let store = Store { folder: folder.path().to_owned() };

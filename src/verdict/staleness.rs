@@ -12,7 +12,6 @@ use crate::deploy::declared::Declared;
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::leftovers::{self, Leftover, Retired};
 use crate::deploy::live::{self, Live};
-use crate::deploy::ownership::Owners;
 use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment, hooks, images, plan, stamps};
 use crate::k8s::json::Fields;
@@ -160,17 +159,11 @@ async fn differences(
             }
             continue;
         };
-        let owners =
-            Owners { live, manager: changes.manager(), accepted_until: &changes.accepted_until(index) };
         let differs = match state {
             _ if unseen.remove(&id.key()).is_none() => false,
             State::Same | State::Hook => false,
             // One that has only failed is the rollout's to explain.
             State::Replaced => live.annotation(DIGEST) != object.body.annotation(DIGEST),
-            // A chart may render differently each time, and an older xianyun kept no digests to tell that by.
-            State::Drifted if changes.release.is_some() && changes.entry.helm.is_none() => {
-                !owners.by_hand().is_empty() || live::replicas(live) == Some(0)
-            }
             State::Missing | State::Edited | State::Drifted | State::Unsure => true,
         };
         if differs {

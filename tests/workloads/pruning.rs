@@ -127,17 +127,6 @@ fn what_a_rollback_by_hand_brings_back_is_outdated() {
 }
 
 #[test]
-fn a_mark_that_an_older_xianyun_left_when_interrupted_keeps_nothing() {
-    let mut agent = Agent::shared_without_pods();
-    agent.manifests("marked", &yaml(&[config_map("a", "1")]));
-    agent.deploy();
-    agent.kubectl("annotate -n marked configmap/a --field-manager=xianyun-keep helm.sh/resource-policy=keep");
-    agent.project.ok(&["undeploy", "--yes", "marked"]);
-    assert!(!agent.exists("-n marked configmap/a"));
-}
-
-#[cfg(target_os = "linux")]
-#[test]
 fn a_killed_deploy_leaves_no_helm_running() {
     let mut agent = Agent::shared_without_pods();
     // With no node, helm waits for this hook for ever.

@@ -43,3 +43,13 @@ impl Record {
 fn path(cluster: &Cluster, name: &str) -> PathBuf {
     cluster.dir().join("builds").join(format!("{name}.json"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_released_record_opens_whole() {
+        assert!(files::released::<Record>("state/clusters/shop/builds/web.json")[0].id().is_some());
+    }
+}

@@ -28,6 +28,7 @@ impl Release<'_> {
         let labels = format!("owner=helm,{labels}");
         let filter = [Selector::Labels(&labels)];
         let mut records = self.env.api.list(("v1", "Secret"), self.namespace, &filter).await?;
+        records.iter_mut().for_each(migrate);
         records.sort_by_key(|record| record.label("version").parse::<u64>().ok());
         Ok(records)
     }
@@ -39,11 +40,7 @@ impl Release<'_> {
     /// The last record of the release that the deployer has here, whatever xianyun.yaml calls it now.
     pub(super) async fn last_of_deployer(&self) -> Result<Option<Value>> {
         let ours = self.records(&format!("{PROJECT_LABEL}={}", self.env.project.config.name)).await?;
-        // A record without the label is from before a release could have a name of its own.
-        let is_deployers = |record: &Value| match record.label(DEPLOYER_LABEL) {
-            "" => record.label("name") == self.deployer,
-            deployer => deployer == self.deployer,
-        };
+        let is_deployers = |record: &Value| record.label(DEPLOYER_LABEL) == self.deployer;
         let names: BTreeSet<&str> =
             ours.iter().filter(|it| is_deployers(it)).map(|it| it.label("name")).collect();
         for name in names {
@@ -175,6 +172,13 @@ impl Release<'_> {
             self.env.api.delete(&id, record.uid()).await?;
         }
         Ok(())
+    }
+}
+
+/// In a7b36f3 a release had its deployer's name, and so no label for that.
+fn migrate(record: &mut Value) {
+    if record.label(DEPLOYER_LABEL).is_empty() {
+        record["metadata"]["labels"][DEPLOYER_LABEL] = record.label("name").into();
     }
 }
 

@@ -1,0 +1,9 @@
+version: 1
+name: shop
+deployers:
+  chart: {helm: {chart: chart}, namespace: shop}
+  web: {manifests: [web.yaml], namespace: shop, needs: [chart]}
+  wrong: {manifests: [wrong.yaml], namespace: shop}
+cluster: {network: true}
+builds: {web: {image: shop/web, context: image}}
+hooks: {post_update: ['true']}
