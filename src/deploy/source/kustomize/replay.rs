@@ -10,7 +10,7 @@ use super::patch;
 use super::resource::{self, Resource};
 use crate::k8s::location::{self, Location};
 use crate::k8s::object::MAX_OBJECTS;
-use crate::k8s::yaml::{self, Content, Node};
+use crate::k8s::yaml::{Content, Node};
 use crate::sys::paths::normalize;
 
 pub const FILE_NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -43,7 +43,8 @@ impl<'a> Replay<'a> {
         let path = normalize(path);
         let bytes = self.files.get(&path).filter(|_| self.reads < MAX_READS)?;
         self.reads += 1;
-        let text = yaml::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into_owned());
+        // A generator's file may be binary.
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         Some(Node::file(&path.display().to_string(), 1, &text))
     }
 
