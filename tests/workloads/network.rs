@@ -108,11 +108,10 @@ fn the_node_pulls_through_the_host_with_a_pods_own_login_or_says_why_not() {
             format!("{host}/private:1").into(),
         );
         agent.manifests("private", &yaml(std::slice::from_ref(&reader)));
-        assert_failure(
-            &agent.failure("deploy", json!({})),
-            "missing_image",
-            &["Job private/reader", "401", "docker login"],
-        );
+        let failure = agent.failure("deploy", json!({}));
+        assert_failure(&failure, "missing_image", &["Job private/reader", "401", "docker login"]);
+        let line = yaml(std::slice::from_ref(&reader)).lines().position(|line| line.contains("/private:1"));
+        assert_eq!(json!([failure["file"], failure["line"]]), json!(["private.yaml", line.unwrap() + 1]));
         assert!(!agent.exists("namespace/private"), "nothing was applied");
 
         let logins = json!({"auths": {&host: {"username": "me", "password": "secret"}}}).to_string();

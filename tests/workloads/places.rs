@@ -30,6 +30,7 @@ fn assert_places(name: &str, source: &str, common: Files<'_>, scenes: &[(Files<'
         };
         let (file, line) = files.iter().find_map(marked).unwrap();
         let failure = agent.client.call("deploy", json!({})).data()["failures"][0].clone();
+        assert!(!failure.to_string().contains("kuberc"), "{failure:#}");
         let object = kind.map(|kind| format!("{kind} {name}/a"));
         if json!([failure["file"], failure["line"], failure["object"]]) != json!([file, line, object]) {
             wrong.push(format!("not {file}:{line}, {object:?}: {failure:#}"));

@@ -12,6 +12,10 @@ type Expected<'a> = (&'a str, &'a str, &'a str, &'a str);
 
 /// Checks the places for a deployer, with the files as they are and as Windows may save them.
 fn assert_places(deployer: &str, expected: &[Expected<'_>]) -> Vec<Object> {
+    assert_places_after(|_| (), deployer, expected)
+}
+
+fn assert_places_after(edit: fn(&Path), deployer: &str, expected: &[Expected<'_>]) -> Vec<Object> {
     let app = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/apps/traced");
     let printed = fs::read(app.join(format!("printed/{deployer}.yaml"))).unwrap();
     let mut objects = Vec::new();
@@ -24,6 +28,7 @@ fn assert_places(deployer: &str, expected: &[Expected<'_>]) -> Vec<Object> {
             }
             write_below(copy.path(), entry.path().strip_prefix(&app).unwrap(), text).unwrap();
         }
+        edit(copy.path());
         let project = Project::load(Some(&copy.path().join("xianyun.yaml"))).unwrap();
         let sources = Sources::of(&project, &project.config.deployers[deployer]).unwrap();
         objects = match sources.chart {
@@ -171,6 +176,31 @@ fn a_line_of_a_charts_text_is_found_where_it_comes_from() {
             (map, "/data/app.ini#2", "chart/values.yaml", "host: db"),
             (map, "/data/app.ini#3", settings, "pool = 5"),
             (map, "/data/app.ini#9", settings, "app.ini"),
+        ],
+    );
+}
+
+/// A remote chart is unpacked in the same way.
+#[test]
+fn a_packed_charts_field_is_found_where_it_can_be_overridden() {
+    let pack = |root: &Path| {
+        let file = fs::File::create(root.join("shop.tgz")).unwrap();
+        let mut tar = tar::Builder::new(flate2::write::GzEncoder::new(file, flate2::Compression::fast()));
+        tar.append_dir_all("shop", root.join("chart")).unwrap();
+        tar.into_inner().unwrap().finish().unwrap();
+        let config = fs::read_to_string(root.join("xianyun.yaml")).unwrap();
+        write_below(root, "xianyun.yaml", config.replace("chart: chart", "chart: shop.tgz")).unwrap();
+    };
+    let web = "Deployment/shop-web";
+    assert_places_after(
+        pack,
+        "shop",
+        &[
+            (web, "/spec/replicas", "xianyun.yaml", "replicas: 3"),
+            (web, "POD/containers/0/image", "dev.yaml", "tag:"),
+            (web, "POD/containers/0/env/0/value", "xianyun.yaml", "helm:"),
+            (web, "POD/containers/0/readinessProbe/httpGet/path", "xianyun.yaml", "helm:"),
+            ("Service/cache", "/spec/ports/0/targetPort", "dev.yaml", "cache:"),
         ],
     );
 }

@@ -76,8 +76,8 @@ pub(super) async fn render(env: &Environment, sources: &Sources) -> Result<Vec<O
         copy.write(path, bytes)?;
     }
     let mut command = env.cluster.command(kubectl);
-    // With no PATH there is no git, helm or plugin to find, and with no HOME no kuberc.
-    command.env_clear().env("PATH", "/dev/null").env("HOME", "/dev/null");
+    // With no PATH there is no git, helm or plugin to find.
+    command.env_clear().env("PATH", "/dev/null").env("HOME", "/dev/null").env("KUBERC", "off");
     command.arg("kustomize").arg(Path::new(".").join(folder));
     objects(super::tool::run(command, copy.path()).await, sources)
 }

@@ -90,3 +90,4 @@ spec:
             httpGet:
               path: /ready
               port: 8080
+          stdin: false

@@ -100,6 +100,7 @@ impl Trace {
             for (path, value) in self.settings.get("set").map_or(&[][..], Node::entries) {
                 values::set(&mut values, path, value);
             }
+            let mut values = self.settings.holding(values.content);
             values::adopt(&mut values, &self.settings);
             let mut templates =
                 Vec::from_iter(self.files.iter().filter(|(path, _)| path.iter().any(|it| it == "templates")));
@@ -166,7 +167,7 @@ impl Trace {
             if let [only] = &line.uses[..]
                 && let Some((_, body)) =
                     named(only).filter(|_| line.is_hole() && depth < MAX_INCLUDES && all.len() < MAX_LINES)
-                && let Some(indent) = line.indent.or((lines.len() == 1).then_some(0))
+                && let Some(indent) = line.indent.or((depth > 0 || lines.len() == 1).then_some(0))
             {
                 self.expand(body, shift + indent, depth + 1, all);
                 continue;

@@ -8,6 +8,11 @@ every object. */}}
 {{ printf "%s:%s" .Values.image.repository .Values.image.tag }}
 {{- end }}
 
+{{- define "shop.probes" -}}
+{{ include "shop.probe" . }}
+stdin: false
+{{- end }}
+
 {{- define "shop.probe" -}}
 readinessProbe:
   httpGet:

@@ -33,4 +33,4 @@ spec:
             {{- end }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
-          {{- include "shop.probe" . | nindent 10 }}
+          {{- include "shop.probes" . | nindent 10 }}
