@@ -18,6 +18,8 @@ pub struct Address {
     pub scheme: String,
     pub host: String,
     pub port: Option<u16>,
+    /// The first step of a URL's path.
+    pub database: Option<String>,
     pub user: Option<String>,
     pub password: Option<String>,
     pub host_at: Place,
@@ -61,6 +63,7 @@ pub fn declared(settings: &[Setting]) -> Vec<Address> {
                     form: setting.form,
                     variable: name.clone(),
                     scheme: url.scheme.to_owned(),
+                    database: word.split('/').nth(3).and_then(|rest| rest.split('?').next()).map(decoded),
                     user: (!user.is_empty()).then(|| decoded(user)),
                     password: password.map(decoded),
                     host_at: place_of(&host),

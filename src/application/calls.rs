@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Namespace, Pod, Service};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -15,8 +16,11 @@ use crate::k8s::network_policy::{Block, Peer, Policies};
 use crate::k8s::object::Id;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::traffic::{Attempts, ConnectError, Connection, Lookup};
-use crate::k8s::typed::{OptionalText, Typed};
+use crate::k8s::typed::{OptionalText, Typed, between};
 use crate::k8s::{pod, service};
+
+/// From a new Service, whose time is in whole seconds, to its name.
+const DNS_LAG: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug)]
 pub struct Call<'a> {
@@ -58,6 +62,8 @@ pub enum Callee<'a> {
 pub enum Obstacle<'a> {
     /// The name has no address.
     NoSuchHost,
+    /// The Service is there, but the caller's resolver does not add the search domains, as nginx's does not.
+    ShortName,
     NoSuchPort,
     /// The Service leads to no ready pod.
     NoEndpoints,
@@ -82,6 +88,18 @@ impl<'a> Call<'a> {
             Callee::Pod(pod) => vec![pod],
             _ => Vec::new(),
         }
+    }
+
+    /// One ready pod on which it can land, and the port there.
+    pub fn endpoint(&self, snapshot: &'a Snapshot) -> Option<(&'a Arc<Pod>, u16)> {
+        let (pod, port) = (self.callees(snapshot).into_iter().find(|pod| pod::is_serving(pod))?, self.port?);
+        let Some(service) = self.service().filter(|service| service::has_cluster_ip(service)) else {
+            return Some((pod, port));
+        };
+        Some((
+            pod,
+            service::target_port(service::ports(service).iter().find(|it| it.port == i32::from(port))?, pod)?,
+        ))
     }
 
     /// How often it has failed since it last succeeded.
@@ -191,7 +209,8 @@ impl<'a> Caller<'_, 'a> {
             let mut call = self.call(self.named(&address.host), &address.host, address.port, None);
             call.obstacle = self.obstacle(&call, None);
             // A file names much that is no server, such as nginx's upstreams.
-            let is_sure = address.form != Form::File || call.service().is_some() && call.obstacle.is_none();
+            let is_sure = address.form != Form::File
+                || matches!(call.to, Callee::Service(_) | Callee::Loopback) && call.obstacle.is_none();
             if is_sure && !is_seen && known.insert((call.host.clone(), call.port)) {
                 calls.push(call);
             }
@@ -300,6 +319,14 @@ impl<'a> Caller<'_, 'a> {
                 if service::is_headless(service) && !self.network.has_endpoints(service) =>
             {
                 Obstacle::NoEndpoints
+            }
+            (None, Some(service)) if name?.pod.is_none() => {
+                let is_short = !seen.name.ends_with(".cluster.local")
+                    && seen.attempts.last_success.is_none()
+                    && !seen.is_unanswered;
+                let was_there =
+                    service.created().is_some_and(|made| between(made, seen.attempts.last) > DNS_LAG);
+                (is_short && was_there && service::has_cluster_ip(service)).then_some(Obstacle::ShortName)?
             }
             (None, Some(service)) => {
                 let (hostname, pods) = (name?.pod?, service::pods(self.network.snapshot, service));

@@ -5,20 +5,20 @@ use std::fmt::Write;
 
 use anyhow::Result;
 use console::Style;
+use k8s_openapi::api::core::v1::ConfigMap;
 use xianyun_cli_def::workloads::{CallState, GraphArgs, GraphCall, GraphFormat, GraphNode, GraphReport};
 
 use super::failures::with_more;
 use crate::deploy::Environment;
-use crate::k8s::redact::Redactor;
+use crate::k8s::typed::Typed;
 use crate::session::output::{Report, one_line, word};
+use crate::verdict::report::Reporter;
 use crate::verdict::{judge, observe};
 
-const HINT_BYTES: usize = 300;
 const BROKEN: &str = "✗";
 
 pub async fn command(env: &Environment, args: &GraphArgs) -> Result<GraphReport> {
-    let (observation, redactor) =
-        tokio::try_join!(observe::application(env), Redactor::for_namespaces(&env.api, env.namespaces()?))?;
+    let (observation, mut reporter) = tokio::try_join!(observe::application(env), Reporter::new(env, &[]))?;
     let mut report = judge::graph(&observation);
     // Only the name of a host that is no object has no space, and it may have come from a Secret.
     let names = report
@@ -26,9 +26,10 @@ pub async fn command(env: &Environment, args: &GraphArgs) -> Result<GraphReport>
         .iter_mut()
         .map(|node| &mut node.name)
         .chain(report.calls.iter_mut().map(|call| &mut call.to));
-    names.filter(|name| !name.contains(' ')).for_each(|host| *host = redactor.text(host));
-    for call in &mut report.calls {
-        call.hint = call.hint.as_ref().map(|hint| redactor.clipped(hint, HINT_BYTES));
+    names.filter(|name| !name.contains(' ')).for_each(|host| *host = reporter.redactor().text(host));
+    let generated = Vec::from_iter(observation.snapshot.everywhere::<ConfigMap>().map(|each| each.id()));
+    for hint in report.calls.iter_mut().filter_map(|call| call.hint.as_mut()) {
+        *hint = reporter.hint(hint, &generated).await?;
     }
     if observation.snapshot.observed.traffic.is_none() {
         report
@@ -142,7 +143,12 @@ impl Report for GraphReport {
         // Those that nothing leads to come first, and what is left after them calls itself in a circle.
         let mut roots = Vec::from_iter(&self.nodes);
         roots.sort_by_key(|node| {
-            (reached.contains(&node.name), node.ready.is_some(), !node.selects.is_empty())
+            (
+                reached.contains(&node.name),
+                node.name.contains("Job "),
+                node.ready.is_some(),
+                !node.selects.is_empty(),
+            )
         });
         for root in roots {
             if !tree.drawn.contains(&*root.name) {

@@ -20,6 +20,7 @@ pub struct Observed {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PodFacts {
     pub dials: BTreeMap<u16, Dial>,
     pub sockets: Option<Sockets>,
@@ -29,6 +30,8 @@ pub struct PodFacts {
     pub failing_probe: Option<Outcome>,
     /// The ports on which a failing HTTP probe passes with the other scheme.
     pub other_scheme: BTreeSet<u16>,
+    /// The ports that another pod calls with `https`, and that answer in plain HTTP.
+    pub plain_http: BTreeSet<u16>,
 }
 
 /// Whether a pod's address takes connections on a port.

@@ -72,6 +72,12 @@ impl Request {
         Ok(Self { method, path, headers: map, body: body.to_owned().into() })
     }
 
+    /// One that changes nothing, and tells a reader of the log who sent it.
+    fn harmless() -> Self {
+        let headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("xianyun"))]);
+        Self { method: Method::OPTIONS, path: DIAL_PATH.to_owned(), headers, body: Bytes::new() }
+    }
+
     /// A request that takes the same route, and changes nothing.
     pub fn preflight(&self) -> Self {
         let mut headers = self.headers.clone();
@@ -121,17 +127,16 @@ pub async fn dial(api: &Api, pod: &Pod, port: u16) -> Dial {
         Ok(Some(Err(error))) => return Dial::Unknown(error.to_string()),
         Ok(Some(Ok(_))) | Err(_) => return Dial::Open,
     }
-    let request = Request {
-        method: Method::OPTIONS,
-        path: DIAL_PATH.to_owned(),
-        headers: HeaderMap::new(),
-        body: Bytes::new(),
-    };
-    match timeout(DIAL_TIMEOUT, through_proxy(api, pod, "http", port, &request)).await {
+    match timeout(DIAL_TIMEOUT, through_proxy(api, pod, "http", port, &Request::harmless())).await {
         Ok(Err(NoAnswer::NotSent(why))) if why.ends_with("connection refused") => Dial::Refused,
         Ok(Err(NoAnswer::NotSent(why))) => Dial::Unknown(why),
         Ok(Ok(_) | Err(NoAnswer::Lost(_) | NoAnswer::Late(_))) | Err(_) => Dial::Open,
     }
+}
+
+/// A server that wants TLS answers a plain request with 400, or not in HTTP at all.
+pub async fn speaks_plain_http(api: &Api, pod: &Pod, port: u16) -> bool {
+    to_pod(api, pod, port, &Request::harmless(), DIAL_TIMEOUT).await.is_ok_and(|answer| answer.status != 400)
 }
 
 pub async fn to_pod(

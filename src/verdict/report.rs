@@ -75,7 +75,22 @@ impl<'a> Reporter<'a> {
         Ok(texts)
     }
 
-    async fn new(env: &'a Environment, own: &'a [Object]) -> Result<Self> {
+    /// A hint as a failure would give it, for the objects that it may name.
+    pub async fn hint(&mut self, hint: &str, named: &[Id]) -> Result<String> {
+        let mut hint = hint.to_owned();
+        for id in named {
+            if hint.contains(&id.name) {
+                hint = hint.replace(&id.name, &self.written_id(id).await?.name);
+            }
+        }
+        Ok(self.redactor.clipped(&hint, HINT_BYTES))
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
+    pub async fn new(env: &'a Environment, own: &'a [Object]) -> Result<Self> {
         let redactor = Redactor::for_namespaces(&env.api, env.namespaces()?).await?;
         Ok(Self { env, redactor, own, rendered: BTreeMap::new() })
     }
@@ -111,7 +126,7 @@ impl<'a> Reporter<'a> {
             }
         }
         let written = self.written_id(&object).await?;
-        let hint = self.redactor.clipped(&hint.replace(&object.name, &written.name), HINT_BYTES);
+        let hint = self.hint(&hint, std::slice::from_ref(&object)).await?;
         let (file, line) =
             self.locate(&object, &spot).await?.map_or((None, None), |it| (Some(it.file), it.line));
 

@@ -17,6 +17,7 @@ use crate::k8s::object::Id;
 use crate::k8s::reach::{NoAnswer, Request};
 use crate::k8s::redact::Redactor;
 use crate::k8s::typed::Typed;
+use crate::session::output::clip;
 use crate::verdict::judge::{Entrance, Exchange, Finding};
 use crate::verdict::observe::{self, LOG_DELAY};
 use crate::verdict::report::Reporter;
@@ -203,8 +204,11 @@ impl<'a> Prepared<'a> {
         let (env, body) = (self.env, exchange.body.trim());
         if !body.is_empty() {
             let redactor = Redactor::for_namespaces(&env.api, env.namespaces()?).await?;
-            exchange.message =
-                format!("{}; body: {}", exchange.message, redactor.clipped(body, BODY_BYTES_SHOWN));
+            exchange.message = format!(
+                "{}; body: {}",
+                exchange.message,
+                clip(&Vec::from_iter(redactor.text(body).split_whitespace()).join(" "), BODY_BYTES_SHOWN)
+            );
         }
         Ok(observe::judged(env, &observe::request(env, exchange).await?).await?.failures.remove(0))
     }

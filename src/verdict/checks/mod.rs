@@ -253,6 +253,8 @@ impl Checks {
             }
             failures.push(failure);
         }
+        // A suite that fails says less than a request that was followed to its cause.
+        failures.sort_by_key(|failure| failure.reason == Reason::JobFailed && failure.hint.is_none());
         Ok((passed, failures))
     }
 }

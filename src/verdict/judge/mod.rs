@@ -97,9 +97,9 @@ fn logged_stacks(app: &Application<'_>, scope: &Scope, logs: &Logs) -> Vec<Note>
         for stack in lines.into_iter().flat_map(|lines| stacks::find(lines)).filter(|stack| stack.is_trace) {
             let about = stack.frames.iter().find_map(|frame| code::locate(app, scope, pod, frame));
             let text = format!("{workload} logged a stack trace: {}", stack.summary);
-            notes
-                .entry((workload.to_string(), format!("{:?}", stack.frames)))
-                .or_insert(Note { text, about });
+            // One error may be logged by the project's code, and again by its server.
+            let note = notes.entry(text.clone()).or_insert(Note { text, about: None });
+            note.about = note.about.take().or(about);
         }
     }
     notes.into_values().take(STACKS_NOTED).collect()

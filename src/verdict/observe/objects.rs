@@ -95,7 +95,8 @@ pub(super) async fn around(env: &Environment, ids: &[&Id]) -> Result<Snapshot> {
         match &*source.resource.kind {
             "ConfigMap" | "Secret" => has_pods.contains(&*source.namespace),
             "Pod" | "Service" => has_pods.contains(&*source.namespace) || has("Service"),
-            "ReplicaSet" => has("ReplicaSet") || has("HorizontalPodAutoscaler"),
+            "ReplicaSet" => has("ReplicaSet") || has("Deployment"),
+            "ControllerRevision" => has("DaemonSet"),
             kind => has(kind),
         }
     };

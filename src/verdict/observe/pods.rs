@@ -7,7 +7,7 @@ use anyhow::Result;
 use k8s_openapi::api::core::v1::{Pod, Service};
 use xianyun_cli_def::workloads::Reason;
 
-use crate::application::Application;
+use crate::application::{Application, Callee};
 use crate::k8s::api::{self, Api};
 use crate::k8s::observed::{Dial, Outcome, ProbeError};
 use crate::k8s::snapshot::Snapshot;
@@ -44,11 +44,22 @@ pub(super) async fn endpoints(api: &Api, snapshot: &mut Snapshot, services: &[Ar
 pub(super) async fn callees(api: &Api, snapshot: &mut Snapshot, pods: &[Arc<Pod>]) -> Result<()> {
     let application = Application::observed(snapshot);
     let is_seen = snapshot.observed.traffic.is_some();
-    let calls = pods.iter().flat_map(|pod| application.calls_from(pod));
-    let doubtful = calls.filter(|call| call.failures() > 0 || !is_seen);
+    let calls = || pods.iter().flat_map(|pod| application.calls_from(pod));
+    let doubtful = calls().filter(|call| call.failures() > 0 || !is_seen);
     let services: Vec<Arc<Service>> = doubtful.filter_map(|call| call.service().cloned()).collect();
     let headless = services.iter().filter(|service| service::is_headless(service));
-    let direct = headless.flat_map(|service| service::pods(snapshot, service)).cloned().collect();
+    let own = calls().filter(|call| matches!(call.to, Callee::Loopback)).map(|call| call.pod);
+    let direct = headless.flat_map(|service| service::pods(snapshot, service)).chain(own).cloned().collect();
+    let secure = calls()
+        .filter(|call| call.has_succeeded() && call.address.as_ref().is_some_and(|it| it.scheme == "https"));
+    let mut asks = Vec::new();
+    for (pod, port) in secure.filter_map(|call| call.endpoint(snapshot)) {
+        let pod = pod.clone();
+        asks.push(async move { Ok(reach::speaks_plain_http(api, &pod, port).await.then_some((pod, port))) });
+    }
+    for (pod, port) in api::each(asks).await?.into_iter().flatten() {
+        snapshot.observed.of_mut(pod.uid()).plain_http.insert(port);
+    }
     listening(api, snapshot, direct).await?;
     endpoints(api, snapshot, &services).await
 }

@@ -1,9 +1,12 @@
 //! A pod calls something that is not there, or is kept from reaching it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Service;
+use xianyun_cli_def::workloads::Reason;
 
+use super::errno::ECONNREFUSED;
 use super::{Case, code, policies, routing};
 use crate::application::settings::Place;
 use crate::application::{Application, Call, Callee, Obstacle};
@@ -19,6 +22,8 @@ use crate::verdict::judge::{Cause, Scope, Spot};
 
 /// An init container that has looked for a missing Service this often is waiting for it.
 const WAITING_TRIES: u32 = 3;
+/// How long a pod that is starting gets to give up on one name and turn to the next.
+const FALLING_BACK: Duration = Duration::from_secs(5);
 /// The usual top-level domains have up to three letters, but for these.
 const RESERVED_DOMAINS: [&str; 6] = ["example", "internal", "invalid", "local", "localhost", "test"];
 
@@ -53,7 +58,10 @@ pub(super) fn miswired(case: Case<'_>) -> Option<Cause> {
     let hopeless = failing(case)
         .filter(|(call, cause)| cause.certain && is_concerned(case, call) && !case.rules.must_finish);
     let (call, cause) = hopeless.max_by_key(|(call, _)| (is_needed(call), case.log_names(&call.host)))?;
-    Some(cause.certain_if(is_needed(call) && !case.rules.more_may_come))
+    let may_try_another_name = case.problem.reason == Reason::NotReady
+        && matches!(call.obstacle, Some(Obstacle::NoSuchHost))
+        && case.rules.age(call.attempts.and_then(|it| it.failing_since)) < FALLING_BACK;
+    Some(cause.certain_if(is_needed(call) && !may_try_another_name && !case.rules.more_may_come))
 }
 
 /// A call that fails or cannot work, though it may be one that the pod can do without.
@@ -66,8 +74,11 @@ pub(super) fn suspected(case: Case<'_>) -> Option<Cause> {
         case.app.calls_from(pod).filter(|call| call.attempts.is_none() && !is_ignored(case.scope, call))
     {
         let cause = match call.to {
-            Callee::Loopback => meant_for_a_service(case.app, call)
-                .filter(|_| case.problem.container.is_some() || case.log_names(&call.host)),
+            Callee::Loopback => closed_loopback(case.app, call).filter(|_| {
+                case.problem.container.is_some()
+                    || case.log_names(&call.host)
+                    || ECONNREFUSED.last_in(case.logs).is_some()
+            }),
             _ if is_seen => None,
             _ => explain(case.app, case.scope, call, case.rules)
                 .filter(|it| it.certain || case.log_names(&call.host)),
@@ -105,6 +116,16 @@ pub fn explain(app: &Application<'_>, scope: &Scope, call: &Call<'_>, rules: Rul
         (Some(Obstacle::NoSuchPort), Some(service)) => no_such_port(app, scope, call, service),
         (Some(Obstacle::Policy(block, to)), _) => {
             Some(policies::cause(snapshot, Peer::Pod(call.pod), block, *to))
+        }
+        (Some(Obstacle::ShortName), Some(service)) => {
+            let (named, full) = (
+                names(call, &call.host_at),
+                format!("{}.{}.svc.cluster.local", service.name(), service.namespace()),
+            );
+            let hint = format!("{named}, and its resolver adds no search domain; write {full}");
+            // Only the last try is known to have come after the Service.
+            let were_all_late = call.attempts.is_some_and(|it| Some(it.first) > service.created());
+            Some(blame(call, &call.host_at, Literal::Host(call.host.clone()), hint).certain_if(were_all_late))
         }
         (Some(Obstacle::OldAddress), Some(service)) => {
             let (from, name) = (call.from.short(), service.name());
@@ -198,7 +219,22 @@ fn no_such_host(app: &Application<'_>, scope: &Scope, call: &Call<'_>) -> Cause 
                 format!("{named}, and only a headless Service gives its pods names; set clusterIP: None");
             return Cause::new(service.id(), "/spec", hint).certain_if(true);
         }
-        (Callee::Service(service), _) => format!("{named}, and Service {} has no such pod", service.name()),
+        (Callee::Service(service), _) => {
+            let pod = call
+                .callees(snapshot)
+                .into_iter()
+                .find(|pod| Some(pod.name()) == call.host.split('.').next());
+            match pod.map(|pod| snapshot.workload_of(pod)).filter(|owner| owner.kind == "StatefulSet") {
+                Some(set) => {
+                    let hint = format!(
+                        "{named}, and that pod has no name there; set serviceName: {}",
+                        service.name()
+                    );
+                    return Cause::new(set, "/spec/serviceName", hint).certain_if(true);
+                }
+                None => format!("{named}, and Service {} has no such pod", service.name()),
+            }
+        }
         (Callee::Missing { namespace, name }, advice) => {
             let others = || alternatives(name, snapshot.all::<Service>(namespace).map(|each| each.name()));
             format!("{named}, which is no Service in {namespace}; {}", advice.unwrap_or_else(others))
@@ -252,13 +288,23 @@ fn meant_service<'a>(app: &Application<'a>, call: &Call<'_>) -> Option<&'a Arc<S
     candidates.into_iter().find(|each| is_extension(name, each.name()) && is_unused(each))
 }
 
-/// `localhost`, with a port that the pod does not have and a Service does.
-fn meant_for_a_service(app: &Application<'_>, call: &Call<'_>) -> Option<Cause> {
+/// `localhost`, with a port that the pod does not have, where a Service or another of its containers is meant.
+pub fn closed_loopback(app: &Application<'_>, call: &Call<'_>) -> Option<Cause> {
     let (snapshot, pod) = (app.snapshot, call.pod);
-    let port = call.port.filter(|port| {
-        !snapshot.observed.open_ports(pod).contains(port)
-            && !snapshot.observed.listens_on_loopback_alone(pod, *port)
-    })?;
+    let sockets = snapshot.observed.of(pod).sockets.as_ref();
+    let declared = pod::declared_ports(pod).filter_map(|it| u16::try_from(it.container_port).ok());
+    let open = Vec::from_iter(sockets.iter().flat_map(|it| it.tcp.union(&it.loopback)).copied());
+    let port = call.port.filter(|port| matches!(call.to, Callee::Loopback) && !open.contains(port))?;
+    let place =
+        call.port_at.as_ref().filter(|_| sockets.is_some() || !declared.into_iter().any(|it| it == port))?;
+    if pod::containers(pod).filter(|each| each.role != Role::Init).count() > 1 {
+        let hint = format!(
+            "{} points at port {port} of the pod itself, which listens on {}",
+            place.label,
+            some_of(&open)
+        );
+        return (!open.is_empty()).then(|| Cause::in_setting(place, hint));
+    }
     let is_meant = |each: &&Arc<Service>| {
         let is_called = |other: &Call<'_>| {
             other.attempts.is_some() && other.service().is_some_and(|it| it.uid() == each.uid())
@@ -267,13 +313,30 @@ fn meant_for_a_service(app: &Application<'_>, call: &Call<'_>) -> Option<Cause> 
             && !service::selects(each, pod)
             && !app.calls_from(pod).any(is_called)
     };
-    let is_alone = pod::containers(pod).filter(|each| each.role != Role::Init).count() == 1;
-    let meant = snapshot.all::<Service>(pod.namespace()).find(is_meant).filter(|_| is_alone)?;
-    let place = call.host_at.as_ref()?;
+    let (meant, place) = (snapshot.all::<Service>(pod.namespace()).find(is_meant)?, call.host_at.as_ref()?);
     let hint = format!(
         "{} names the pod itself, and port {port} is served by Service {}",
         place.label,
         meant.name()
     );
     Some(Cause::in_setting(place, hint))
+}
+
+pub(super) fn wrong_scheme(case: Case<'_>) -> Option<Cause> {
+    let calls =
+        case.app.calls_from(case.pod()?).filter(|call| call.attempts.is_some() && is_concerned(case, call));
+    calls.filter_map(|call| tls_to_plain_port(case.app, call)).next()
+}
+
+/// An `https` address whose port has answered xianyun in plain HTTP.
+pub fn tls_to_plain_port(app: &Application<'_>, call: &Call<'_>) -> Option<Cause> {
+    let (address, (pod, port)) = (call.address.as_ref()?, call.endpoint(app.snapshot)?);
+    let hint = format!(
+        "{} uses https, and port {} of Service {} speaks plain HTTP",
+        address.port_at.label,
+        call.port?,
+        call.service()?.name()
+    );
+    (address.scheme == "https" && app.snapshot.observed.of(pod).plain_http.contains(&port))
+        .then(|| Cause::in_setting(&address.port_at, hint))
 }

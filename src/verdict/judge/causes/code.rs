@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::Pod;
 use xianyun_cli_def::workloads::Reason;
 
 use super::Case;
+use super::errno::ECONNREFUSED;
 use crate::application::Application;
 use crate::application::settings::Form;
 use crate::k8s::object::Id;
@@ -37,9 +38,11 @@ pub(super) fn cause(case: Case<'_>) -> Option<Cause> {
     Some(Cause::at(object, spot, ""))
 }
 
-/// Whether the last stack begins in the project's own code. That of a failed call begins in a library.
+/// Whether the last stack begins in the project's own code. That of a failed call begins in a library,
+/// unless the code uses a socket itself.
 pub(super) fn is_raised_in_own_code(case: Case<'_>) -> bool {
     let last = stacks::find(case.logs).into_iter().rfind(|stack| stack.is_trace);
+    let last = last.filter(|stack| ECONNREFUSED.last_in(std::slice::from_ref(&stack.summary)).is_none());
     let innermost = last.as_ref().and_then(|stack| stack.frames.first());
     innermost.zip(case.pod()).is_some_and(|(frame, pod)| locate(case.app, case.scope, pod, frame).is_some())
 }

@@ -3,7 +3,9 @@
 mod admission;
 pub mod calls;
 pub mod code;
+pub mod container;
 pub mod credentials;
+mod errno;
 pub mod ingress;
 pub mod permissions;
 pub mod policies;
@@ -67,11 +69,15 @@ impl<'a> Case<'a> {
             Reason::CannotStart => &[admission::cause, startup::references, startup::container],
             Reason::MissingImage => &[startup::image],
             Reason::OutOfMemory => &[runtime::memory],
-            Reason::Timeout => &[calls::miswired, permissions::cause, calls::suspected],
+            Reason::Timeout => {
+                &[calls::miswired, permissions::cause, runtime::lingering_sidecar, calls::suspected]
+            }
             Reason::CrashLoop | Reason::NotReady | Reason::JobFailed | Reason::CheckFailed => &[
                 startup::container,
                 calls::miswired,
                 permissions::cause,
+                container::cause,
+                calls::wrong_scheme,
                 runtime::port_clash,
                 runtime::unwritable_mount,
                 probes::misdirected,

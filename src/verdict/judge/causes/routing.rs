@@ -97,8 +97,8 @@ pub fn makers(snapshot: &Snapshot) -> Vec<Maker<'_>> {
     ids.filter_map(maker).collect()
 }
 
-/// A running workload that no Service leads to, and that the selector misses by one label's value: the
-/// new version, where the Service still selects the old.
+/// The selector leads past a running workload that no Service selects: one of the Service's own name, or
+/// the new version of what it does select.
 pub fn passed_over(snapshot: &Snapshot, service: &Service) -> Option<Cause> {
     let (selector, makers) = (service::selector(service)?, makers(snapshot));
     let here = || {
@@ -107,11 +107,21 @@ pub fn passed_over(snapshot: &Snapshot, service: &Service) -> Option<Cause> {
             .filter(|it| it.id.namespace == service.namespace() && it.id.is_workload() && !it.id.runs_once())
     };
     let old = here().find(|maker| has_all(maker.labels, selector))?;
-    let is_served = |maker: &Maker<'_>| {
-        snapshot
-            .all::<Service>(service.namespace())
-            .any(|it| service::selector(it).is_some_and(|wanted| has_all(maker.labels, wanted)))
+    let selected_by = |maker: &Maker<'_>| {
+        let all = snapshot.all::<Service>(service.namespace());
+        all.filter(|it| service::selector(it).is_some_and(|wanted| has_all(maker.labels, wanted))).count()
     };
+    let is_served = |maker: &Maker<'_>| selected_by(maker) > 0;
+    let namesake = here().find(|it| it.id.name == service.name() && it.replicas > 0 && !is_served(it));
+    if let Some(namesake) = namesake.filter(|_| selected_by(old) > 1) {
+        let hint = format!(
+            "selector {} matches {}, and no Service selects {}",
+            spell(selector),
+            old.id.short(),
+            namesake.id.short()
+        );
+        return Some(Cause::new(service.id(), "/spec/selector", hint));
+    }
     let outline = |maker: &Maker<'_>| {
         let template = Workload::find(snapshot, &maker.id).and_then(|it| it.template?.spec.as_ref());
         let containers = template.into_iter().flat_map(|spec| &spec.containers);

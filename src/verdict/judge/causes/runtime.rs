@@ -1,21 +1,10 @@
 //! The container starts, and its own spec stops it.
 
 use super::Case;
+use super::errno::{EACCES, EADDRINUSE, EROFS};
 use crate::k8s::pod::{self, PodContainer, Role};
 use crate::k8s::typed::OptionalList;
 use crate::verdict::judge::Cause;
-
-/// An error of the operating system, by its name and as the C libraries and Go spell it. It only shows
-/// which field of the failing container to look at.
-type Errno = &'static [&'static str];
-const EADDRINUSE: Errno = &["eaddrinuse", "address already in use", "address in use"];
-const EROFS: Errno = &["erofs", "read-only file system"];
-const EACCES: Errno = &["eacces", "permission denied", "eperm", "operation not permitted"];
-
-fn last_line_with<'a>(case: Case<'a>, errno: Errno) -> Option<&'a str> {
-    let holds = |line: &&String| errno.iter().any(|spelling| line.to_lowercase().contains(spelling));
-    case.logs.iter().rfind(holds).map(String::as_str)
-}
 
 pub(super) fn memory(case: Case<'_>) -> Option<Cause> {
     let container = case.container()?;
@@ -30,7 +19,7 @@ pub(super) fn memory(case: Case<'_>) -> Option<Cause> {
 
 pub(super) fn port_clash(case: Case<'_>) -> Option<Cause> {
     let (pod, loser) = (case.pod()?, case.container()?);
-    let line = last_line_with(case, EADDRINUSE)?;
+    let line = EADDRINUSE.last_in(case.logs)?;
     let numbers = |text: &str| -> Vec<u16> {
         text.split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect()
     };
@@ -71,8 +60,8 @@ pub(super) fn port_clash(case: Case<'_>) -> Option<Cause> {
 pub(super) fn unwritable_mount(case: Case<'_>) -> Option<Cause> {
     let pod = case.pod()?;
     let container = case.container().or_else(|| pod::containers(pod).find(|each| each.role == Role::Main))?;
-    let read_only = last_line_with(case, EROFS);
-    let (line, is_read_only) = (read_only.or(last_line_with(case, EACCES))?, read_only.is_some());
+    let read_only = EROFS.last_in(case.logs);
+    let (line, is_read_only) = (read_only.or(EACCES.last_in(case.logs))?, read_only.is_some());
     let mounts = container.spec.volume_mounts.list().iter().enumerate();
     let holds = |path: &str| {
         let mut words = line.split(|c: char| c.is_whitespace() || "'\"`:,()‘’".contains(c));
@@ -110,4 +99,19 @@ pub(super) fn unwritable_mount(case: Case<'_>) -> Option<Cause> {
     };
     let field = format!("{}/volumeMounts/{index}", container.pointer());
     Some(Cause::in_pod(case.workload, &field, hint))
+}
+
+/// A Job's pod ends only when all its containers have.
+pub(super) fn lingering_sidecar(case: Case<'_>) -> Option<Cause> {
+    let pod = case.pod()?;
+    let main =
+        || pod::containers(pod).filter(|each| each.role == Role::Main && pod::is_meant_to_end(pod, *each));
+    let done = main().find(|each| each.terminated().is_some_and(|exit| exit.exit_code == 0))?;
+    let running = main().find(|each| each.running_since().is_some())?;
+    let hint = format!(
+        "container {} has ended, and {} still runs; if that is a sidecar, move it to initContainers with restartPolicy: Always",
+        done.name(),
+        running.name()
+    );
+    Some(Cause::in_pod(case.workload, &format!("{}/name", running.pointer()), hint))
 }

@@ -52,7 +52,7 @@ pub fn no_such_object(snapshot: &Snapshot, id: &Id) -> String {
     format!("there is no {kind} {name} in {namespace}; {others}")
 }
 
-fn keys<'a>(snapshot: &'a Snapshot, id: &Id) -> Option<Vec<&'a str>> {
+pub(super) fn keys<'a>(snapshot: &'a Snapshot, id: &Id) -> Option<Vec<&'a str>> {
     let keys: Vec<&String> = match &*id.kind {
         "Secret" => {
             snapshot.get::<Secret>(&id.namespace, &id.name)?.data.iter().flat_map(|it| it.keys()).collect()

@@ -236,6 +236,39 @@ fn another_users_password_may_differ() {
 }
 
 #[test]
+fn a_database_that_the_server_was_not_given_counts_if_the_log_is_about_it() {
+    let mut objects = with_database(json!({"DATABASE_URL": "postgres://app:r1ght!@db/shop_dev"}));
+    objects[1]["spec"]["containers"][0]["env"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "POSTGRES_DB", "value": "shop"}));
+    let scene = Scene::of(&objects).connection("web", "db", 5432, 0);
+    assert_cause(
+        scene.cause(crash(), "no database shop_dev"),
+        "web /spec/containers/0/env/0/value:1",
+        "POSTGRES_DB",
+    );
+    assert_eq!(scene.cause(crash(), "no table orders"), None);
+}
+
+#[test]
+fn a_pod_that_is_starting_gets_a_moment_to_turn_to_another_name() {
+    let objects = [with_env("web", json!({})), with_env("api", json!({})), service("api", json!({}))];
+    let mut scene = Scene::of(&objects).lookup("web", "api-local", 3);
+    assert!(scene.cause(unready(), "").unwrap().certain);
+    assert!(
+        !Scene::of(&objects)
+            .lookup("web", "api-local", 3)
+            .connection("web", "api", 80, 0)
+            .cause(unready(), "")
+            .unwrap()
+            .certain
+    );
+    scene.scope.rules = Rules::at(43);
+    assert!(!scene.cause(unready(), "").unwrap().certain);
+}
+
+#[test]
 fn a_password_that_is_newer_than_the_databases_volume_is_a_lead() {
     let mut objects = with_database(json!({"PGHOST": "db", "PGPASSWORD": "r1ght!"}));
     let volumes = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
@@ -321,4 +354,90 @@ fn a_request_that_no_rule_takes_points_at_the_closest() {
         |host, path| ingress::serving(&Application::observed(&snapshot), host, path).err().map(|it| *it);
     assert_cause(missed("shop.tset", "/api"), "front /spec/rules/0/host", "shop.test");
     assert_cause(missed("shop.test", "/api/1"), "front /spec/rules/0/http/paths/0/path", "that path alone");
+}
+
+#[test]
+fn a_port_that_no_container_of_the_pod_has_is_a_lead() {
+    let mut web = with_env("web", json!({"UPSTREAM": "http://127.0.0.1:8000"}));
+    web["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "server"}));
+    let found = listening(&web, &[80, 8080]).cause(unready(), "");
+    assert_cause(
+        found,
+        "web /spec/containers/0/env/0/value:1",
+        "port 8000 of the pod itself, which listens on 80, 8080",
+    );
+    assert_eq!(listening(&web, &[80, 8000]).cause(unready(), ""), None);
+}
+
+#[test]
+fn https_to_a_port_that_answers_in_plain_http_is_a_lead() {
+    let objects = [
+        with_env("web", json!({"API": "https://api:80"})),
+        with_env("api", json!({})),
+        service("api", json!({})),
+    ];
+    let mut scene = Scene::of(&objects).connection("web", "api", 80, 0);
+    assert_eq!(scene.cause(crash(), ""), None);
+    scene.snapshot.observed.of_mut("Pod-api").plain_http.insert(8080);
+    assert_cause(scene.cause(crash(), ""), "web /spec/containers/0/env/0/value:1", "speaks plain HTTP");
+}
+
+#[test]
+fn a_file_that_is_not_where_it_is_looked_for_points_at_its_mount() {
+    let mounting = |mount: Value| {
+        let web = pod("web", json!({"volumeMounts": [with(json!({"name": "v"}), mount)]}), running(0));
+        let web = with(web, json!({"spec": {"volumes": [{"name": "v", "configMap": {"name": "conf"}}]}}));
+        Scene::of(&[web, object("v1", "ConfigMap", "conf", json!({"data": {"app.ini": ""}}))])
+            .cause(crash(), "open /etc/app/app.ini: no")
+    };
+    let mount = "web /spec/containers/0/volumeMounts/0";
+    assert_cause(
+        mounting(json!({"mountPath": "/etc/app/app.ini", "subPath": "ap.ini"})),
+        &format!("{mount}/subPath"),
+        "did you mean app.ini?",
+    );
+    assert_cause(
+        mounting(json!({"mountPath": "/etc/config"})),
+        &format!("{mount}/mountPath"),
+        "mounted at /etc/config/app.ini",
+    );
+    assert_eq!(mounting(json!({"mountPath": "/etc/app"})), None);
+    assert_eq!(mounting(json!({"mountPath": "/etc/app/app.ini", "subPath": "app.ini"})), None);
+}
+
+#[test]
+fn a_container_that_keeps_a_job_from_ending_is_named() {
+    let mut report = with(
+        pod("report", json!({}), json!({"state": exit(0, "Completed", 0, 2)})),
+        json!({"spec": {"restartPolicy": "Never"}}),
+    );
+    report["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "shipper"}));
+    report["status"]["containerStatuses"]
+        .as_array_mut()
+        .unwrap()
+        .push(with(json!({"name": "shipper"}), running(0)));
+    assert_cause(
+        cause(&[report], Reason::Timeout, "", ""),
+        "report /spec/containers/1/name",
+        "shipper still runs",
+    );
+}
+
+#[test]
+fn a_service_that_selects_its_neighbour_is_told_from_an_alias() {
+    let orders = with(service("orders", json!({})), json!({"spec": {"selector": {"app": "users"}}}));
+    let passed_over = |more: &[Value]| {
+        let objects = [
+            deployment(json!({}), with_env("users", json!({}))),
+            vec![service("users", json!({})), orders.clone()],
+            more.to_vec(),
+        ];
+        routing::passed_over(&Snapshot::of(objects.concat()), &typed(orders.clone()))
+    };
+    assert_cause(
+        passed_over(&deployment(json!({}), with_env("orders", json!({})))),
+        "orders /spec/selector",
+        "no Service selects Deployment orders",
+    );
+    assert_eq!(passed_over(&[]), None);
 }

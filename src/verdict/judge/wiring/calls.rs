@@ -30,9 +30,11 @@ pub(super) fn check(wiring: &mut Wiring<'_>) {
             calls::explain(app, scope, call, scope.rules).filter(|cause| !scope.ignores(&cause.object));
         match cause {
             Some(cause) if cause.certain && calls::is_needed(call) => {
+                let is_secret = call.host_at.as_ref().is_some_and(|place| place.is_secret);
+                let server = if is_secret { "a server" } else { &call.host };
                 let message = match i32::try_from(call.failures()).unwrap_or(i32::MAX) {
-                    0 => "it could not make a connection again that it has made before".to_owned(),
-                    tries => format!("it has tried {} to reach a server, and cannot", pod::times(tries)),
+                    0 => format!("it has been calling {server}, and no new call can get through"),
+                    tries => format!("it has tried {} to reach {server}, and cannot", pod::times(tries)),
                 };
                 wiring.fail(
                     object,
@@ -46,7 +48,12 @@ pub(super) fn check(wiring: &mut Wiring<'_>) {
                 wiring.note(&call.from, cause, " (no call to it was seen)")
             }
             _ => {
-                if let Some(cause) = Login::of(app, call).and_then(|login| login.wrong_password()) {
+                let login = Login::of(app, call)
+                    .and_then(|login| login.wrong_password().or(login.missing_password()));
+                if let Some(cause) = login
+                    .or_else(|| calls::tls_to_plain_port(app, call))
+                    .or_else(|| calls::closed_loopback(app, call))
+                {
                     wiring.note(&call.from, cause, "");
                 }
             }

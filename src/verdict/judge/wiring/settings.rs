@@ -3,7 +3,7 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::autoscaling::v2::{HorizontalPodAutoscaler, MetricSpec};
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::{Pod, ResourceRequirements, Service};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -19,7 +19,7 @@ use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalList, OptionalText, Typed, selects, spell_selector};
 use crate::rollout::{Problem, Workload};
 use crate::verdict::judge::Cause;
-use crate::verdict::judge::causes::{routing, startup};
+use crate::verdict::judge::causes::{container, routing, startup};
 
 pub(super) fn check(wiring: &mut Wiring<'_>) {
     let (app, snapshot) = (wiring.app, wiring.app.snapshot);
@@ -46,6 +46,18 @@ pub(super) fn check(wiring: &mut Wiring<'_>) {
             _ => None,
         };
         slip.into_iter().for_each(|cause| wiring.note(id, cause, ""));
+        if let Some(pod) = Workload::find(snapshot, id).and_then(|workload| workload.pods.first().copied()) {
+            if let Some(cause) = container::unfilled_variable(snapshot, pod) {
+                wiring.fail(
+                    object,
+                    Problem::new(Reason::Miswired, "one of its variables is not filled in", true),
+                    cause,
+                );
+            }
+            container::missing_sub_path(snapshot, pod)
+                .into_iter()
+                .for_each(|(cause, _)| wiring.note(id, cause, ""));
+        }
     }
 }
 
@@ -62,9 +74,8 @@ fn missing_request(app: &Application<'_>, id: &Id, scaler: &HorizontalPodAutosca
     // A pod has the requests that its limits or a LimitRange gave it, which the template may lack.
     let pod = *Workload::find(app.snapshot, scaled)?.pods.first()?;
     scaler.spec.as_ref()?.metrics.list().iter().filter_map(measured).find_map(|(resource, only)| {
-        let has_request = |resources: &Option<_>| {
-            let resources: Option<&k8s_openapi::api::core::v1::ResourceRequirements> = resources.as_ref();
-            resources.and_then(|it| it.requests.as_ref()).is_some_and(|it| it.contains_key(resource))
+        let has_request = |resources: &Option<ResourceRequirements>| {
+            resources.as_ref().and_then(|it| it.requests.as_ref()).is_some_and(|it| it.contains_key(resource))
         };
         let mut containers = pod::containers(pod).filter(|it| it.role != Role::Init && only.is_none_or(|name| name == it.name()));
         let lacking = containers.find(|it| !has_request(&it.spec.resources)).filter(|_| !has_request(&pod::spec(pod).resources))?;

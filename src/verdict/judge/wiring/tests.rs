@@ -118,8 +118,15 @@ fn a_name_in_another_namespace_needs_that_namespace() {
 
 #[test]
 fn tries_from_before_the_server_was_there_do_not_count() {
-    let scene = shop(json!({"URL": "http://stock-api"}), &[]);
-    assert_notes(&scene.lookup("web", "stock-api", 3).connection("web", "stock-api", 80, 3), &[]);
+    let late = with(service("late", json!({})), json!({"metadata": {"creationTimestamp": at(49)}}));
+    let scene = shop(json!({"URL": "http://late"}), &[late, with_env("late", json!({}))]);
+    assert_notes(&scene.lookup("web", "late", 3).connection("web", "late", 80, 3), &[]);
+}
+
+#[test]
+fn a_resolver_without_search_domains_needs_the_full_name() {
+    let scene = shop(json!({"URL": "http://stock-api"}), &[]).lookup("web", "stock-api", 2);
+    assert_fails(&scene, FIRST_VARIABLE, "write stock-api.shop.svc.cluster.local");
 }
 
 #[test]
@@ -293,4 +300,51 @@ fn a_stateful_sets_service_that_is_not_headless_is_a_note() {
     };
     assert_notes(&governed(Value::Null), &["not headless"]);
     assert_notes(&governed("None".into()), &[]);
+}
+
+#[test]
+fn a_stateful_sets_pod_that_is_called_under_another_service_fails() {
+    let governed_by = |name: &str| {
+        let set =
+            object("apps/v1", "StatefulSet", "kv", json!({"spec": {"serviceName": name, "template": {}}}));
+        let member = with(
+            with_env("kv-0", json!({})),
+            json!({"metadata": {"labels": {"app": "kv"}}, "spec": {"hostname": "kv-0", "subdomain": name}}),
+        );
+        let headless = with(service("kv", json!({})), json!({"spec": {"clusterIP": "None"}}));
+        shop(json!({}), &[owned(member, &set), set, headless])
+    };
+    assert_fails(
+        &governed_by("store").lookup("web", "kv-0.kv", 2),
+        "kv /spec/serviceName",
+        "set serviceName: kv",
+    );
+    assert_notes(&governed_by("kv").lookup("web", "kv-1.kv", 9), &["has no such pod"]);
+}
+
+#[test]
+fn a_variable_that_uses_a_later_one_fails() {
+    assert_fails(
+        &shop(json!({"A": "$(B)/x", "B": "1"}), &[]),
+        "web /spec/containers/0/env/0/value",
+        "move B up",
+    );
+    for sound in [json!({"A": "1", "B": "$(A)/x"}), json!({"A": "$$(B)", "B": "1"})] {
+        assert_notes(&shop(sound, &[]), &[]);
+    }
+}
+
+#[test]
+fn a_password_in_a_servers_command_is_compared_too() {
+    let server = pod("redis", json!({"args": ["--requirepass", "right"]}), running(0));
+    let calling = |variables| {
+        shop(variables, &[server.clone(), service("redis", json!({"port": 6379}))])
+            .connection("web", "redis", 6379, 0)
+    };
+    assert_notes(
+        &calling(json!({"REDIS_HOST": "redis", "REDIS_PASSWORD": "wrong"})),
+        &["differs from the command of Pod redis"],
+    );
+    assert_notes(&calling(json!({"REDIS_HOST": "redis"})), &["none of its settings holds that"]);
+    assert_notes(&calling(json!({"REDIS_HOST": "redis", "KEY": "right"})), &[]);
 }
