@@ -5,7 +5,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 
 const REASONS: &str = include_str!("../../docs/reasons.md");
 
-fn block<'a>(page: &'a str, language: &str) -> &'a str {
+pub fn block<'a>(page: &'a str, language: &str) -> &'a str {
     page.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap()
 }
 

@@ -124,6 +124,17 @@ fn is_named_at_its_line(app: &App, (name, [file, old, new], reason, words): Faul
     report
 }
 
+/// The README leaves text out where it has `…`.
+fn the_readmes_failure_is_what_is_printed(app: &App) {
+    let sound = app.edit(NGINX, "api:3000", "api:3001");
+    let shown = super::docs::block(include_str!("../../README.md"), "console");
+    for (command, lines) in shown.split("$ xianyun ").skip(1).map(|it| it.split_once('\n').unwrap()) {
+        let printed = Run::of(&mut app.command(&Vec::from_iter(command.split(' ')))).stdout;
+        assert_has(&printed, &Vec::from_iter(lines.lines().map(|line| line.trim_end_matches('…'))));
+    }
+    app.project.write(NGINX, sound);
+}
+
 fn a_proxy_is_not_blamed_for_the_answer_that_it_passes_on(app: &App) {
     let sound = app.edit("xianyun.yaml", "/api/items", "/api/wares");
     let failure = &failures(&deploy(app, "passed-on", 1))[0];
@@ -164,6 +175,7 @@ fn five_runtimes_pass_and_each_fault_is_named_at_its_line() {
         assert_eq!(report["built"], json!(["api", "prices", "stock", "worker"]));
         assert_eq!(report["verify"]["checks_passed"], json!(["items", "quote"]), "{report:#}");
 
+        the_readmes_failure_is_what_is_printed(&app);
         for fault in CRASHES.into_iter().chain(ADDRESSES) {
             is_named_at_its_line(&app, fault);
         }
