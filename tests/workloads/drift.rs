@@ -337,7 +337,7 @@ checks: {{home: {{http: {{service: web, contains: {word}}}, namespace: one-call,
     let failed = report(&agent.client.call("deploy", json!({"verify": true})), 1);
     assert_eq!(
         (&failed["deployers"][0]["state"], &failed["verify"]["passed"]),
-        (&json!("ready"), &json!(false))
+        (&json!("failed"), &json!(false))
     );
 
     let privileged = with_container(job("probe", "true"), "securityContext", json!({"privileged": true}));

@@ -292,34 +292,40 @@ fn meant_service<'a>(app: &Application<'a>, call: &Call<'_>) -> Option<&'a Arc<S
 pub fn closed_loopback(app: &Application<'_>, call: &Call<'_>) -> Option<Cause> {
     let (snapshot, pod) = (app.snapshot, call.pod);
     let sockets = snapshot.observed.of(pod).sockets.as_ref();
-    let declared = pod::declared_ports(pod).filter_map(|it| u16::try_from(it.container_port).ok());
     let open = Vec::from_iter(sockets.iter().flat_map(|it| it.tcp.union(&it.loopback)).copied());
-    let port = call.port.filter(|port| matches!(call.to, Callee::Loopback) && !open.contains(port))?;
-    let place =
-        call.port_at.as_ref().filter(|_| sockets.is_some() || !declared.into_iter().any(|it| it == port))?;
+    let is_closed = |port: i32| match sockets {
+        Some(_) => !open.iter().any(|it| i32::from(*it) == port),
+        None => !pod::declared_ports(pod).any(|it| it.container_port == port),
+    };
+    let address = call.address.as_ref().filter(|_| matches!(call.to, Callee::Loopback))?;
     if pod::containers(pod).filter(|each| each.role != Role::Init).count() > 1 {
+        let port = call.port.filter(|port| is_closed((*port).into()) && !open.is_empty())?;
         let hint = format!(
             "{} points at port {port} of the pod itself, which listens on {}",
-            place.label,
+            address.port_at.label,
             some_of(&open)
         );
-        return (!open.is_empty()).then(|| Cause::in_setting(place, hint));
+        return Some(Cause::in_setting(&address.port_at, hint));
     }
-    let is_meant = |each: &&Arc<Service>| {
-        let is_called = |other: &Call<'_>| {
-            other.attempts.is_some() && other.service().is_some_and(|it| it.uid() == each.uid())
-        };
-        service::ports(each).iter().any(|it| it.port == i32::from(port))
-            && !service::selects(each, pod)
-            && !app.calls_from(pod).any(is_called)
+    // With no port to go by, `REDIS_HOST` is meant for the Service `redis`.
+    let is_meant = |service: &Service, port: i32| match call.port {
+        Some(wanted) => port == i32::from(wanted),
+        None => address.variable.split('_').any(|word| word.eq_ignore_ascii_case(service.name())),
     };
-    let (meant, place) = (snapshot.all::<Service>(pod.namespace()).find(is_meant)?, call.host_at.as_ref()?);
-    let hint = format!(
-        "{} names the pod itself, and port {port} is served by Service {}",
-        place.label,
-        meant.name()
-    );
-    Some(Cause::in_setting(place, hint))
+    let is_unused = |service: &&Arc<Service>| {
+        let is_called = |other: &Call<'_>| {
+            other.attempts.is_some() && other.service().is_some_and(|it| it.uid() == service.uid())
+        };
+        !service::selects(service, pod) && !app.calls_from(pod).any(is_called)
+    };
+    snapshot.all::<Service>(pod.namespace()).filter(is_unused).find_map(|service| {
+        let mut ports = service::ports(service).iter().map(|it| it.port);
+        let port = ports.find(|port| is_meant(service, *port) && is_closed(*port))?;
+        let (place, name) = (&address.host_at, service.name());
+        let hint =
+            format!("{} names the pod itself, and port {port} is served by Service {name}", place.label);
+        Some(Cause::in_setting(place, hint))
+    })
 }
 
 pub(super) fn wrong_scheme(case: Case<'_>) -> Option<Cause> {

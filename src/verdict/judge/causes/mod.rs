@@ -69,6 +69,12 @@ impl<'a> Case<'a> {
             Reason::CannotStart => &[admission::cause, startup::references, startup::container],
             Reason::MissingImage => &[startup::image],
             Reason::OutOfMemory => &[runtime::memory],
+            // The node may see a container's first calls before its status says that it runs.
+            Reason::Timeout
+                if self.container().is_some_and(|it| it.waiting().is_some() && it.exits() == 0) =>
+            {
+                &[]
+            }
             Reason::Timeout => {
                 &[calls::miswired, permissions::cause, runtime::lingering_sidecar, calls::suspected]
             }

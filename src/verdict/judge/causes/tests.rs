@@ -187,6 +187,18 @@ fn a_checks_own_pod_is_never_failed_early_for_a_call() {
 }
 
 #[test]
+fn a_call_does_not_explain_that_a_container_has_not_started() {
+    let cause = |state: Value| {
+        let web = pod("web", json!({"env": [{"name": "DB", "value": "db:81"}]}), json!({"state": state}));
+        let objects = [web, with_env("db", json!({})), service("db", json!({}))];
+        let problem = Problem { container: Some("app".into()), ..Problem::new(Reason::Timeout, "", false) };
+        Scene::of(&objects).connection("web", "db", 81, 3).cause(problem, "")
+    };
+    assert!(cause(json!({"running": {}})).is_some());
+    assert!(cause(json!({"waiting": {"reason": "ContainerCreating"}})).is_none());
+}
+
+#[test]
 fn localhost_in_place_of_a_service_is_a_lead() {
     let objects =
         [with_env("web", json!({"DB": "postgres://localhost/app"})), service("db", json!({"port": 5432}))];
@@ -195,6 +207,17 @@ fn localhost_in_place_of_a_service_is_a_lead() {
         "web /spec/containers/0/env/0/value:1",
         "Service db",
     );
+}
+
+#[test]
+fn localhost_with_no_port_is_a_lead_if_its_variable_is_named_for_a_service() {
+    let cause = |variable: &str| {
+        let objects =
+            [with_env("web", json!({variable: "localhost"})), service("redis", json!({"port": 6379}))];
+        Scene::of(&objects).cause(crash(), "")
+    };
+    assert_cause(cause("REDIS_HOST"), "web /spec/containers/0/env/0/value:1", "Service redis");
+    assert!(cause("PUBLIC_HOST").is_none());
 }
 
 fn with_database(client: Value) -> Vec<Value> {
