@@ -29,7 +29,8 @@ impl Report for VerifyReport {
         let mut text =
             crashes(&self.crashes) + &table(self.checks_passed.iter().map(|name| [name, "passed"]));
         text.extend(
-            self.watched_seconds.map(|seconds| format!("every container has run for {seconds} s or more\n")),
+            self.watched_seconds
+                .map(|seconds| format!("the youngest container has run for about {seconds} s\n")),
         );
         text += if self.passed { "verify passed\n" } else { "verify failed\n" };
         text.extend(self.not_checked.iter().map(|gap| format!("not checked: {gap}\n")));

@@ -130,7 +130,10 @@ fn the_readmes_failure_is_what_is_printed(app: &App) {
     let shown = super::docs::block(include_str!("../../README.md"), "console");
     for (command, lines) in shown.split("$ xianyun ").skip(1).map(|it| it.split_once('\n').unwrap()) {
         let printed = Run::of(&mut app.command(&Vec::from_iter(command.split(' ')))).stdout;
-        assert_has(&printed, &Vec::from_iter(lines.lines().map(|line| line.trim_end_matches('…'))));
+        for shown in lines.lines() {
+            let is_it = |line: &str| shown.strip_suffix('…').map_or(line == shown, |it| line.starts_with(it));
+            assert!(printed.lines().any(is_it), "no {shown:?} in\n{printed}");
+        }
     }
     app.project.write(NGINX, sound);
 }
