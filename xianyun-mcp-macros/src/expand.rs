@@ -255,6 +255,8 @@ fn field(Argument { ident, ty, clap, mcp }: &Argument<'_>) -> TokenStream {
     }
     field.flag("excluded", mcp.has("exclude"));
     field.flag("secret", mcp.has("secret"));
+    let kept = mcp.unlogged_after.as_ref().map(ToTokens::to_token_stream);
+    field.some("unlogged_after", mcp.has("unlogged").then(|| quote!("")).or(kept));
     field.some("description", mcp.description.as_ref());
     field.some("fixed", mcp.fixed.as_ref().map(|value| quote!(|| __mcp::fixed(#value))));
     if field.0.is_empty() {

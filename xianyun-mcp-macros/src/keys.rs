@@ -21,7 +21,8 @@ const OPTIONS: &[&str] = &[
 ];
 /// Keys about a whole type, which say nothing of its class.
 pub(crate) const TYPE_KEYS: &[&str] = &["command", "rename_all", "root", "handlers"];
-const ARGUMENT_KEYS: &[&str] = &["exclude", "fixed", "secret", "description", "foreign", "handlers"];
+const ARGUMENT_KEYS: &[&str] =
+    &["exclude", "fixed", "secret", "unlogged", "unlogged_after", "description", "foreign", "handlers"];
 
 /// What an attribute stands on.
 #[derive(Clone, Copy, PartialEq)]

@@ -27,6 +27,7 @@ pub(crate) struct McpAttrs {
     pub(crate) keys: Vec<Ident>,
     pub(crate) name: Option<LitStr>,
     pub(crate) description: Option<Expr>,
+    pub(crate) unlogged_after: Option<LitStr>,
     pub(crate) consequence: Option<Expr>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) output: Option<Type>,
@@ -119,6 +120,7 @@ impl McpAttrs {
                 let text = value(input, &key, "\"Deletes every order.\"")?;
                 self.consequence = Some(sentence(text, &key, "say what the person would lose")?);
             }
+            "unlogged_after" => self.unlogged_after = Some(value(input, &key, "\"?\"")?),
             "timeout" => self.timeout = Some(duration(&value(input, &key, "\"90s\"")?)?),
             "output" => self.output = Some(value(input, &key, "Report")?),
             "produces" => self.produces = Some(media_type(value(input, &key, "\"image/png\"")?)?),

@@ -231,7 +231,9 @@ impl<'a> Contents<'a> {
                     ),
                 );
             }
-            for mark in mcp.among(&["secret", "description"]).filter(|_| is_nested) {
+            for mark in
+                mcp.among(&["secret", "unlogged", "unlogged_after", "description"]).filter(|_| is_nested)
+            {
                 errors.at(mark, format!("`{mark}` marks one argument; move it to a field of this type"));
             }
             // An excluded argument is still described, since `fixed(...)` or an operator may pass it.

@@ -1,10 +1,12 @@
 //! The audit log's format, and how a record reaches the disk.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 
 use crate::app::App;
 use crate::settings::Settings;
@@ -33,7 +35,10 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) refusal: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) stdin: Option<Stdin>,
+    pub(crate) stdin: Option<Fingerprint>,
+    /// By input.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) unlogged: BTreeMap<String, Fingerprint>,
     /// Whether the yes came through `mcp approve`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) at_terminal: bool,
@@ -42,11 +47,17 @@ pub(crate) struct Record {
     pub(crate) abridged: bool,
 }
 
-/// Identifies a standard input, of which `arguments` may hold only a part.
+/// Identifies a text that `arguments` holds in part, or not at all.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Stdin {
+pub(crate) struct Fingerprint {
     pub(crate) bytes: usize,
     pub(crate) sha256: String,
+}
+
+impl Fingerprint {
+    pub(crate) fn of(text: &str) -> Self {
+        Self { bytes: text.len(), sha256: text::hex(&Sha256::digest(text)) }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -47,8 +47,8 @@ pub enum WorkloadCommand {
     /// Send one HTTP request to a Service or ingress host; gives the answer and the log lines that it caused
     #[mcp(expose, review, output = RequestReport)]
     Request(RequestArgs),
-    /// Replace a workload's pods and wait for the new ones
-    #[mcp(expose, idempotent, review, timeout = "1h", output = RestartReport)]
+    /// Replace a workload's pods, or run a Job again, and wait
+    #[mcp(expose, review, timeout = "1h", output = RestartReport)]
     Restart(RestartArgs),
     /// Delete what these deployers made
     #[mcp(
@@ -235,15 +235,18 @@ pub struct RequestArgs {
     pub target: String,
     /// The path and query
     #[arg(default_value = "/")]
+    #[mcp(unlogged_after = "?")]
     pub path: String,
     /// Default: GET, or POST with a body
     #[arg(short = 'X', long)]
     pub method: Option<String>,
     /// Each as "Name: value"
     #[arg(short = 'H', long)]
+    #[mcp(unlogged)]
     pub header: Vec<String>,
     /// The request's body
     #[arg(short = 'd', long)]
+    #[mcp(unlogged)]
     pub body: Option<String>,
     /// The Service's port; default: 80, else its first
     #[arg(long)]

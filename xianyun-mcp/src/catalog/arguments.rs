@@ -207,6 +207,7 @@ fn merge<'a>(declared: &[Declared<'a>]) -> Vec<Merged<'a>> {
             is_hidden &= outer.is_hidden;
             next.field.excluded |= outer.declared.field.excluded;
             next.field.secret |= outer.declared.field.secret;
+            next.field.unlogged_after = next.field.unlogged_after.or(outer.declared.field.unlogged_after);
             next.field.fixed = next.field.fixed.or(outer.declared.field.fixed);
         }
         merged.push(Merged { declared: next, is_hidden, is_shared });

@@ -30,6 +30,7 @@ impl<'a> Given<'a> {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Word {
     pub(super) text: String,
     /// Who fixed the argument that it comes from.
@@ -38,6 +39,8 @@ pub(super) struct Word {
     pub(super) secret_from: Option<usize>,
     /// Where a [private](Input::is_private) value starts in `text`.
     pub(super) private_from: Option<usize>,
+    /// Where the part of `text` starts that the audit log leaves out.
+    pub(super) unlogged_from: Option<usize>,
 }
 
 impl Word {
@@ -169,15 +172,14 @@ impl Line {
     }
 
     fn plain(&mut self, text: &str) {
-        self.words.push(Word { text: text.to_owned(), fixed: None, secret_from: None, private_from: None });
+        self.words.push(Word { text: text.to_owned(), ..Word::default() });
     }
 
     fn flag(&mut self, input: &Input, flag: &str) {
         self.words.push(Word {
             text: flag.to_owned(),
             fixed: input.fixed.as_ref().map(|(_, source)| *source),
-            secret_from: None,
-            private_from: None,
+            ..Word::default()
         });
     }
 
@@ -187,6 +189,7 @@ impl Line {
             fixed: input.fixed.as_ref().map(|(_, source)| *source),
             secret_from: input.secret.then_some(prefix.len()),
             private_from: input.is_private.then_some(prefix.len()),
+            unlogged_from: input.unlogged_from(text).map(|start| prefix.len() + start),
         });
     }
 }

@@ -31,6 +31,8 @@ pub(crate) struct Input {
     /// A call needs it or one of its alternatives, so even a brief list shows it.
     pub(crate) essential: bool,
     pub(crate) secret: bool,
+    /// The audit log leaves out what follows this in a value, which is all of it if this is empty.
+    pub(crate) unlogged_after: Option<&'static str>,
     /// Its value is shown to a person, but neither to an agent nor in the audit log.
     pub(super) is_private: bool,
     pub(crate) foreign: bool,
@@ -128,6 +130,7 @@ impl Input {
             required: must_be_given(arg),
             essential: false,
             secret: field.secret,
+            unlogged_after: field.unlogged_after,
             is_private: false,
             foreign,
             is_described: field.description.is_some(),
@@ -138,6 +141,11 @@ impl Input {
             input.note("An empty list gives the option without a value.");
         }
         input
+    }
+
+    /// Where the part of a value starts that the audit log leaves out.
+    pub(crate) fn unlogged_from(&self, text: &str) -> Option<usize> {
+        self.unlogged_after.and_then(|mark| Some(text.find(mark)? + mark.len()))
     }
 
     pub(super) fn external(depth: usize, required: bool) -> Self {
@@ -160,6 +168,7 @@ impl Input {
             required,
             essential: true,
             secret: false,
+            unlogged_after: None,
             is_private: false,
             foreign: false,
             is_described: true,

@@ -42,7 +42,8 @@ pub(crate) struct Variable {
 #[derive(Clone, Copy, PartialEq)]
 enum Reader {
     Person,
-    Anyone,
+    Agent,
+    Log,
 }
 
 impl Invocation {
@@ -57,13 +58,13 @@ impl Invocation {
     }
 
     pub(crate) fn for_the_log(&self, program: &Program, redactor: &Redactor) -> String {
-        self.show(program, self.words.iter(), redactor, Reader::Anyone)
+        self.show(program, self.words.iter(), redactor, Reader::Log)
     }
 
     /// The command line that an agent gives a person to type, who should meet the CLI's own prompt.
     pub(crate) fn for_a_terminal(&self, program: &Program, redactor: &Redactor) -> String {
         let words = self.words.iter().filter(|word| !word.skips_the_prompt());
-        let command = self.show(program, words, redactor, Reader::Anyone);
+        let command = self.show(program, words, redactor, Reader::Agent);
         match &self.stdin {
             Some(stdin) => format!("printf %s {} | {command}", text::shell_word(&redactor.text(stdin))),
             None => command,
@@ -102,12 +103,14 @@ impl Invocation {
         reader: Reader,
     ) -> String {
         let variables = self.variables.iter().map(|Variable { name, value, is_private }| {
-            let value = if *is_private && reader == Reader::Anyone { REDACTED } else { value };
+            let value = if *is_private && reader != Reader::Person { REDACTED } else { value };
             format!("{}={} ", text::escape(name), text::shell_word(value))
         });
         words.fold(variables.collect::<String>() + &program.typed, |line, word| {
-            let visible = match word.secret_from.or(word.private_from.filter(|_| reader == Reader::Anyone)) {
-                Some(start) => format!("{}{REDACTED}", &word.text[..start]),
+            let private_from = word.private_from.filter(|_| reader != Reader::Person);
+            let unlogged_from = word.unlogged_from.filter(|_| reader == Reader::Log);
+            let visible = match word.secret_from.or(private_from).or(unlogged_from) {
+                Some(start) => format!("{}{REDACTED}", redactor.text(&word.text[..start])),
                 None => redactor.text(&word.text).into_owned(),
             };
             line + " " + &text::shell_word(&visible)

@@ -24,6 +24,7 @@ use clap::{ArgMatches, Command, Parser};
 use serde_json::Value;
 
 pub(crate) use self::errors::{BadInput, Invalid, Problem};
+pub(crate) use self::input::Input;
 pub(crate) use self::invocation::Invocation;
 pub(crate) use self::tool::{Absence, STDIN, Tool};
 use crate::program::Program;

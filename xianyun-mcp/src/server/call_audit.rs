@@ -1,17 +1,17 @@
 //! The audit records of one call.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::atomic::Ordering;
 use std::time::{Instant, SystemTime};
 
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
 use super::call::{Call, Stop};
 use super::{Server, Transport};
-use crate::audit::{self, Confirmation, Event, Record};
-use crate::catalog::{Invocation, STDIN};
-use crate::redact::REDACTED;
+use crate::audit::{self, Confirmation, Event, Fingerprint, Record};
+use crate::catalog::{Input, Invocation, STDIN};
+use crate::redact::{REDACTED, Redactor};
 use crate::text;
 
 const MAX_REFUSAL: usize = 500;
@@ -21,20 +21,22 @@ pub(super) struct CallAudit<'a> {
     call: &'a Call<'a>,
     /// `None` for a read-only tool, whose calls are not recorded.
     record: Option<Record>,
+    /// Hides the values that are left out, should a refusal quote one.
+    unlogged: Redactor,
     began: Instant,
     has_started: bool,
 }
 
 impl<'a> CallAudit<'a> {
     pub(super) fn begin(call: &'a Call<'a>, arguments: &Map<String, Value>) -> Self {
-        let server = call.server;
+        let (server, mut unlogged) = (call.server, Redactor::default());
         let mut record = (!call.tool.marks.read_only).then(|| Record {
             v: audit::VERSION,
             time: String::new(),
             call: next_id(server),
             event: Event::Started,
             tool: call.tool.name.clone(),
-            arguments: without_secrets(call, arguments),
+            arguments: as_logged(call, arguments, &mut unlogged),
             command: None,
             cwd: server.cwd.clone(),
             caller: call.client.caller.name.clone(),
@@ -44,6 +46,7 @@ impl<'a> CallAudit<'a> {
             duration_ms: None,
             refusal: None,
             stdin: None,
+            unlogged: fingerprints(call, arguments),
             at_terminal: false,
             abridged: false,
         });
@@ -52,7 +55,7 @@ impl<'a> CallAudit<'a> {
         {
             record.abridged = text::abridge_in_place(stdin, MAX_STDIN_CHARS);
         }
-        Self { call, record, began: Instant::now(), has_started: false }
+        Self { call, record, unlogged, began: Instant::now(), has_started: false }
     }
 
     fn update(&mut self, change: impl FnOnce(&mut Record)) {
@@ -66,8 +69,7 @@ impl<'a> CallAudit<'a> {
         self.update(|record| {
             record.command =
                 Some(invocation.for_the_log(&call.server.catalog.program, &call.standing_secrets));
-            record.stdin = (invocation.stdin.as_deref())
-                .map(|stdin| audit::Stdin { bytes: stdin.len(), sha256: text::hex(&Sha256::digest(stdin)) });
+            record.stdin = invocation.stdin.as_deref().map(Fingerprint::of);
         });
     }
 
@@ -84,7 +86,8 @@ impl<'a> CallAudit<'a> {
     }
 
     pub(super) fn set_refusal(&mut self, reason: &str) {
-        self.update(|record| record.refusal = Some(text::abridge(reason, MAX_REFUSAL).into_owned()));
+        let reason = self.unlogged.text(reason);
+        self.update(|record| record.refusal = Some(text::abridge(&reason, MAX_REFUSAL).into_owned()));
     }
 
     /// Records a question put during the call as a call of its own, which on 2026-07-28 it is.
@@ -137,17 +140,42 @@ fn next_id(server: &Server) -> String {
     format!("{}-{}", server.run_id, server.serial.fetch_add(1, Ordering::Relaxed))
 }
 
-fn without_secrets(call: &Call<'_>, arguments: &Map<String, Value>) -> Value {
-    let has_secrets = call.tool.inputs().any(|input| input.secret);
+fn as_logged(call: &Call<'_>, arguments: &Map<String, Value>, unlogged: &mut Redactor) -> Value {
+    let has_secrets = call.tool.inputs().any(|input| input.secret || input.unlogged_after.is_some());
     let shown = |(name, value): (&String, &Value)| {
-        // An unknown key may be a secret's, misspelt.
-        let is_secret = match call.tool.inputs().find(|input| input.id == *name) {
-            Some(input) => input.secret,
-            None => has_secrets && !(call.tool.marks.stdin && name == STDIN),
+        let value = match call.tool.inputs().find(|input| input.id == *name) {
+            Some(input) if input.secret => REDACTED.into(),
+            Some(input) if input.unlogged_after.is_some() => cut(input, value, unlogged),
+            // An unknown key may be a secret's, misspelt.
+            None if has_secrets && !(call.tool.marks.stdin && name == STDIN) => REDACTED.into(),
+            _ => value.clone(),
         };
-        (name.clone(), if is_secret { REDACTED.into() } else { value.clone() })
+        (name.clone(), value)
     };
     let mut arguments = Value::Object(arguments.iter().map(shown).collect());
     call.standing_secrets.value(&mut arguments);
     arguments
+}
+
+/// A value without its unlogged part, which is added to `unlogged`.
+fn cut(input: &Input, value: &Value, unlogged: &mut Redactor) -> Value {
+    let (kept, rest) = match value {
+        Value::Null => return Value::Null,
+        Value::Array(items) => return items.iter().map(|item| cut(input, item, unlogged)).collect(),
+        Value::String(text) => match input.unlogged_from(text) {
+            Some(start) => (&text[..start], &text[start..].into()),
+            None => return value.clone(),
+        },
+        _ => ("", value),
+    };
+    unlogged.add_value(rest);
+    format!("{kept}{REDACTED}").into()
+}
+
+/// Those of the texts that are left out whole.
+fn fingerprints(call: &Call<'_>, arguments: &Map<String, Value>) -> BTreeMap<String, Fingerprint> {
+    let unlogged = call.tool.inputs().filter(|input| input.unlogged_after == Some("") && !input.secret);
+    unlogged
+        .filter_map(|input| Some((input.id.clone(), Fingerprint::of(arguments.get(&input.id)?.as_str()?))))
+        .collect()
 }

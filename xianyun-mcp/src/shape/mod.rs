@@ -247,6 +247,7 @@ pub struct Field {
     pub json: Option<Make>,
     pub excluded: bool,
     pub secret: bool,
+    pub unlogged_after: Option<&'static str>,
     pub description: Option<&'static str>,
     pub fixed: Option<Make>,
 }
@@ -261,6 +262,7 @@ impl Field {
         json: None,
         excluded: false,
         secret: false,
+        unlogged_after: None,
         description: None,
         fixed: None,
     };
