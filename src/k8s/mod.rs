@@ -26,6 +26,7 @@ mod resource;
 mod retry;
 #[cfg(test)]
 pub mod scripted;
+mod secret_parts;
 pub mod service;
 pub mod snapshot;
 pub mod traffic;

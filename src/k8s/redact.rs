@@ -11,6 +11,7 @@ use serde_json::Value;
 use super::api::{Api, Resource, Selector, status_of};
 use super::json::{self, Fields};
 use super::object::Id;
+use super::secret_parts;
 use crate::session::output::clip;
 
 pub const HIDDEN: &str = "(hidden)";
@@ -19,6 +20,9 @@ pub const HIDDEN: &str = "(hidden)";
 const SHORTEST_VALUE: usize = 6;
 /// A longer value is known by its lines, and a longer line by its start.
 const LONGEST: usize = 4096;
+
+/// As for a password in a URL in JSON in YAML.
+const DEEPEST: usize = 3;
 
 /// The longest run of letters that may be an ordinary word.
 const WORD: usize = 10;
@@ -33,6 +37,11 @@ pub struct Secrets {
 
 impl Secrets {
     pub fn add_value(&mut self, value: &[u8]) {
+        self.add_with_parts(value, DEEPEST);
+    }
+
+    /// A program that takes a value apart may print any part of it.
+    fn add_with_parts(&mut self, value: &[u8], depth: usize) {
         let text = String::from_utf8_lossy(value);
         if text.trim().len() < SHORTEST_VALUE {
             return;
@@ -44,6 +53,13 @@ impl Secrets {
             if form.len() >= SHORTEST_VALUE {
                 self.add_form(&form[..form.floor_char_boundary(LONGEST)]);
             }
+        }
+        if depth > 0 {
+            secret_parts::each(&text, &mut |key, part| {
+                if !is_public_name(key, part) {
+                    self.add_with_parts(part, depth - 1);
+                }
+            });
         }
     }
 
@@ -276,6 +292,42 @@ mod tests {
             "image: postgres:15 in /var/lib/postgresql, postgres-0, as (hidden) with u:(hidden)@db"
         );
         assert_eq!(redacted(json!({"username": "AKIA7391X"}), "/AKIA7391X:1"), "/(hidden):1");
+    }
+
+    #[test]
+    fn the_parts_of_a_value_are_blotted_out() {
+        for (value, printed) in [
+            ("postgres://app:Canary7391@db/app", "Canary7391"),
+            ("amqp://app:Can%40ry%2F7391@one,two:5672/", "Can@ry/7391"),
+            ("redis://:Can@ry/7391@cache:6379", "Can@ry/7391"),
+            ("app:Canary7391@tcp(db:3306)/app", "Canary7391"),
+            ("https://Canary7391@git.test/shop.git", "Canary7391"),
+            ("jdbc:postgresql://db/app?user=app&password=Canary%207391&ssl=true", "Canary 7391"),
+            ("Server=db;User Id=app;Pwd=Canary7391;", "Canary7391"),
+            ("host=db password='Canary 7391' sslmode=disable", "Canary 7391"),
+            ("DATABASE_URL=postgres://app:Canary7391@db/app\r\nDEBUG=1\r\n", "Canary7391"),
+            (r#"{"a": [{"token": "Canary\"7391"}]}"#, "Canary\"7391"),
+            (r#"["Canary7391"]"#, "Canary7391"),
+            ("\u{feff}db:\r\n  pin: 73917391\r\n", "73917391"),
+            ("a: b\n---\nlogin: '{\"url\": \"smtp://me:Canary7391@mail\"}'\n", "Canary7391"),
+            (r#"{"auths": {"r.test": {"auth": "bWU6Q2FuYXJ5NzM5MQ=="}}}"#, "Canary7391"),
+        ] {
+            let mut secrets = Secrets::default();
+            secrets.add_value(value.as_bytes());
+            assert_eq!(
+                secrets.redactor().unwrap().text(&format!("as {printed}.")),
+                "as (hidden).",
+                "{value}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_names_inside_a_value_stay_readable() {
+        let mut secrets = Secrets::default();
+        secrets.add_value(b"host: orders-db\nurl: postgres://service:Canary7391@orders-db:5432/orders\n");
+        let text = "service cannot reach orders-db:5432/orders";
+        assert_eq!(secrets.redactor().unwrap().text(text), text);
     }
 
     #[test]

@@ -187,6 +187,18 @@ fn a_chart_without_tests_does_not_pass_its_helm_test() {
 }
 
 #[test]
+fn a_charts_error_in_a_helm_test_quotes_no_secret() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let login = object("v1", "Secret", "login", json!({"stringData": {"password": "Canary7391"}}));
+    chart_with_tests(&agent, "quoting", &[login]);
+    let quote =
+        r#"{{ with lookup "v1" "Secret" "quoting" "login" }}{{ fail (b64dec .data.password) }}{{ end }}"#;
+    agent.project.write("quoting/templates/quote.yaml", quote);
+    agent.deploy();
+    assert_failure(&agent.failure("verify", json!({})), "invalid_manifest", &["quote.yaml", "(hidden)"]);
+}
+
+#[test]
 fn a_risky_helm_test_is_asked_about() {
     let mut agent = Agent::shared_without_pods();
     let mut pod = test_pod("true");

@@ -6,11 +6,20 @@ use anyhow::{Result, ensure};
 use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment};
 use crate::k8s::json::{self, Fields};
+use crate::k8s::location::Placed;
 use crate::k8s::object::Object;
 
 /// The test hooks, in the order in which they run.
 pub async fn read(env: &Environment, deployer: &DeployerSnapshot) -> Result<Vec<Object>> {
-    let mut hooks = deployer.render(env, Lookups::Live).await?;
+    let mut hooks = match deployer.render(env, Lookups::Live).await {
+        Ok(objects) => objects,
+        Err(error) => {
+            // A template's error can quote what `lookup` has found.
+            let placed = Placed::new(&error, || None);
+            let words = deployer.redactor(env, &[]).await?.text(&placed.words);
+            return Err(Placed { words, ..placed }.into());
+        }
+    };
     hooks.retain(|object| {
         let mut events = object.body.annotation("helm.sh/hook").split(',');
         events.any(|event| matches!(&*event.trim().to_lowercase(), "test" | "test-success"))
