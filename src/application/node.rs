@@ -62,8 +62,7 @@ impl Node {
     pub fn of(body: &Value) -> Self {
         let (references, images, host_access, mentions) = Default::default();
         let mut node = Self { id: Id::of(body), references, images, host_access, mentions };
-        let group = node.id.group_kind().0;
-        let is_custom = group.contains('.') && (!group.ends_with(".k8s.io") || group == GATEWAY_API);
+        let is_custom = node.id.is_custom();
         let mut unmounted = Vec::new();
         json::walk_with_pointers(body, &mut |pointer, key, value| {
             node.note_host_access(key, value);

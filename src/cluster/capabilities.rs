@@ -18,6 +18,10 @@ pub struct Capabilities {
     pub enforces_baseline: bool,
     /// kube-proxy and the ingress are set to follow a change at once, and not within a second.
     pub reroutes_quickly: bool,
+    /// The cluster's administrator can reach nothing of the user's.
+    pub is_sealed: bool,
+    /// A change that nobody was asked about can be undone.
+    pub saves_checkpoints: bool,
     pub builds_with: BuildsWith,
 }
 

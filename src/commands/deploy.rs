@@ -18,7 +18,7 @@ use crate::deploy::images::{self, Prepared};
 use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::plan::Plan;
 use crate::deploy::risks::{self, Risks};
-use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, stamps, time_limit};
+use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, stamps, time_limit, volumes};
 use crate::session::Impact;
 use crate::session::output::{self, Report, table, word};
 use crate::verdict::history::History;
@@ -235,7 +235,8 @@ impl Run<'_> {
         let mut report = DeployReport::default();
         for retired in self.plan.retired_to_prune(self.env).await? {
             let name = &retired.name;
-            if let Some(error) = risks::unapproved(&risks::of_pruning(&retired.leftovers), &self.plan.risks) {
+            let risks = risks::of_pruning(self.env, &retired.leftovers).await?;
+            if let Some(error) = risks::unapproved(&risks, &self.plan.risks) {
                 report.failures.push(Failure::new(name, Reason::NotApproved, error.to_string()));
                 continue;
             }
@@ -276,13 +277,17 @@ impl Run<'_> {
         let workloads = entry.workloads();
         if let Some(why) = env.cluster.why_no_pods()?.filter(|_| !workloads.is_empty()) {
             ending.notes.push(format!("no rollout was waited for, since pods cannot run here: {why}"));
+            volumes::note(env, &mut entry).await?;
+            entry.store(&env.cluster, name)?;
             return Ok(ending);
         }
         // What builds on these pods waits until they have shown that they stay up.
         let is_needed = self.plan.deployers.iter().any(|other| other.config.needs.contains(&deployer.name));
         let can_move_on = self.is_verified && !is_needed && env.project.config.hooks.post_deploy.is_empty();
         let goal = if can_move_on { Goal::Ready } else { Goal::Available };
-        match wait::for_deployer(env, name, &entry, timeout, goal, &self.batch).await? {
+        let outcome = wait::for_deployer(env, name, &entry, timeout, goal, &self.batch).await?;
+        volumes::note(env, &mut entry).await?;
+        match outcome {
             Outcome::Complete => {
                 ending.state = DeployState::Ready;
                 if started_job {
@@ -291,11 +296,11 @@ impl Run<'_> {
                 }
                 stamps::note_awaited(env, &mut entry).await?;
                 entry.progress = Progress::RolledOut;
-                entry.store(&env.cluster, name)?;
             }
             Outcome::Failed(failures) => (ending.state, ending.failures) = (DeployState::Failed, failures),
             Outcome::Abandoned => {}
         }
+        entry.store(&env.cluster, name)?;
         Ok(ending)
     }
 }

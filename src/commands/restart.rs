@@ -1,12 +1,13 @@
 //! `restart`: replaces a workload's pods by deleting them, which leaves the workload as its files
-//! have it.
+//! have it. A Job is made anew.
 
 use anyhow::{Result, bail, ensure};
 use xianyun_cli_def::workloads::{RestartArgs, RestartReport};
 
 use super::failures::{coloured, with_findings};
 use crate::deploy::ledger::Entry;
-use crate::deploy::risks::Risks;
+use crate::deploy::rerun::Rerun;
+use crate::deploy::risks::{self, Risks};
 use crate::deploy::{Environment, ROLLOUT_TIMEOUT, plan, time_limit};
 use crate::k8s::object::Id;
 use crate::k8s::typed::Typed;
@@ -18,17 +19,37 @@ use crate::verdict::judge::names::alternatives;
 use crate::verdict::wait::{Batch, Goal, Waiter};
 
 pub async fn review(env: &Environment, args: &RestartArgs) -> Result<Impact> {
-    impact(env, &find(env, args).await?.1)
+    Target::find(env, args).await?.impact(env)
 }
 
-fn impact(env: &Environment, id: &Id) -> Result<Impact> {
-    let impact = env.cluster.describe(Impact::new(&env.project))?;
-    env.ask_if_external(impact.detail("Restarts the pods of", id.to_string()))
+struct Target {
+    deployer: String,
+    id: Id,
+    rerun: Option<Rerun>,
+}
+
+impl Target {
+    async fn find(env: &Environment, args: &RestartArgs) -> Result<Self> {
+        let (deployer, id) = find(env, args).await?;
+        let rerun = if id.runs_once() { Some(Rerun::survey(env, &deployer, &id).await?) } else { None };
+        Ok(Self { deployer, id, rerun })
+    }
+
+    fn risks(&self) -> Risks {
+        self.rerun.as_ref().map(|rerun| rerun.risks.clone()).unwrap_or_default()
+    }
+
+    fn impact(&self, env: &Environment) -> Result<Impact> {
+        let what = if self.rerun.is_some() { "Runs again" } else { "Restarts the pods of" };
+        let impact = env.cluster.describe(Impact::new(&env.project))?.detail(what, self.id.to_string());
+        Ok(risks::describe(env.ask_if_external(impact)?, &self.risks()))
+    }
 }
 
 pub async fn command(env: &Environment, args: &RestartArgs) -> Result<RestartReport> {
-    let (name, id) = find(env, args).await?;
-    plan::gate(env, &impact(env, &id)?, &Risks::new(), true, args.yes.yes)?;
+    let target = Target::find(env, args).await?;
+    plan::gate(env, &target.impact(env)?, &target.risks(), true, args.yes.yes)?;
+    let Target { deployer: name, id, rerun } = target;
     if let Some(why) = env.cluster.why_no_pods()? {
         bail!("there is nothing to restart, since pods cannot run here: {why}");
     }
@@ -36,7 +57,14 @@ pub async fn command(env: &Environment, args: &RestartArgs) -> Result<RestartRep
     let deployer = &env.project.config.deployers[&name];
     let rules = Rules { stable_for: deployer.stable_for.map(|time| time.0), ..env.rules()? };
     let limits = [(name.clone(), time_limit(args.timeout, deployer.timeout, ROLLOUT_TIMEOUT))];
+    if let Some(rerun) = &rerun {
+        rerun.start(env).await?;
+    }
     let mut waiter = Waiter::open(env, vec![Subject { name, id: id.clone(), rules }], limits.into()).await?;
+    if rerun.is_some() {
+        let failures = waiter.until(Goal::Available, &Batch::default()).await?.failures();
+        return Ok(RestartReport { workload: id.to_string(), restarted: 1, failures });
+    }
     let Some(workload) = Workload::find(waiter.rollout.snapshot(), &id) else { bail!("{id}: {GONE}") };
     ensure!(workload.wanted > 0, "{id} has no pods to restart");
 
@@ -84,11 +112,6 @@ async fn find(env: &Environment, args: &RestartArgs) -> Result<(String, Id)> {
             && args.namespace.as_ref().is_none_or(|namespace| *namespace == id.namespace)
     };
     match all.iter().filter(|(_, id)| is_meant(id)).collect::<Vec<_>>()[..] {
-        [(_, id)] if id.runs_once() => {
-            bail!(
-                "nothing would replace the pods of {id}; `deploy` runs it again once it has changed or failed"
-            )
-        }
         [found] => Ok(found.clone()),
         [] => {
             let others =

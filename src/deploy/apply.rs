@@ -180,6 +180,7 @@ async fn install(
         let live = changes.live(index).unwrap_or_default();
         env.api.delete_and_wait(&changes.objects[index].id, live.uid(), DELETION_TIMEOUT).await?;
     }
+    entry.volumes.retain(|(claim, _)| !changes.new_volumes.contains(claim));
     applied.started_job = due.iter().any(|&index| {
         changes.objects[index].id.runs_once()
             && matches!(changes.comparisons[index].state, State::Missing | State::Replaced)

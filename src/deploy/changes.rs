@@ -18,7 +18,7 @@ use super::ownership::{self, FieldSet, KUBECTL_NOTES, Owners, RESTARTED_AT};
 use super::source::helm::{self, Release};
 use super::stamps::{self, MADE_BY};
 use super::write::{self, Write};
-use super::{DeployerSnapshot, Environment};
+use super::{DeployerSnapshot, Environment, volumes};
 use crate::k8s::api::{self, status_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{Id, Object};
@@ -70,6 +70,8 @@ pub struct Changes<'a> {
     pub leftovers: Vec<Leftover>,
     /// Whether the deploy deletes the leftovers.
     pub prunes: bool,
+    /// The claims for whose sake its Jobs run again.
+    pub new_volumes: Vec<Id>,
 }
 
 impl<'a> Changes<'a> {
@@ -83,9 +85,10 @@ impl<'a> Changes<'a> {
         let entry = Entry::load(&env.cluster, &deployer.name)?.unwrap_or_default();
         let release = deployer.release(env);
         let ids: Vec<Id> = objects.iter().map(|object| object.id.clone()).collect();
-        let (live, mut leftovers) = tokio::try_join!(
+        let (live, mut leftovers, new_volumes) = tokio::try_join!(
             Live::read_all(&env.api, &ids),
-            leftovers::find(env, &deployer.name, &entry, &ids, declared)
+            leftovers::find(env, &deployer.name, &entry, &ids, declared),
+            volumes::made_anew(&env.api, &entry, &objects)
         )?;
         let mut pruned_by_helm = Vec::new();
         if let Some(release) = &release {
@@ -137,6 +140,7 @@ impl<'a> Changes<'a> {
             pruned_by_helm,
             leftovers,
             prunes,
+            new_volumes,
         };
         for (index, (sent, stands, is_autoscaled)) in digests.into_iter().enumerate() {
             let live = changes.live(index);
@@ -173,7 +177,10 @@ impl<'a> Changes<'a> {
             return if is_anothers { State::Replaced } else { State::Hook };
         }
         let Some(live) = live else { return State::Missing };
-        if stamps::must_replace(&self.env.project, object, live) {
+        let must_run_again = !self.new_volumes.is_empty()
+            && volumes::is_job(&object.id)
+            && stamps::is_ours(&self.env.project, live);
+        if must_run_again || stamps::must_replace(&self.env.project, object, live) {
             return State::Replaced;
         } else if live.is_terminating() {
             return State::Missing;
@@ -306,6 +313,7 @@ impl<'a> Changes<'a> {
                 || self.entry.inputs != self.deployer.digest()
                 || self.entry.helm.as_ref().is_none_or(|helm| helm.hooks != self.hooks_digest())
                 || !self.pruned_by_helm.is_empty()
+                || !self.new_volumes.is_empty()
                 || (0..self.objects.len()).any(|index| self.is_sent(index)))
     }
 

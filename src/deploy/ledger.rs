@@ -44,6 +44,9 @@ pub struct Entry {
     pub prune: bool,
     /// The namespaces in which Pod Security is lifted for its pods.
     pub opened: BTreeSet<String>,
+    /// The project's claims that its Jobs have run with, each with its uid.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<(Id, String)>,
 }
 
 /// One object as a deploy last found or left it.

@@ -97,7 +97,7 @@ impl Plan {
         };
         let mut plan = Self { deployers, risks, declared, lenders, is_whole: names.is_empty() };
         for retired in plan.retired_to_prune(env).await? {
-            plan.risks.extend(risks::of_pruning(&retired.leftovers));
+            plan.risks.extend(risks::of_pruning(env, &retired.leftovers).await?);
         }
         Ok(plan)
     }
@@ -148,7 +148,7 @@ async fn risks_of(
     others: &Risks,
 ) -> Result<Risks> {
     let entry = Entry::load(&env.cluster, &deployer.name)?.unwrap_or_default();
-    if !risks::can_arise(&objects, &entry, deployer.config.helm.is_some()) {
+    if !risks::can_arise(env, &objects, &entry, deployer.config.helm.is_some())? {
         return Ok(Risks::new());
     }
     super::images::mark_rebuilt(env, &mut objects).await?;

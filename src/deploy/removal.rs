@@ -7,7 +7,7 @@ use xianyun_cli_def::workloads::UndeployReport;
 
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::source::helm::{self, Release};
-use super::{DELETION_TIMEOUT, Environment, plan, pod_security, stamps};
+use super::{DELETION_TIMEOUT, Environment, losses, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;
@@ -20,7 +20,11 @@ const LISTED: usize = 30;
 const UNREACHABLE: &str = "the cluster cannot be reached, so what was deployed stays there, and is forgotten";
 
 /// What removing some deployers deletes.
-pub struct Removal(Vec<DeployerRemoval>);
+pub struct Removal {
+    deployers: Vec<DeployerRemoval>,
+    /// What holds data and goes with its owner.
+    dependents: Vec<(Id, Id)>,
+}
 
 /// One deployer's part of it.
 struct DeployerRemoval {
@@ -96,17 +100,22 @@ impl Removal {
         for name in names {
             removals.push(DeployerRemoval::survey(env, name).await?);
         }
-        Ok(Self(removals))
+        let doomed: Vec<&Id> = removals.iter().flat_map(|it| &it.doomed).map(|(id, _)| id).collect();
+        let dependents = losses::dependents(&env.api, &doomed).await?;
+        Ok(Self { deployers: removals, dependents })
     }
 
     pub fn describe(&self, mut impact: Impact) -> Impact {
-        for DeployerRemoval { releases, .. } in &self.0 {
+        for DeployerRemoval { releases, .. } in &self.deployers {
             for (namespace, name) in releases {
                 impact = impact.detail("Helm release", format!("{namespace}/{name}"));
             }
         }
+        for (id, owner) in &self.dependents {
+            impact = impact.detail("Deletes, with all that it holds", format!("{id}, which {owner} owns"));
+        }
         let (mut listed, mut unlisted) = (0, 0);
-        for (id, uid) in self.0.iter().flat_map(|removal| &removal.doomed) {
+        for (id, uid) in self.deployers.iter().flat_map(|removal| &removal.doomed) {
             if id.holds_data() {
                 impact = impact.detail("Deletes, with all that it holds", id.to_string());
             } else if listed < LISTED {
@@ -126,7 +135,7 @@ impl Removal {
     /// Call it with the lock held. It can be run again after an interruption.
     pub async fn carry_out(&self, env: &Environment, operation: &Operation) -> Result<UndeployReport> {
         let mut report = UndeployReport::default();
-        for DeployerRemoval { name, releases, doomed, kept } in &self.0 {
+        for DeployerRemoval { name, releases, doomed, kept } in &self.deployers {
             operation.step(format_args!("undeploying {name}"));
             for (namespace, _) in releases {
                 Release::new(env, name, namespace).uninstall().await?;

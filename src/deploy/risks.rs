@@ -1,6 +1,6 @@
 //! What in a deployer's objects needs a person's yes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::Result;
 use serde_json::Value;
@@ -9,7 +9,7 @@ use super::changes::{Changes, State};
 use super::ledger::Entry;
 use super::leftovers::Leftover;
 use super::pod_security::{self, Admission, LEVEL};
-use super::{Environment, stamps};
+use super::{Environment, losses, rights, stamps};
 use crate::application::{HostAccess, Node};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{Id, Object};
@@ -17,6 +17,7 @@ use crate::session::Impact;
 use crate::session::output::{clip, some_of};
 
 const OPENING: &str = "Pod Security is off in it while these pods are deployed";
+const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const VERSION: &str = "pod-security.kubernetes.io/enforce-version";
 
 /// What the `baseline` Pod Security level lets a container add.
@@ -42,16 +43,22 @@ pub enum Danger {
     LoosensPodSecurity,
     MountsHostPath,
     ReplacesDefinition,
+    GrantsRights,
 }
 
 impl Danger {
     fn consequence(self) -> &'static str {
         match self {
-            Self::DeletesData => "This deletes objects that hold data, which cannot be undone.",
+            Self::DeletesData => "This deletes objects that hold data.",
             Self::LoosensPodSecurity => "This loosens Pod Security, so pods may take over the node.",
-            Self::MountsHostPath => "This gives pods files of the node, which may be this machine.",
+            Self::MountsHostPath => {
+                "This gives pods files of the host. No checkpoint holds those, so what pods do to them cannot be undone."
+            }
             Self::ReplacesDefinition => {
                 "This replaces a CustomResourceDefinition, so stored objects may lose fields."
+            }
+            Self::GrantsRights => {
+                "This gives pods power over the cluster, and so over the machines that it runs on."
             }
         }
     }
@@ -62,6 +69,7 @@ impl Danger {
             Self::LoosensPodSecurity => "Loosens Pod Security",
             Self::MountsHostPath => "Mounts a hostPath",
             Self::ReplacesDefinition => "Replaces",
+            Self::GrantsRights => "Grants rights",
         }
     }
 }
@@ -94,10 +102,20 @@ pub fn unapproved(risks: &Risks, approved: &Risks) -> Option<anyhow::Error> {
 }
 
 /// Whether a deployer's changes have to be worked out to know their risks.
-pub fn can_arise(objects: &[Object], entry: &Entry, is_helm: bool) -> bool {
-    is_helm
-        || objects.iter().any(can_be_risky)
-        || entry.objects.iter().chain(&entry.others).any(Id::holds_data)
+pub fn can_arise(env: &Environment, objects: &[Object], entry: &Entry, is_helm: bool) -> Result<bool> {
+    let is_sealed = env.cluster.capabilities()?.is_sealed;
+    let kept: HashSet<_> = objects.iter().filter(|it| !it.id.runs_once()).map(|it| it.id.key()).collect();
+    Ok(is_helm
+        || objects.iter().any(|object| is_reviewed(object, is_sealed))
+        || entry.objects.iter().chain(&entry.others).any(|id| !kept.contains(&id.key())))
+}
+
+/// Whether making or changing it may have a risk.
+fn is_reviewed(object: &Object, is_sealed: bool) -> bool {
+    can_be_risky(object)
+        || scaled_set(object).is_some()
+        || !written_claims(&object.body).is_empty()
+        || (!is_sealed && rights::may_grant(object))
 }
 
 fn can_be_risky(Object { id, body, .. }: &Object) -> bool {
@@ -114,11 +132,12 @@ struct Subject<'a> {
 /// The risks of a deploy. An object that stands unchanged has none. `approved` tells which
 /// namespaces the call's other deployers open.
 pub async fn of_changes(env: &Environment, changes: &mut Changes<'_>, approved: &Risks) -> Result<Risks> {
-    changes.settle(|changes, index| can_be_risky(&changes.objects[index])).await?;
+    let is_sealed = env.cluster.capabilities()?.is_sealed;
+    changes.settle(|changes, index| is_reviewed(&changes.objects[index], is_sealed)).await?;
     let upgrades = changes.upgrades_release();
     let (mut risks, mut subjects) = (Risks::new(), Vec::new());
     for (index, object) in changes.objects.iter().enumerate() {
-        if !changes.is_hook(index) && !can_be_risky(object) {
+        if !changes.is_hook(index) && !is_reviewed(object, is_sealed) {
             continue;
         }
         let (live, state) = (changes.live(index), changes.comparisons[index].state);
@@ -133,18 +152,119 @@ pub async fn of_changes(env: &Environment, changes: &mut Changes<'_>, approved: 
         subjects.push(Subject { object, live, is_changed: state != State::Same });
     }
     risks.extend(of_subjects(env, &subjects, &changes.objects, approved).await?);
-    for id in changes.pruned_by_helm.iter().filter(|id| id.holds_data()) {
+    let saves_checkpoints = env.cluster.capabilities()?.saves_checkpoints;
+    for id in changes.pruned_by_helm.iter().filter(|id| is_missed(id, saves_checkpoints)) {
         risks.insert((Danger::DeletesData, format!("{id}: the chart no longer holds it")));
     }
+    let is_remade = |index: &usize| match changes.comparisons[*index].state {
+        State::Hook => upgrades && changes.live(*index).is_some(),
+        state => state == State::Replaced,
+    };
+    let remade = (0..changes.objects.len()).filter(is_remade).map(|index| &changes.objects[index].id);
+    risks.extend(of_deleting(env, &Vec::from_iter(remade.chain(&changes.pruned_by_helm))).await?);
+    risks.extend(of_scaling(changes).await?);
     if changes.prunes {
-        risks.extend(of_pruning(&changes.leftovers));
+        risks.extend(of_pruning(env, &changes.leftovers).await?);
     }
     Ok(risks)
 }
 
-pub fn of_pruning(leftovers: &[Leftover]) -> Risks {
-    let holding_data = leftovers.iter().filter(|leftover| leftover.id.holds_data());
-    holding_data.map(|it| (Danger::DeletesData, format!("{}: the files no longer hold it", it.id))).collect()
+pub async fn of_pruning(env: &Environment, leftovers: &[Leftover]) -> Result<Risks> {
+    let ids: Vec<&Id> = leftovers.iter().map(|leftover| &leftover.id).collect();
+    let saves_checkpoints = env.cluster.capabilities()?.saves_checkpoints;
+    let missed = ids.iter().filter(|id| is_missed(id, saves_checkpoints));
+    let mut risks = of_deleting(env, &ids).await?;
+    risks.extend(missed.map(|id| (Danger::DeletesData, format!("{id}: the files no longer hold it"))));
+    Ok(risks)
+}
+
+/// Whether deleting it loses data. With no checkpoint, that may be the only copy of a key or a record.
+fn is_missed(id: &Id, saves_checkpoints: bool) -> bool {
+    id.holds_data() || (!saves_checkpoints && (id.is_secret() || id.is_custom()))
+}
+
+/// What holds data, and would go along with these objects.
+pub async fn of_deleting(env: &Environment, doomed: &[&Id]) -> Result<Risks> {
+    let dependents = losses::dependents(&env.api, doomed).await?.into_iter();
+    Ok(dependents
+        .map(|(id, owner)| (Danger::DeletesData, format!("{id}: it goes with its owner {owner}")))
+        .collect())
+}
+
+/// The StatefulSet that an autoscaler scales.
+fn scaled_set(Object { id, body, .. }: &Object) -> Option<Id> {
+    let target = Some(&body["spec"]["scaleTargetRef"]).filter(|target| target["kind"] == "StatefulSet")?;
+    Some(Id::new("apps/v1", "StatefulSet", &id.namespace, target["name"].text()))
+}
+
+/// The claims that StatefulSets would delete on losing replicas.
+async fn of_scaling(changes: &Changes<'_>) -> Result<Risks> {
+    let (api, mut risks) = (&changes.env.api, Risks::new());
+    let is_changed = |index: usize| changes.comparisons[index].state != State::Same;
+    for (index, object @ Object { id, body, .. }) in changes.objects.iter().enumerate() {
+        let (set, kept) = if let Some(target) = scaled_set(object) {
+            let in_files = changes.objects.iter().position(|other| other.id == target);
+            if !is_changed(index) && !in_files.is_some_and(is_changed) {
+                continue;
+            }
+            let Some(set) = api.get(&target).await? else { continue };
+            let sets = in_files.map(|index| &changes.objects[index].body).into_iter().chain([&set]);
+            if !sets.into_iter().any(losses::deletes_when_scaled) {
+                continue;
+            }
+            let start = losses::ordinals(&set).start;
+            (set, start..start.saturating_add(body["spec"]["minReplicas"].as_i64().unwrap_or(1)))
+        } else if losses::is_stateful_set(id) && is_changed(index) {
+            let Some(set) = changes.live(index) else { continue };
+            if ![body, &set].into_iter().any(losses::deletes_when_scaled) {
+                continue;
+            }
+            // Only the cluster knows what becomes of replicas that the files leave out.
+            let after = changes.preview(index).await.unwrap_or_else(|_| body.clone());
+            if !losses::deletes_when_scaled(&after) {
+                continue;
+            }
+            (set, losses::ordinals(&after))
+        } else {
+            continue;
+        };
+        let lost = losses::claims_beyond(api, &set, kept).await?.into_iter();
+        risks.extend(
+            lost.map(|claim| (Danger::DeletesData, format!("{claim}: it goes when {id} scales down"))),
+        );
+    }
+    Ok(risks)
+}
+
+/// The claims that an object's pods may write to.
+fn written_claims(body: &Value) -> Vec<Id> {
+    let is_read_only =
+        |field: &str| body.pointer(&field.replace("claimName", "readOnly")) == Some(&Value::Bool(true));
+    let claims = Node::of(body).references.into_iter().filter(|each| each.to.kind == losses::CLAIM);
+    claims.filter(|each| !is_read_only(&each.field)).map(|each| each.to).collect()
+}
+
+/// The hand-made volumes on the host that these objects' pods may write to. Each is worded as when
+/// it was made, so that one yes covers both.
+async fn of_host_volumes(env: &Environment, objects: &[&Object]) -> Result<Risks> {
+    let claims: Vec<Id> = objects.iter().flat_map(|object| written_claims(&object.body)).collect();
+    let sets: Vec<_> = objects.iter().filter(|object| losses::is_stateful_set(&object.id)).collect();
+    let mut risks = Risks::new();
+    if claims.is_empty() && sets.is_empty() {
+        return Ok(risks);
+    }
+    for (id, mut volume) in losses::list(&env.api, "PersistentVolume", "").await? {
+        let bound = &volume["spec"]["claimRef"];
+        let claim = Id::new("v1", losses::CLAIM, bound["namespace"].text(), bound["name"].text());
+        let is_used =
+            claims.contains(&claim) || sets.iter().any(|set| losses::ordinal_of(&claim, &set.body).is_some());
+        if is_used && (volume.annotation(PROVISIONED_BY).is_empty() || stamps::is_ours(&env.project, &volume))
+        {
+            volume["kind"] = id.kind.as_str().into();
+            risks.extend(reach(&volume).into_iter().map(|(danger, path)| (danger, format!("{id}: {path}"))));
+        }
+    }
+    Ok(risks)
 }
 
 /// The risks of a check's objects, which are made at each run.
@@ -169,7 +289,14 @@ async fn of_subjects(
     all: &[Object],
     approved: &Risks,
 ) -> Result<Risks> {
-    let mut risks = Risks::new();
+    let changed: Vec<&Object> = subjects.iter().filter(|it| it.is_changed).map(|it| it.object).collect();
+    let mut risks = of_host_volumes(env, &changed).await?;
+    if !env.cluster.capabilities()?.is_sealed {
+        for object in changed {
+            let granted = rights::granted(&env.api, object, all).await?;
+            risks.extend(granted.map(|what| (Danger::GrantsRights, format!("{}: {what}", object.id))));
+        }
+    }
     let mut by_namespace: BTreeMap<&str, Vec<&Subject<'_>>> = BTreeMap::new();
     for subject in subjects.iter().filter(|subject| can_be_risky(subject.object)) {
         by_namespace.entry(&subject.object.id.namespace).or_default().push(subject);
@@ -216,6 +343,12 @@ fn of_object(env: &Environment, subject: &Subject<'_>, is_open: bool) -> Risks {
     }
     if id.holds_data() && !body["metadata"]["ownerReferences"].list().is_empty() {
         risks.insert((Danger::DeletesData, "ownerReferences delete it along with its owner".to_owned()));
+    }
+    if live.is_some_and(|live| losses::reclaims(body, live)) {
+        risks.insert((
+            Danger::DeletesData,
+            "it has no claim, and its reclaim policy becomes Delete".to_owned(),
+        ));
     }
     if let Some(live) = live.filter(|_| id.is_definition()) {
         let why = match stamps::is_ours(&env.project, live) {

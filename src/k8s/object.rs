@@ -22,6 +22,9 @@ pub const MAX_OBJECTS: usize = 10_000;
 /// tells when they must be made anew.
 pub const DIGEST: &str = "xianyun/digest";
 
+/// Kubernetes's own projects that are installed as definitions.
+const CUSTOM_GROUPS: [&str; 2] = ["gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
+
 /// Which object is meant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Id {
@@ -97,6 +100,12 @@ impl Id {
 
     pub fn is_definition(&self) -> bool {
         self.group_kind() == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    /// Whether its kind comes from a CustomResourceDefinition, going by its group's name.
+    pub fn is_custom(&self) -> bool {
+        let group = self.group_kind().0;
+        group.contains('.') && (!group.ends_with(".k8s.io") || CUSTOM_GROUPS.contains(&group))
     }
 
     pub fn is_secret(&self) -> bool {

@@ -13,7 +13,7 @@ use crate::deploy::ledger::{Entry, Progress};
 use crate::deploy::leftovers::{self, Leftover, Retired};
 use crate::deploy::live::{self, Live};
 use crate::deploy::source::Lookups;
-use crate::deploy::{DeployerSnapshot, Environment, hooks, images, plan, stamps};
+use crate::deploy::{DeployerSnapshot, Environment, hooks, images, plan, stamps, volumes};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{DIGEST, Id};
 use crate::k8s::{api, discovery};
@@ -115,6 +115,10 @@ async fn changes_in_the_cluster(
             let message = "it has changed since the pods that use it were deployed; `deploy` restarts them";
             failures.push(failure_of(name, id, Reason::Outdated, message));
         }
+    }
+    if let Some(claim) = volumes::made_anew(api, entry, &[]).await?.first() {
+        let message = "it was made anew after this deployer's Jobs ran; `deploy` runs them again";
+        failures.push(failure_of(name, claim, Reason::Outdated, message));
     }
     let has_new_kinds = match &entry.helm {
         Some(helm) => helm.served != discovery::digest(api).await?,

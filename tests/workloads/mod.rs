@@ -21,6 +21,7 @@ mod external;
 mod guide;
 mod helm;
 mod hooks;
+mod losses;
 mod manifests;
 #[cfg(target_os = "linux")]
 mod network;
@@ -38,6 +39,7 @@ mod polyglot;
 mod pruning;
 mod pulls;
 mod reads;
+mod reruns;
 mod reviews;
 mod rollouts;
 #[cfg(target_os = "linux")]

@@ -99,7 +99,7 @@ fn reaching_into_the_node_asks() {
     agent.manifests("host", &yaml(&[object("v1", "List", "", json!({"items": [web]}))]));
     let words = ["hostPath", "Deployment host/web", "shared"];
     agent.answer("deploy", json!({}), &words, false);
-    assert_has(&agent.project.fails(&["deploy"]), &["files of the node", "--yes"]);
+    assert_has(&agent.project.fails(&["deploy"]), &["files of the host", "--yes"]);
     assert!(!agent.exists("-n host deploy/web"));
     agent.answer("deploy", json!({}), &words, true);
     assert!(agent.exists("-n host deploy/web"));

@@ -48,16 +48,34 @@ fn a_request_goes_to_the_projects_services_and_nowhere_else() {
 }
 
 #[test]
+fn the_audit_log_keeps_no_credential_of_a_request() {
+    let mut agent = Agent::shared_without_pods();
+    agent.manifests("audited", &yaml(&[service("web")]));
+    agent.deploy();
+    let header = ["Authorization: Bearer Canary7391", "Cookie: id=Canary7391"];
+    for mistake in [json!({}), json!({"headers": header}), json!({"header": {"A": "Canary7391"}})] {
+        let mut arguments =
+            json!({"target": "web", "path": "/in?key=Canary7391", "header": header, "body": "pw=Canary7391"});
+        arguments.as_object_mut().unwrap().extend(mistake.as_object().unwrap().clone());
+        agent.error("request", arguments);
+    }
+    let records = agent.project.sandbox.audit();
+    assert!(!Value::from(records.clone()).to_string().contains("Canary7391"), "{records:#?}");
+    let ran = records.iter().rfind(|record| record["event"] == "started").unwrap();
+    assert_has(ran["command"].as_str().unwrap(), &["/in?[redacted]", "--body=[redacted]"]);
+    assert_eq!(ran["unlogged"]["body"]["bytes"], 13);
+}
+
+#[test]
 fn a_restart_replaces_the_pods_and_leaves_the_verdict_standing() {
     let Some(mut agent) = Agent::shared() else { return };
-    shop(&mut agent, "restarted", &[job("once", "true")]);
+    shop(&mut agent, "restarted", &[]);
     let before = agent.kubectl("get -n restarted pods -l app=web -o name");
     let report = agent.ok("restart", json!({"workload": "deploy/web"}));
     assert_eq!(report, json!({"workload": "Deployment restarted/web", "restarted": 1}));
     assert!(!before.contains(agent.ok("logs", json!({"workload": "web"}))["pod"].as_str().unwrap()));
     assert_eq!(agent.ok("verify", json!({}))["passed"], true);
 
-    assert_has(&agent.error("restart", json!({"workload": "once"})), &["nothing would replace"]);
     assert_has(&agent.error("restart", json!({"workload": "wbe"})), &["did you mean web?"]);
     agent.kubectl("delete -n restarted secret/login");
     assert_failure(

@@ -44,6 +44,8 @@ impl ClusterDriver for External {
             serves_ingress: false,
             enforces_baseline: false,
             reroutes_quickly: false,
+            is_sealed: false,
+            saves_checkpoints: false,
             builds_with: BuildsWith::BuildahOrDocker,
         }
     }

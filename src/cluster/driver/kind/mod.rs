@@ -82,6 +82,8 @@ impl ClusterDriver for Kind {
             serves_ingress: false,
             enforces_baseline: false,
             reroutes_quickly: false,
+            is_sealed: false,
+            saves_checkpoints: false,
             builds_with: BuildsWith::Docker,
         }
     }

@@ -65,6 +65,8 @@ impl ClusterDriver for Native {
             serves_ingress: true,
             enforces_baseline: true,
             reroutes_quickly: true,
+            is_sealed: true,
+            saves_checkpoints: true,
             builds_with: BuildsWith::Buildah,
         }
     }
