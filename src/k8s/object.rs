@@ -23,7 +23,8 @@ pub const MAX_OBJECTS: usize = 10_000;
 pub const DIGEST: &str = "xianyun/digest";
 
 /// Kubernetes's own projects that are installed as definitions.
-const CUSTOM_GROUPS: [&str; 2] = ["gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
+const CUSTOM_GROUPS: [&str; 3] =
+    ["autoscaling.k8s.io", "gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
 
 /// Which object is meant.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

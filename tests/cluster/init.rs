@@ -193,3 +193,103 @@ fn a_chart_that_is_named_after_a_deployed_image_is_an_alternative() {
     assert_eq!(config["deployers"], json!({"shop": {"kustomize": "k8s", "prune": true}}));
     assert_has(&left_out, &["charts/store: k8s deploys the same"]);
 }
+
+#[test]
+fn a_tiltfiles_literal_calls_are_read_and_the_others_named() {
+    let tiltfile = r#"
+load('ext://restart_process', 'docker_build_with_restart')
+REGISTRY = "ghcr.test/acme"  # docker_build('no', 'no')
+docker_build(REGISTRY + '/schema', './db', live_update=[sync('db', '/db')])
+docker_build(ref='acme/api:dev', context='.', dockerfile='api/dev.Dockerfile', target='dev',
+             build_args={'PORT': '80', 'TOKEN': os.getenv('TOKEN')})
+for name in ['worker']:
+    docker_build('acme/' + name, name)
+k8s_yaml(['k8s/a.yaml', kustomize('overlay')])
+k8s_yaml('k8s/b.yaml')
+k8s_yaml(local('./generate'))
+local_resource('seed', 'make seed')
+include('./cache/Tiltfile')
+"#;
+    let cache =
+        "yaml = helm('chart', name='kv', namespace='data', set=['size=2', 'tag=007'])\nk8s_yaml(yaml)\n";
+    for tiltfile in [tiltfile.to_owned(), format!("\u{feff}{}", tiltfile.replace('\n', "\r\n"))] {
+        let (config, left_out) = init(&[
+            ("Tiltfile", &tiltfile),
+            ("cache/Tiltfile", cache),
+            ("cache/chart/Chart.yaml", &chart("cache")),
+            ("db/Dockerfile", "FROM postgres\n"),
+            ("api/dev.Dockerfile", "FROM scratch AS dev\n"),
+            ("worker/Dockerfile", "FROM scratch\n"),
+            ("k8s/a.yaml", &workload("a", "ghcr.test/acme/schema")),
+            ("k8s/b.yaml", &workload("b", "acme/worker")),
+            ("overlay/kustomization.yaml", "resources: [api.yaml]"),
+            ("overlay/api.yaml", &workload("api", "acme/api")),
+        ]);
+        let builds = json!({
+            "schema": {"image": "ghcr.test/acme/schema", "context": "db"},
+            "api": {"image": "acme/api", "context": ".", "dockerfile": "api/dev.Dockerfile", "target": "dev", "args": {"PORT": "80"}},
+            "worker": {"image": "acme/worker", "context": "worker"},
+        });
+        assert_eq!(config["builds"], builds);
+        let deployers = json!({
+            "overlay": {"kustomize": "overlay", "prune": true},
+            "shop": {"manifests": ["k8s/a.yaml", "k8s/b.yaml"], "prune": true},
+            "kv": {"helm": {"chart": "cache/chart", "set": {"size": 2, "tag": "007"}}, "namespace": "data", "prune": true},
+        });
+        assert_eq!(config["deployers"], deployers);
+        assert_has(&left_out, &["TOKEN", "docker_build at line 8", "k8s_yaml at line 11", "local_resource"]);
+    }
+}
+
+#[test]
+fn a_tiltfile_that_cannot_be_parsed_is_named_and_the_files_are_used() {
+    let (config, left_out) =
+        init(&[("Tiltfile", "\ndocker_build('a',\n"), ("k8s/a.yaml", &workload("a", "a"))]);
+    assert_eq!(config["deployers"]["shop"]["manifests"], json!(["k8s"]));
+    assert_has(&left_out, &["Tiltfile: the statement at line 2"]);
+}
+
+#[test]
+fn a_compose_file_says_which_folder_builds_which_image() {
+    let compose = "
+services:
+  one: {image: 'acme/schema:1', build: db}
+  shop_front: {build: {context: ./client, dockerfile: dev.Dockerfile, args: [MODE=dev, TOKEN]}}
+  mock: {build: mock}
+";
+    let (config, left_out) = init(&[
+        ("docker-compose.yml", compose),
+        ("db/Dockerfile", "FROM postgres\n"),
+        ("client/dev.Dockerfile", "FROM scratch\n"),
+        ("mock/Dockerfile", "FROM scratch\n"),
+        ("k8s/a.yaml", &workload("a", "acme/schema:2")),
+        ("k8s/b.yaml", &workload("b", "acme/shop-front")),
+    ]);
+    let front = json!({
+        "image": "acme/shop-front", "context": "client", "dockerfile": "client/dev.Dockerfile", "args": {"MODE": "dev"},
+    });
+    assert_eq!(
+        config["builds"],
+        json!({"one": {"image": "acme/schema", "context": "db"}, "shop-front": front})
+    );
+    assert_has(&left_out, &["the build of mock", "TOKEN", "the services in docker-compose.yml"]);
+}
+
+#[test]
+fn each_ingress_host_gets_a_check_of_a_path_that_should_answer() {
+    let objects = "
+{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: all}, spec: {rules: [
+  {host: api.test, http: {paths: [{path: /, backend: {service: {name: api}}}]}},
+  {host: docs.test, http: {paths: [{path: /docs, backend: {service: {name: api}}}]}}]}}
+---
+{apiVersion: v1, kind: Service, metadata: {name: api}, spec: {selector: {app: api}}}
+---
+{apiVersion: apps/v1, kind: Deployment, metadata: {name: api}, spec: {template: {metadata: {labels: {app: api}},
+  spec: {containers: [{name: api, image: nginx, readinessProbe: {httpGet: {path: /ready}}}]}}}}
+";
+    let checks = json!({
+        "api-test": {"http": {"host": "api.test", "path": "/ready"}},
+        "docs-test": {"http": {"host": "docs.test", "path": "/docs"}},
+    });
+    assert_eq!(init(&[("k8s/all.yaml", objects)]).0["checks"], checks);
+}

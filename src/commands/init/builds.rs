@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-
 use super::contents::{is_public, last_name, without_tag};
 use super::draft::{Draft, name_like};
-use super::repository::{Repository, aside, read_text, text_of, variant_of_dockerfile};
+use super::reader::build;
+use super::repository::{Repository, aside, read_text, variant_of_dockerfile};
 use crate::project::Project;
 
 /// Folders that hold a Dockerfile without saying what it builds.
@@ -90,7 +89,8 @@ impl Dockerfile {
 }
 
 pub fn choose(project: &Project, dockerfiles: &[Dockerfile], draft: &mut Draft) {
-    let mut images = draft.images();
+    let (mut images, is_described) = (draft.unbuilt_images(), !draft.builds.is_empty());
+    let dockerfiles = Vec::from_iter(dockerfiles.iter().filter(|it| !draft.builds_from(&it.path)));
     let mut paired: Vec<Option<String>> = vec![None; dockerfiles.len()];
     for fit in [3, 2, 1] {
         for (dockerfile, image) in dockerfiles.iter().zip(&mut paired).filter(|(_, image)| image.is_none()) {
@@ -101,6 +101,7 @@ pub fn choose(project: &Project, dockerfiles: &[Dockerfile], draft: &mut Draft) 
     let main = Vec::from_iter((0..dockerfiles.len()).filter(|&at| aside(&dockerfiles[at].path).is_none()));
     if let ([only], 1) = (&main[..], images.len())
         && paired[*only].is_none()
+        && !is_described
     {
         paired[*only] = images.pop();
     }
@@ -109,7 +110,9 @@ pub fn choose(project: &Project, dockerfiles: &[Dockerfile], draft: &mut Draft) 
         let Dockerfile { path, name, .. } = dockerfile;
         let has_sibling =
             || dockerfiles.iter().any(|it| it.variant().is_empty() && it.path.parent() == path.parent());
-        if image.is_none() && (aside(path).is_some() || !dockerfile.variant().is_empty() && has_sibling()) {
+        if image.is_none()
+            && (is_described || aside(path).is_some() || !dockerfile.variant().is_empty() && has_sibling())
+        {
             draft.leave_out(path.display(), "no container seems to name its image");
             continue;
         }
@@ -119,10 +122,7 @@ pub fn choose(project: &Project, dockerfiles: &[Dockerfile], draft: &mut Draft) 
         } else {
             format!("{}/{name}", project.config.name)
         };
-        let mut config = json!({"image": image.as_ref().unwrap_or(&own_name), "context": text_of(context)});
-        if *path != context.join("Dockerfile") {
-            config["dockerfile"] = json!(path);
-        }
+        let config = build(image.as_ref().unwrap_or(&own_name), context, path, "");
         if let Some(build) = draft.add_build(name, config).filter(|_| image.is_none()) {
             let why = format!(
                 "no container seems to name its image, so `deploy` skips it until one names {own_name}"

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 use xianyun_cli_def::config::Deployer;
 
+use super::first_check::Paths;
 use crate::application::Node;
 use crate::deploy::source::Sources;
 use crate::deploy::source::kustomize::FILE_NAMES;
@@ -14,10 +15,6 @@ use crate::k8s::json::{self, Fields};
 use crate::k8s::object::{self, Object};
 use crate::k8s::yaml;
 use crate::project::Project;
-
-/// The API groups that end in `.k8s.io` and yet come from add-ons.
-const ADD_ON_GROUPS: [&str; 3] =
-    ["autoscaling.k8s.io", "gateway.networking.k8s.io", "snapshot.storage.k8s.io"];
 
 /// Images that are pulled, whatever Dockerfile there may be.
 const PUBLIC: [&str; 16] = [
@@ -53,6 +50,7 @@ pub struct Contents {
     /// Without tags.
     pub images: BTreeSet<String>,
     pub hosts: BTreeSet<String>,
+    pub paths: Paths,
     pub has_ingress: bool,
     /// Whether it runs something that lasts.
     pub has_server: bool,
@@ -93,7 +91,8 @@ impl Contents {
         Ok(contents)
     }
 
-    pub fn add(&mut self, Object { id, body, .. }: &Object) {
+    pub fn add(&mut self, object @ Object { id, body, .. }: &Object) {
+        self.paths.add(object);
         let name = |kind: &str, name: &str| (kind.to_owned(), name.to_owned());
         let (group, kind) = id.group_kind();
         if kind != "Namespace" {
@@ -108,7 +107,7 @@ impl Contents {
         if matches!(kind, "Namespace" | "ConfigMap" | "Secret" | "ServiceAccount" | "PersistentVolumeClaim") {
             self.provides.insert(name(kind, &id.name));
         }
-        if group.contains('.') && (!group.ends_with(".k8s.io") || ADD_ON_GROUPS.contains(&group)) {
+        if id.is_custom() {
             self.uses.insert(name("Kind", &format!("{kind}.{group}")));
         }
         self.uses.insert(name("Namespace", &id.namespace));

@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
+use std::path::Path;
 
 use serde_json::{Value, json};
 use xianyun_cli_def::config::{Config, Driver};
 
 use super::contents::Contents;
 use crate::cluster::Capabilities;
-use crate::k8s::{json, yaml};
+use crate::k8s::json::{self, Fields};
+use crate::k8s::yaml;
 use crate::session::output::{clip, one_line};
+use crate::sys::paths::normalize;
 
 /// The most builds, deployers or host names that xianyun.yaml may have.
 const MAX_ENTRIES: usize = 256;
@@ -96,6 +99,20 @@ impl Draft {
         images
     }
 
+    /// Those of [`Self::images`] that no build makes yet.
+    pub fn unbuilt_images(&self) -> Vec<String> {
+        let mut images = self.images();
+        images.retain(|image| !self.builds.iter().any(|(_, build)| build["image"] == **image));
+        images
+    }
+
+    pub fn builds_from(&self, dockerfile: &Path) -> bool {
+        self.builds.iter().any(|(_, build)| match build["dockerfile"].as_str() {
+            Some(path) => Path::new(path) == dockerfile,
+            None => normalize(&Path::new(build["context"].text()).join("Dockerfile")) == dockerfile,
+        })
+    }
+
     /// Makes each deployer wait for those that hold its namespaces, kinds and configuration.
     pub fn add_needs(&mut self) {
         let count = self.deployers.len();
@@ -137,23 +154,41 @@ impl Draft {
         } else {
             text += "  network: true    # pulls, remote charts and a route out; a person is asked once\n";
         }
-        if Capabilities::of(driver).serves_ingress
-            && self.deployers.iter().any(|deployer| deployer.2.has_ingress)
-        {
+        let has_ingress = Capabilities::of(driver).serves_ingress
+            && self.deployers.iter().any(|deployer| deployer.2.has_ingress);
+        if has_ingress {
             text += "  ingress: 8080    # 127.0.0.1:8080 reaches the ingress controller\n";
         }
         let hosts: BTreeSet<String> = self.deployers.iter().flat_map(|it| it.2.hosts.clone()).collect();
         let is_valid = |host: &String| self.check("a host name", json!({"hostnames": [host]})).is_some();
         let hosts: Vec<String> = hosts.into_iter().filter(is_valid).take(MAX_ENTRIES).collect();
         if !hosts.is_empty() {
-            text += &format!("hostnames: {}\n", flow(&hosts.into()));
+            text += &format!("hostnames: {}\n", flow(&hosts.clone().into()));
         }
         text += &section("builds", self.builds.iter().map(|(name, config)| (name, config)));
         text += &section("deployers", self.deployers.iter().map(|(name, config, _)| (name, config)));
         if self.deployers.is_empty() {
             text += "\n# deployers:\n#   web: {manifests: [k8s/web.yaml]}\n";
         }
-        text + "\n# checks:\n#   home: {http: {service: web, port: 80, path: /}}\n"
+        let checks = self.first_checks(if has_ingress { &hosts } else { &[] });
+        if checks.is_empty() {
+            return text + "\n# checks:\n#   home: {http: {service: web, port: 80, path: /}}\n";
+        }
+        text + &section("checks", checks.iter())
+    }
+
+    fn first_checks(&mut self, hosts: &[String]) -> BTreeMap<String, Value> {
+        let mut checks = BTreeMap::new();
+        for host in hosts {
+            let path = self.deployers.iter().find_map(|deployer| deployer.2.paths.best_for(host));
+            let check = json!({"http": {"host": host, "path": path.unwrap_or("/")}});
+            let name = free_name(host, |name| checks.contains_key(name));
+            let sections = json!({"cluster": {"ingress": 8080}, "checks": {&name: check}});
+            if self.check(&format!("a check of {host}"), sections).is_some() {
+                checks.insert(name, check);
+            }
+        }
+        checks
     }
 }
 
@@ -212,7 +247,7 @@ fn fields(map: &Value) -> Vec<String> {
 fn flow(value: &Value) -> String {
     let is_plain = |text: &str| {
         text.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c))
-            && (text == "." || text.starts_with(|c: char| c.is_ascii_alphabetic()))
+            && (text == "." || text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/'))
             && yaml::documents(text.to_lowercase().as_bytes())
                 .is_ok_and(|read| matches!(read[..], [Value::String(_)]))
     };

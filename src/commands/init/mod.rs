@@ -1,11 +1,16 @@
 //! `init`: writes a xianyun.yaml for what the repository holds.
 
 mod builds;
+mod compose;
 mod contents;
 mod deployers;
 mod draft;
+mod first_check;
+mod reader;
 mod repository;
 mod skaffold;
+mod starlark;
+mod tilt;
 
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -63,23 +68,33 @@ pub async fn command(session: &Session, name: Option<String>) -> Result<InitRepo
     })
 }
 
-/// A skaffold.yaml says what is wanted. What it does not cover is worked out from the files.
+/// A skaffold.yaml or a Tiltfile says what is wanted. What it does not cover is worked out from the files.
 fn survey(project: &Project) -> Draft {
     let mut draft = Draft::default();
     skaffold::read(project, &mut draft);
+    let has_all_builds = !draft.builds.is_empty();
+    let described_in = if draft.is_empty() { "the Tiltfile" } else { "skaffold.yaml" };
+    if draft.is_empty() {
+        tilt::read(project, &mut draft);
+    } else if project.root.join("Tiltfile").exists() {
+        draft.leave_out("Tiltfile", "skaffold.yaml was read instead");
+    }
     let repository = Repository::scan(&project.root);
     if repository.is_cut_short {
         draft.leave_out("the deepest folders", "the repository has too many files to look at them all");
     }
     let dockerfiles = Dockerfile::all(project, &repository);
-    let has_builds = !draft.builds.is_empty();
     if draft.deployers.is_empty() {
         let is_built = |image: &str| dockerfiles.iter().any(|dockerfile| dockerfile.fit(image) > 0);
         deployers::choose(project, &repository, &is_built, &mut draft);
     } else {
-        draft.leave_out("other manifests and charts", "only those that skaffold.yaml names were taken");
+        draft.leave_out(
+            "other manifests and charts",
+            format_args!("only those that {described_in} names were taken"),
+        );
     }
-    if !has_builds {
+    if !has_all_builds {
+        compose::read(project, &mut draft);
         builds::choose(project, &dockerfiles, &mut draft);
     }
     draft.add_needs();

@@ -6,16 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
-use super::contents::{Contents, last_name, without_tag};
+use super::contents::{last_name, without_tag};
 use super::deployers::name_for;
 use super::draft::Draft;
+use super::reader::{MAX_FILES, Reader, as_text, build};
 use super::repository::{read_text, text_of};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::yaml;
 use crate::project::Project;
 use crate::sys::paths::normalize;
-
-const MAX_FILES: usize = 256;
 
 pub fn read(project: &Project, draft: &mut Draft) {
     let names = ["skaffold.yaml", "skaffold.yml"].map(PathBuf::from);
@@ -54,32 +53,7 @@ fn configs_in(project: &Project, file: &Path) -> Result<Vec<Value>> {
     Ok(configs)
 }
 
-struct Reader<'a> {
-    project: &'a Project,
-    draft: &'a mut Draft,
-    file: &'a Path,
-}
-
 impl Reader<'_> {
-    fn leave_out(&mut self, what: &str, why: &str) {
-        self.draft.leave_out(format_args!("{what} in {}", self.file.display()), why);
-    }
-
-    fn path(&self, given: &str) -> PathBuf {
-        normalize(&self.file.parent().unwrap_or(self.file).join(given))
-    }
-
-    /// The local ones of a list of paths.
-    fn paths(&mut self, lists: &[&Value]) -> Vec<String> {
-        let (remote, local): (Vec<&str>, _) = lists
-            .iter()
-            .flat_map(|list| list.list())
-            .map(Fields::text)
-            .partition(|path| path.contains("://"));
-        remote.iter().for_each(|url| self.leave_out(url, "copy it into the project"));
-        local.iter().map(|path| text_of(&self.path(path))).collect()
-    }
-
     fn activate_profiles(&mut self, config: &mut Value) {
         let mut has_others = false;
         for profile in config["profiles"].take().list() {
@@ -135,13 +109,7 @@ impl Reader<'_> {
             };
             return self.leave_out(&format!("the image {image}"), &why);
         }
-        let mut config = json!({"image": image, "context": text_of(&context)});
-        if dockerfile != context.join("Dockerfile") {
-            config["dockerfile"] = json!(dockerfile);
-        }
-        if let Some(target) = docker["target"].as_str() {
-            config["target"] = target.into();
-        }
+        let mut config = build(image, &context, &dockerfile, docker["target"].text());
         for (name, value) in docker["buildArgs"].as_object().into_iter().flatten() {
             match as_text(value) {
                 text if value.is_null() || text.contains("{{") => {
@@ -167,16 +135,7 @@ impl Reader<'_> {
         };
 
         let files = self.paths(&[&manifests["rawYaml"], &deploy["kubectl"]["manifests"]]);
-        if let Some(first) = files.first() {
-            let name = match &files[..] {
-                [one] if !one.contains('*') => Path::new(one).with_extension(""),
-                _ => Path::new(first)
-                    .iter()
-                    .take_while(|step| !step.to_string_lossy().contains(['*', '.']))
-                    .collect(),
-            };
-            self.add(&name_for(self.project, &name), json!({"manifests": files}), namespace("kubectl"));
-        }
+        self.add_manifests(&files, namespace("kubectl"));
         for section in [&manifests["kustomize"], &deploy["kustomize"]].into_iter().filter(|it| it.is_object())
         {
             let default = json!([section["path"].text()]);
@@ -232,26 +191,6 @@ impl Reader<'_> {
         }
         helm
     }
-
-    fn add(&mut self, name: &str, mut config: Value, namespace: Option<&Value>) {
-        if let Some(namespace) = namespace.filter(|namespace| !namespace.text().is_empty()) {
-            config["namespace"] = namespace.clone();
-        }
-        let is_same = |other: &Value| {
-            ["manifests", "kustomize", "namespace"].iter().all(|key| other[key] == config[key])
-        };
-        if config["helm"].is_null() && self.draft.deployers.iter().any(|other| is_same(&other.1)) {
-            return;
-        }
-        match Contents::of(self.project, &config) {
-            Ok(contents) => self.draft.add_deployer(name, config, contents),
-            Err(error) => self.leave_out(name, &format!("{error:#}")),
-        }
-    }
-}
-
-fn as_text(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Nested values by their paths, as `set` takes them.
