@@ -96,10 +96,7 @@ impl<'a> Call<'a> {
         let Some(service) = self.service().filter(|service| service::has_cluster_ip(service)) else {
             return Some((pod, port));
         };
-        Some((
-            pod,
-            service::target_port(service::ports(service).iter().find(|it| it.port == i32::from(port))?, pod)?,
-        ))
+        Some((pod, service::target_port(service::tcp_port(service, port)?, pod)?))
     }
 
     /// How often it has failed since it last succeeded.

@@ -145,7 +145,7 @@ impl Report for GraphReport {
         roots.sort_by_key(|node| {
             (
                 reached.contains(&node.name),
-                node.name.contains("Job "),
+                matches!(node.name.split_once(' '), Some(("Job" | "CronJob", _))),
                 node.ready.is_some(),
                 !node.selects.is_empty(),
             )

@@ -35,6 +35,11 @@ pub fn ports(service: &Service) -> &[ServicePort] {
     service.spec.as_ref().and_then(|spec| spec.ports.as_deref()).unwrap_or_default()
 }
 
+/// The entry for a TCP port. Another may have the same number, for UDP.
+pub fn tcp_port(service: &Service, number: u16) -> Option<&ServicePort> {
+    ports(service).iter().find(|each| each.port == i32::from(number) && protocol(&each.protocol) == "TCP")
+}
+
 pub fn selects(service: &Service, pod: &Pod) -> bool {
     service.namespace() == pod.namespace()
         && selector(service).is_some_and(|wanted| has_all(pod.labels(), wanted))
@@ -88,8 +93,7 @@ pub struct Endpoint {
 /// Every endpoint of a Service's TCP port, or why there is none. Where there is a selector they
 /// are worked out from the pods, since the EndpointSlices follow a moment later.
 pub async fn endpoints(api: &Api, service: &Service, port: u16) -> Result<Result<Vec<Endpoint>, String>> {
-    let is_wanted = |each: &&ServicePort| each.port == i32::from(port) && protocol(&each.protocol) == "TCP";
-    let Some(served) = ports(service).iter().find(is_wanted) else {
+    let Some(served) = tcp_port(service, port) else {
         return Ok(Err(format!("the Service has no TCP port {port}; it has {}", spell_ports(service))));
     };
     let Some(labels) = selector(service).map(spell) else {
@@ -128,4 +132,19 @@ async fn listed_endpoints(api: &Api, service: &Service, served: &ServicePort) ->
         }
     }
     Ok(found)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_udp_port_is_not_taken_for_the_tcp_port_of_its_number() {
+        let ports = json!([{"port": 53, "protocol": "UDP"}, {"port": 53, "name": "tcp"}, {"port": 5, "protocol": "UDP"}]);
+        let service = serde_json::from_value(json!({"spec": {"ports": ports}})).unwrap();
+        assert_eq!(tcp_port(&service, 53).unwrap().name.as_deref(), Some("tcp"));
+        assert!(tcp_port(&service, 5).is_none());
+    }
 }

@@ -96,11 +96,7 @@ fn entrance<'a>(
     {
         return stop(broken.cause);
     }
-    let is_served = |port| {
-        service::ports(asked)
-            .iter()
-            .any(|it| it.port == i32::from(port) && pod::protocol(&it.protocol) == "TCP")
-    };
+    let is_served = |port| service::tcp_port(asked, port).is_some();
     match port.filter(|port| !is_served(*port)) {
         Some(port) => {
             let hint =

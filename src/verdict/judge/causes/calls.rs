@@ -272,8 +272,7 @@ fn meant_service<'a>(app: &Application<'a>, call: &Call<'_>) -> Option<&'a Arc<S
         return Some(elsewhere);
     }
     let has_port = |service: &Service, port: u16| {
-        !service::has_cluster_ip(service)
-            || service::ports(service).iter().any(|each| each.port == i32::from(port))
+        !service::has_cluster_ip(service) || service::tcp_port(service, port).is_some()
     };
     let others = snapshot.all::<Service>(namespace).filter(|each| !service::selects(each, call.pod));
     let candidates: Vec<_> =

@@ -90,7 +90,7 @@ pub(super) fn cause(
 /// The policy that keeps the ingress controller from a backend's pods, if there is one.
 pub fn keeping_out_ingress(snapshot: &Snapshot, backend: &Backend) -> Option<Cause> {
     let (found, number) = (backend.find(snapshot)?, backend.port_number(snapshot)?);
-    let served = service::ports(found).iter().find(|each| each.port == i32::from(number))?;
+    let served = service::tcp_port(found, number)?;
     let policies = Policies::new(
         snapshot.everywhere::<NetworkPolicy>().map(Arc::as_ref),
         snapshot.everywhere::<Namespace>().map(Arc::as_ref),
