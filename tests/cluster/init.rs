@@ -253,7 +253,7 @@ fn a_tiltfile_that_cannot_be_parsed_is_named_and_the_files_are_used() {
 fn a_compose_file_says_which_folder_builds_which_image() {
     let compose = "
 services:
-  one: {image: 'acme/schema:1', build: db}
+  one: {image: 'acme/schema:1', build: {context: db, target: dev}, volumes: ['./db:/sql']}
   shop_front: {build: {context: ./client, dockerfile: dev.Dockerfile, args: [MODE=dev, TOKEN]}}
   mock: {build: mock}
 ";

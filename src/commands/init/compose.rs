@@ -55,7 +55,14 @@ fn add_build(reader: &mut Reader<'_>, name: &str, service: &Value) {
         }
         return;
     };
-    let mut config = build(image, &context, &dockerfile, section["target"].text());
+    let mut target = section["target"].text();
+    let is_mounted = |volume: &Value| volume.text().starts_with(['.', '$']) || volume["type"] == "bind";
+    if !target.is_empty() && service["volumes"].list().iter().any(is_mounted) {
+        reader
+            .leave_out(&format!("the target of {name}"), "that stage may count on files that compose mounts");
+        target = "";
+    }
+    let mut config = build(image, &context, &dockerfile, target);
     let listed = section["args"].list().iter().map(|it| match it.text().split_once('=') {
         Some((name, value)) => (name, value.into()),
         None => (it.text(), Value::Null),
