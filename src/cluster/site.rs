@@ -11,6 +11,8 @@ use crate::sys::spawn;
 
 /// In a native cluster's folder, from its first start on.
 pub const RUN_FOLDER: &str = "run";
+/// The folders of a native cluster that its node writes in, and that outlast a run. It cannot replace them.
+pub const NODE_FOLDERS: [&str; 4] = ["etcd", "log", "node/var-lib", "node/var-log"];
 
 #[derive(Clone, Debug)]
 pub struct Site {

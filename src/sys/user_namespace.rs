@@ -14,6 +14,8 @@ pub const IDS_NEEDED: u32 = 65535;
 pub enum IdMap {
     /// Root keeps every id as it is.
     Root,
+    /// For root: the ids from this one up, and after them root's own.
+    Shifted(u32),
     /// The first and the number of the user's subordinate ids, and the programs that may map them.
     Subordinate { uids: (u32, u32), gids: (u32, u32), newuidmap: PathBuf, newgidmap: PathBuf },
 }
@@ -46,6 +48,21 @@ pub fn own_range(file: &str) -> Option<(u32, u32)> {
         .filter(|range| range.1 >= IDS_NEEDED)
 }
 
+/// A `uid_map` or `gid_map` that keeps each of this process's ids.
+#[cfg(target_os = "linux")]
+pub fn same_ids(file: &str) -> std::io::Result<String> {
+    // With every id mapped, runc would take this for the machine's own namespace.
+    let ranges = fs::read_to_string(format!("/proc/self/{file}"))?.replace("4294967295", "4294967294");
+    let ranges = ranges.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    Ok(String::from_iter(ranges.map(|range| format!("{0} {0} {1}\n", range[0], range[2]))))
+}
+
+/// A map of all the ids from `first` up.
+#[cfg(target_os = "linux")]
+pub fn shifted_ids(first: u32) -> String {
+    format!("0 {first} {}\n", u32::MAX - first)
+}
+
 #[cfg(target_os = "linux")]
 impl IdMap {
     /// Makes this process, which must have only one thread, root of a new user namespace.
@@ -57,21 +74,15 @@ impl IdMap {
 
         use super::namespaces::{self, Namespaces};
 
+        const WRITE_MAPS: &str =
+            r#"read -r p && printf %s "$1" >/proc/$p/uid_map && printf %s "$2" >/proc/$p/gid_map"#;
         // Only a process outside the namespace may map more than one id, so one is started first.
         let mut mapper = Command::new("/bin/sh");
         match self {
-            Self::Root => {
-                let same = |file| {
-                    // With every id mapped, runc would take this for the machine's own namespace.
-                    let ranges = fs::read_to_string(file)?.replace("4294967295", "4294967294");
-                    let ranges = ranges.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-                    anyhow::Ok(String::from_iter(
-                        ranges.map(|range| format!("{0} {0} {1}\n", range[0], range[2])),
-                    ))
-                };
-                let script =
-                    r#"read -r p && printf %s "$1" >/proc/$p/uid_map && printf %s "$2" >/proc/$p/gid_map"#;
-                mapper.args(["-c", script, "sh", &same("/proc/self/uid_map")?, &same("/proc/self/gid_map")?])
+            Self::Root => mapper.args(["-c", WRITE_MAPS, "sh", &same_ids("uid_map")?, &same_ids("gid_map")?]),
+            Self::Shifted(first) => {
+                let map = format!("{}{first} 0 1\n", shifted_ids(*first));
+                mapper.args(["-c", WRITE_MAPS, "sh", &map, &map])
             }
             Self::Subordinate { uids, gids, newuidmap, newgidmap } => {
                 let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
