@@ -1,6 +1,7 @@
 //! Everything that a [`Builder`](crate::Builder) was told, with the CLI's type erased.
 
 use std::error::Error;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
@@ -20,6 +21,9 @@ type Work<T> = Pin<Box<dyn Future<Output = Result<T, BoxError>> + Send>>;
 /// A reviewer or a handler.
 pub(crate) type Callback<T> = Arc<dyn Fn(ArgMatches, Context) -> Work<T> + Send + Sync>;
 
+/// Picks a call's directory from the server's own and the client's folders.
+type ChooseDirectory = Arc<dyn Fn(&Path, &[PathBuf]) -> Option<PathBuf> + Send + Sync>;
+
 pub(crate) struct App {
     pub(crate) definition: Definition,
     /// Empty until it is needed, since the default costs building the clap command.
@@ -36,6 +40,7 @@ pub(crate) struct App {
     pub(crate) own_settings: Vec<OwnSetting>,
     #[cfg_attr(not(feature = "install"), allow(dead_code))]
     pub(crate) installed_variables: Vec<String>,
+    pub(crate) directory: Option<ChooseDirectory>,
     pub(crate) reviewer: Option<Callback<Review>>,
     pub(crate) handler: Option<Callback<u8>>,
 }
@@ -55,6 +60,7 @@ impl App {
             defaults: Vec::new(),
             own_settings: Vec::new(),
             installed_variables: Vec::new(),
+            directory: None,
             reviewer: None,
             handler: None,
         }

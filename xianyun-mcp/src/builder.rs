@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::{env, fmt, process};
@@ -140,6 +141,19 @@ impl<C: Parser + Mcp> Builder<C> {
     /// Keeps a secret, such as a key from the app's own config file, out of results, questions and the audit log.
     pub fn redact(mut self, secret: impl Into<String>) -> Self {
         self.app.secrets.push(secret.into());
+        self
+    }
+
+    /// Lets each call run where its client works. `choose` gets the server's own directory and the
+    /// [client's folders](Context::client_folders), and gives the call's directory, or `None` for the server's.
+    ///
+    /// A child starts there, and the question and the audit log name it. A handler or reviewer must ask
+    /// [`Context::directory`]. A client can claim any folder, so give only one that it may use. `choose` may block.
+    pub fn directory<F>(mut self, choose: F) -> Self
+    where
+        F: Fn(&Path, &[PathBuf]) -> Option<PathBuf> + Send + Sync + 'static,
+    {
+        self.app.directory = Some(Arc::new(choose));
         self
     }
 

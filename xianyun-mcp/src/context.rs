@@ -1,17 +1,19 @@
 //! What a handler or reviewer knows of its call.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
 
 use tokio_util::sync::CancellationToken;
 
-use crate::server::{Caller, Stream, Streams};
+use crate::server::{Caller, Place, Stream, Streams};
 use crate::settings::Settings;
 
 /// The call that a [handler](crate::Builder::handler) or [reviewer](crate::Builder::reviewer) is serving.
 #[derive(Clone)]
 pub struct Context {
     pub(crate) caller: Arc<Caller>,
+    pub(crate) place: Arc<Place>,
     pub(crate) settings: Arc<Settings>,
     pub(crate) fingerprint: Option<String>,
     pub(crate) stdin: Option<Arc<str>>,
@@ -30,6 +32,18 @@ impl Context {
     /// It is then always there on HTTP, and never on stdio. It is redacted from the result.
     pub fn credential(&self) -> Option<&str> {
         self.caller.credential.as_deref()
+    }
+
+    /// Where the call runs: the server's working directory, or the one that
+    /// [`Builder::directory`](crate::Builder::directory) chose.
+    pub fn directory(&self) -> &Path {
+        &self.place.directory
+    }
+
+    /// With [`Builder::directory`](crate::Builder::directory), the folders that the client works in: its
+    /// roots or, if it names none and the server is on stdio, the folder that it started the server in.
+    pub fn client_folders(&self) -> &[PathBuf] {
+        &self.place.client_folders
     }
 
     /// The [fingerprint](crate::Review::fingerprint) that this call's review returned.

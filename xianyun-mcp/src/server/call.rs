@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::call_audit::CallAudit;
 use super::confirm::{self, Answer};
-use super::{Caller, Lane, Server, Streams, execute, in_process, result};
+use super::{Caller, Lane, Place, Server, Streams, execute, in_process, result};
 use crate::catalog::{BadInput, Invocation, Tool};
 use crate::redact::{MAX_FROM_ARGUMENTS, Redactor};
 use crate::text;
@@ -20,6 +20,7 @@ use crate::text;
 /// The client's side of one call.
 pub(super) struct Client {
     pub(super) caller: Arc<Caller>,
+    pub(super) place: Arc<Place>,
     pub(super) asking: Asking,
     pub(super) request_id: RequestId,
     pub(super) cancel: CancellationToken,
@@ -112,6 +113,11 @@ impl<'a> Call<'a> {
             Arc::make_mut(&mut standing_secrets).add(credential);
         }
         Self { server, tool, client, standing_secrets, all_secrets: OnceLock::new() }
+    }
+
+    /// Where it runs, for a person to read.
+    pub(super) fn directory(&self) -> String {
+        self.client.place.directory.display().to_string()
     }
 
     /// For whatever the command, its parser or its review says.

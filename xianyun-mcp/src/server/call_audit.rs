@@ -38,7 +38,7 @@ impl<'a> CallAudit<'a> {
             tool: call.tool.name.clone(),
             arguments: as_logged(call, arguments, &mut unlogged),
             command: None,
-            cwd: server.cwd.clone(),
+            cwd: call.directory(),
             caller: call.client.caller.name.clone(),
             transport: if server.transport == Transport::Stdio { "stdio" } else { "http" }.to_owned(),
             confirmation: Confirmation::NotRequired,

@@ -75,6 +75,9 @@ pub(super) async fn run(
     invocation.check_argument_files(program).map_err(call::bad_arguments)?;
     let mut command = Command::from(myself(call.server));
     command.args(program.leading_word()).args(invocation.argv());
+    if call.client.place.directory != call.server.cwd {
+        command.current_dir(&call.client.place.directory);
+    }
     command.stdin(if invocation.stdin.is_some() { Stdio::piped() } else { Stdio::null() });
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
     command.envs(invocation.variables.iter().map(|variable| (&variable.name, &variable.value)));

@@ -90,7 +90,7 @@ pub(super) async fn confirm(
     let command = invocation.for_a_terminal(&call.server.catalog.program, &call.standing_secrets);
     let blanks =
         if command.contains(REDACTED) { ", with the real value for each one that is redacted" } else { "" };
-    let by_hand = format!("A person can run this in {}{blanks}:\n{command}", call.server.cwd);
+    let by_hand = format!("A person can run this in {}{blanks}:\n{command}", call.directory());
 
     let verdict = match &call.client.asking {
         Asking::Impossible => {
@@ -189,8 +189,11 @@ fn cannot_ask(call: &Call<'_>, demanded: bool, posted: io::Result<Duration>, by_
 fn subject(call: &Call<'_>, invocation: &Invocation, review: &Review) -> Subject {
     let Invocation { stdin, variables, unwritten, .. } = invocation;
     let argv: Vec<_> = invocation.argv().collect();
-    Sha256::digest(json!([call.tool.name, argv, variables, unwritten, stdin.as_deref(), review]).to_string())
-        .into()
+    Sha256::digest(
+        json!([call.tool.name, call.directory(), argv, variables, unwritten, stdin.as_deref(), review])
+            .to_string(),
+    )
+    .into()
 }
 
 fn ask_in_result(call: &Call<'_>, subject: Subject, message: String) -> Stop {

@@ -132,6 +132,7 @@ async fn drive<T: Send + 'static>(
     let cancel = call.client.cancel.child_token();
     let context = Context {
         caller: call.client.caller.clone(),
+        place: call.client.place.clone(),
         settings: call.server.settings.clone(),
         streams: streams.clone(),
         cancel: cancel.clone(),

@@ -10,6 +10,7 @@ mod execute;
 mod in_process;
 mod listing;
 mod offer;
+mod place;
 mod protocol;
 mod question;
 mod result;
@@ -31,6 +32,7 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::child::watchdog;
 use self::listing::Listing;
 use self::offer::Offer;
+pub(crate) use self::place::Place;
 pub(crate) use self::protocol::{Protocol, drop_null_parameters};
 pub(crate) use self::streams::{Stream, Streams};
 use crate::app::App;
@@ -101,7 +103,9 @@ pub(crate) struct Server {
     offer: Offer,
     listing: Listing,
     transport: Transport,
-    cwd: String,
+    cwd: PathBuf,
+    /// Where the client started the server, before `cwd` was entered.
+    started_in: Option<PathBuf>,
     audit_log: PathBuf,
     /// The secrets that no call may reveal, before its own are added.
     redactor: Arc<Redactor>,
@@ -132,6 +136,7 @@ impl Server {
     ) -> Result<Arc<Self>, StartError> {
         let audit_log = audit::location(&app, &settings)?;
         let executable = child::Executable::current().map_err(StartError::Executable)?;
+        let started_in = env::current_dir().ok().filter(|_| transport == Transport::Stdio);
         if let Some(path) = &settings.cwd {
             env::set_current_dir(path).map_err(|source| StartError::Cwd { path: path.clone(), source })?;
         }
@@ -170,7 +175,8 @@ impl Server {
 
         Ok(Arc::new(Self {
             stopping: CancellationToken::new(),
-            cwd: cwd.display().to_string(),
+            cwd,
+            started_in,
             redactor: Arc::new(redactor),
             approvals: approvals::Approvals::new(&settings),
             desk: Arc::new(desk::Desk::new(inbox::folder(&app), settings.question_timeout)),

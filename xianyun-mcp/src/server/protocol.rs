@@ -13,7 +13,7 @@ use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
 use super::call::{Asking, Client};
-use super::{Caller, Server, Streams, Transport};
+use super::{Caller, Place, Server, Streams, Transport, place};
 
 /// At most one progress notification is sent in this time.
 const TICK: Duration = Duration::from_millis(100);
@@ -56,9 +56,20 @@ impl ServerHandler for Protocol {
                 true => Asking::InResult,
                 false => Asking::Impossible,
             };
+        let caller = self.caller(&request)?;
+        let has_roots = self.0.app.directory.is_some() && capabilities.roots.is_some();
+        let roots = match (has_roots, has_sessions) {
+            (false, _) => Vec::new(),
+            (true, true) => Box::pin(place::ask_for_roots(&request.peer)).await,
+            (true, false) => match place::roots_in_retry(&params) {
+                Some(roots) => roots,
+                None => return Ok(place::with_request_for_roots(None)),
+            },
+        };
         let (cancel, streams) = (self.0.stopping.child_token(), Arc::new(OnceLock::new()));
         let client = Client {
-            caller: self.caller(&request)?,
+            caller,
+            place: Arc::new(Place::choose(&self.0, roots).await),
             asking,
             request_id: request.id.clone(),
             cancel: cancel.clone(),
@@ -85,7 +96,12 @@ impl ServerHandler for Protocol {
         tokio::select! {
             biased;
             never = follow => match never {},
-            response = call => response,
+            response = call => match response? {
+                CallToolResponse::InputRequired(question) if has_roots => {
+                    Ok(place::with_request_for_roots(Some(question)))
+                }
+                response => Ok(response),
+            },
         }
     }
 

@@ -59,7 +59,7 @@ pub(super) fn message(
     if let Some(stdin) = &invocation.stdin {
         line("Standard input", &text::escape(&call.standing_secrets.text(stdin)));
     }
-    line("Directory", &text::escape(&call.server.cwd));
+    line("Directory", &text::escape(&call.directory()));
     if message.len() > MAX_BYTES {
         return Err(cannot_be_shown(&format!(
             "would be too long to read (over {} KiB). Split it into smaller calls",
