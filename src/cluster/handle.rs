@@ -1,11 +1,13 @@
 //! The handle through which all else reaches a cluster.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use tokio::process::Command;
-use xianyun_cli_def::config::{ClusterConfig, Driver};
+use xianyun_cli_def::config::{ClusterConfig, Driver, check_label};
 use xianyun_cli_def::reports::{LastOperation, Outcome, State};
 
 use super::capabilities::Capabilities;
@@ -13,7 +15,8 @@ use super::driver::interface::{ClusterDriver, Processes};
 use super::driver::{self, external};
 use super::machine::findings::Findings;
 use super::operation::{self, Operation};
-use super::record::Phase;
+use super::record::{Phase, made_by};
+use super::secondary::{self, Secondary};
 use super::site::Site;
 use crate::k8s::client;
 use crate::project::Project;
@@ -42,15 +45,63 @@ impl Cluster {
     pub fn ignoring_conflicts(project: &Project) -> Result<Self> {
         let home = paths::home()?;
         paths::ensure_own_state(&home)?;
+        let (name, secondary) = secondary::choose(&home, project, |name| made_by(&home, name))?;
         let site = Site {
-            name: project.config.name.clone(),
             project: project.root.clone(),
+            shared_root: project.shared_root(),
+            secondary,
             wanted: project.config.cluster.clone(),
-            dir: home.join("clusters").join(&project.config.name),
+            dir: home.join("clusters").join(&name),
+            name,
             home,
         };
         site.record()?;
         Ok(Self { site })
+    }
+
+    /// The cluster of this name, as its own files describe it. It can be looked at, stopped and deleted.
+    pub fn named(name: &str) -> Result<Option<Self>> {
+        let home = paths::home()?;
+        paths::ensure_own_state(&home)?;
+        check_label(name).map_err(anyhow::Error::msg)?;
+        let secondary = Secondary::load(&home, name)?;
+        let project = secondary.as_ref().map(|it| it.project.clone()).or(made_by(&home, name)?);
+        Ok(project.map(|project| Self {
+            site: Site {
+                name: name.to_owned(),
+                shared_root: secondary.as_ref().map_or(&project, |it| &it.shared_root).clone(),
+                project,
+                secondary,
+                wanted: ClusterConfig::default(),
+                dir: home.join("clusters").join(name),
+                home,
+            },
+        }))
+    }
+
+    /// This user's clusters, by name.
+    pub fn all() -> Result<Vec<Self>> {
+        let home = paths::home()?;
+        let folders = fs::read_dir(home.join("clusters")).into_iter().flatten().flatten();
+        let mut names = BTreeSet::from_iter(folders.filter_map(|entry| entry.file_name().into_string().ok()));
+        names.extend(secondary::all(&home)?.into_keys());
+        names.retain(|name| check_label(name).is_ok());
+        names.iter().filter_map(|name| Self::named(name).transpose()).collect()
+    }
+
+    /// Whether it is a worktree's, a second clone's or a throwaway, and not the project's main cluster.
+    pub fn is_secondary(&self) -> bool {
+        self.site.secondary.is_some()
+    }
+
+    /// Whether it is made for one call, and deleted at its end.
+    pub fn is_throwaway(&self) -> bool {
+        self.site.throwaway().is_some()
+    }
+
+    /// The folder of the project that it is for.
+    pub fn folder(&self) -> &Path {
+        &self.site.project
     }
 
     pub fn name(&self) -> &str {
@@ -182,9 +233,11 @@ impl Cluster {
         self.provider()?.remove_images(&self.site, names).await
     }
 
-    /// Has the running cluster follow `ports`, `ingress` and `network`. Call it with the lock held.
-    pub async fn follow_config(&self, session: &Session) -> Result<()> {
-        self.provider()?.follow_config(&self.site, session).await
+    /// Whether xianyun runs processes for it now, even if it is not usable yet.
+    pub(super) fn processes_live(&self) -> Result<bool> {
+        let provider = self.provider()?;
+        Ok(provider.capabilities().runs_control_plane
+            && !matches!(provider.processes(&self.site), Processes::Gone))
     }
 
     /// Why the cluster last stopped by itself, if it did.

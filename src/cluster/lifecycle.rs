@@ -11,6 +11,7 @@ use super::handle::Cluster;
 use super::machine::subordinate_files::remove_tree;
 use super::operation::Operation;
 use super::record::{self, Phase};
+use super::secondary;
 use crate::k8s::client;
 use crate::sys::files;
 
@@ -20,8 +21,11 @@ impl Cluster {
         if let Some(conflict) = self.conflict()? {
             bail!(conflict);
         }
-        let mut record = self.site.record()?.unwrap_or_else(|| self.site.new_record());
-        driver::of(record.driver).start(&self.site, &mut record, operation).await?;
+        self.ensure_room()?;
+        let site = self.claim().await?;
+        self.start_watcher()?;
+        let mut record = site.record()?.unwrap_or_else(|| site.new_record());
+        driver::of(record.driver).start(&site, &mut record, operation).await?;
         self.site.enter(&mut record, Phase::Ready)
     }
 
@@ -74,7 +78,8 @@ impl Cluster {
         } else {
             driver::of(Driver::Native).stop(&self.site).await?;
         }
-        files::remove(&self.site.dir)
+        files::remove(&self.site.dir)?;
+        secondary::forget(&self.site.home, &self.site.name)
     }
 
     /// Asks the running cluster for its version.

@@ -11,11 +11,15 @@ pub mod network;
 mod node;
 mod operation;
 pub mod ports;
+mod published;
 mod record;
+mod secondary;
 mod site;
 mod trust;
 #[cfg(target_os = "linux")]
 pub mod uplink;
+mod usage;
+pub mod watcher;
 
 pub use self::capabilities::{BuildsWith, Capabilities};
 pub use self::driver::native::{mirror_process, supervisor};

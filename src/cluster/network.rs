@@ -8,7 +8,7 @@ use super::handle::Cluster;
 use crate::session::Impact;
 
 /// What the question says.
-pub const CONSEQUENCE: &str = "This lets the project use the network from now on: it pulls images and \
+pub const CONSEQUENCE: &str = "This lets the project, in all its git worktrees, use the network from now on: it pulls images and \
     charts with your credentials, and its pods and builds can reach other machines.";
 
 impl Cluster {
@@ -38,7 +38,9 @@ impl Cluster {
     /// Makes a call ask, if nobody has allowed the network yet.
     pub fn ask_for_network(&self, impact: Impact) -> Impact {
         match self.network_needs_consent() {
-            true => impact.ask(CONSEQUENCE).detail("Network for", self.site.project.display().to_string()),
+            true => {
+                impact.ask(CONSEQUENCE).detail("Network for", self.site.shared_root.display().to_string())
+            }
             false => impact,
         }
     }
@@ -51,9 +53,14 @@ impl Cluster {
         Ok(())
     }
 
-    /// Forgets the yes. A running node loses its route out at once.
+    /// Forgets the yes. The running nodes of all its worktrees lose their route out at once.
     pub fn revoke_network(&self) -> Result<()> {
         consent::revoke_network(&self.site)?;
+        for other in Self::all()?.iter().filter(|other| other.name() != self.name()) {
+            if other.site.shared_root == self.site.shared_root {
+                other.provider()?.close_network(&other.site)?;
+            }
+        }
         self.provider()?.close_network(&self.site)
     }
 }

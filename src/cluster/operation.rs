@@ -34,7 +34,11 @@ pub struct Operation {
 
 // These lie outside the cluster's folder, which does not exist for all of `up` and `destroy`.
 fn path(site: &Site, extension: &str) -> PathBuf {
-    site.home.join("operations").join(format!("{}.{extension}", site.name))
+    named_path(&site.home, &site.name, extension)
+}
+
+fn named_path(home: &Path, name: &str, extension: &str) -> PathBuf {
+    home.join("operations").join(format!("{name}.{extension}"))
 }
 
 pub(super) fn last(site: &Site) -> Result<Option<LastOperation>> {
@@ -55,8 +59,8 @@ pub(super) fn last(site: &Site) -> Result<Option<LastOperation>> {
 }
 
 /// The project folder that last changed the cluster.
-pub(super) fn last_project(site: &Site) -> Option<PathBuf> {
-    Some(files::load::<Stored>(&path(site, "json")).ok()??.project)
+pub(super) fn last_project(home: &Path, name: &str) -> Option<PathBuf> {
+    Some(files::load::<Stored>(&named_path(home, name, "json")).ok()??.project)
 }
 
 /// Waits for other changes to end.

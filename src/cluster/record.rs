@@ -1,7 +1,7 @@
 //! What is stored about a cluster.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -9,8 +9,9 @@ use xianyun_cli_def::config::Driver;
 
 use super::machine::needs;
 use super::operation;
-use super::site::{RUN_FOLDER, Site, random};
-use crate::sys::files;
+use super::secondary::Secondary;
+use super::site::{RUN_FOLDER, Site};
+use crate::sys::{files, random};
 
 pub const FILE: &str = "cluster.json";
 
@@ -39,10 +40,25 @@ pub enum Phase {
     Destroying,
 }
 
+/// The folder that made the cluster of this name, if there is one.
+pub fn made_by(home: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let dir = home.join("clusters").join(name);
+    let record: Option<Record> = files::load_unless_damaged(&dir.join(FILE))?;
+    let last = || operation::last_project(home, name).filter(|_| dir.exists());
+    Ok(record.map(|record| record.project).or_else(last))
+}
+
 impl Site {
     /// Fails if the cluster belongs to another folder that still exists.
     pub fn record(&self) -> Result<Option<Record>> {
-        let record = files::load_unless_damaged(&self.dir.join(FILE))?.or_else(|| self.recovered_record());
+        let mut record =
+            files::load_unless_damaged(&self.dir.join(FILE))?.or_else(|| self.recovered_record());
+        // A worktree takes its cluster along when it moves.
+        if let (Some(record), Some(own)) = (&mut record, &self.secondary)
+            && Secondary::load(&self.home, &self.name)?.is_some_and(|stored| stored.is_for(own))
+        {
+            record.project.clone_from(&self.project);
+        }
         if let Some(Record { project, .. }) = &record {
             ensure!(
                 *project == self.project || !project.exists(),
@@ -65,7 +81,7 @@ impl Site {
         let driver = if is_native { Driver::Native } else { self.wanted.driver };
         Some(Record {
             id: "recovered".to_owned(),
-            project: operation::last_project(self).unwrap_or_else(|| self.project.clone()),
+            project: operation::last_project(&self.home, &self.name).unwrap_or_else(|| self.project.clone()),
             driver,
             context: self.wanted.context.clone().filter(|_| !is_native),
             phase: if was_ready { Phase::Ready } else { Phase::Starting },

@@ -11,6 +11,7 @@ use xianyun_cli_def::workloads::{
 };
 
 use super::failures::{coloured, crashes, with_findings};
+use super::worktrees;
 use crate::cluster::Operation;
 use crate::deploy::apply::{self, Applied};
 use crate::deploy::hooks::{self, HookKey};
@@ -313,7 +314,8 @@ impl Report for DeployReport {
     fn render(&self) -> String {
         let rows = self.deployers.iter().map(|deployer| [deployer.name.clone(), word(&deployer.state)]);
         let verdict = self.verify.as_ref().map(Report::render).unwrap_or_default();
-        with_findings(crashes(&self.crashes) + &table(rows), &self.failures, &self.notes) + &verdict
+        let text = worktrees::heading(self.source.as_ref()) + &crashes(&self.crashes) + &table(rows);
+        with_findings(text, &self.failures, &self.notes) + &verdict
     }
 
     fn is_timed(&self) -> bool {

@@ -1,6 +1,6 @@
 //! `destroy`.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use xianyun_cli_def::consequence;
 use xianyun_cli_def::reports::{State, StopReport};
 
@@ -9,9 +9,32 @@ use crate::deploy::removal::Remains;
 use crate::project::Project;
 use crate::session::{Impact, Session};
 
-pub async fn review(session: &Session, project: &Project, cluster: &Cluster) -> Result<(Impact, Remains)> {
-    let impact = cluster.describe(Impact::new(project))?;
-    let remains = Remains::find(session, project, cluster).await?;
+/// The cluster to delete: the project's, or any of this user's by its name.
+pub struct Target {
+    project: Option<Project>,
+    cluster: Cluster,
+}
+
+impl Target {
+    pub fn find(session: &Session, name: Option<&str>) -> Result<Self> {
+        let Some(name) = name else {
+            let project = session.project()?;
+            return Ok(Self { cluster: Cluster::ignoring_conflicts(&project)?, project: Some(project) });
+        };
+        let cluster = Cluster::named(name)?
+            .with_context(|| format!("there is no cluster {name}; `xianyun clusters` lists them"))?;
+        ensure!(
+            cluster.capabilities()?.is_disposable || cluster.is_abandoned(),
+            "{name} is an external cluster, so only its project can delete what it deployed; run `xianyun destroy` in {}",
+            cluster.folder().display()
+        );
+        Ok(Self { project: None, cluster })
+    }
+}
+
+pub async fn review(session: &Session, Target { project, cluster }: &Target) -> Result<(Impact, Remains)> {
+    let impact = cluster.describe(project.as_ref().map(Impact::new).unwrap_or_default())?;
+    let remains = Remains::find(session, project.as_ref(), cluster).await?;
     let impact = match cluster.capabilities()?.is_disposable {
         false => remains.describe(impact),
         true => impact.detail("State folder", cluster.dir().display().to_string()),
@@ -19,15 +42,15 @@ pub async fn review(session: &Session, project: &Project, cluster: &Cluster) -> 
     Ok((impact, remains))
 }
 
-pub async fn command(session: &Session, yes: bool) -> Result<StopReport> {
-    let project = session.project()?;
-    let cluster = Cluster::ignoring_conflicts(&project)?;
-    let (impact, _) = review(session, &project, &cluster).await?;
+pub async fn command(session: &Session, name: Option<&str>, yes: bool) -> Result<StopReport> {
+    let target = Target::find(session, name)?;
+    let cluster = &target.cluster;
+    let (impact, _) = review(session, &target).await?;
     session.confirm(consequence::DESTROY, &impact, yes)?;
     let operation = cluster.lock(session, "destroy").await?;
     let changed = cluster.dir().exists();
     let result = async {
-        let (now, remains) = review(session, &project, &cluster).await?;
+        let (now, remains) = review(session, &target).await?;
         impact.ensure_same(&now)?;
         remains.remove(&operation).await?;
         cluster.delete().await

@@ -6,6 +6,7 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{DiffArgs, DiffReport};
 
 use super::failures::with_more;
+use super::worktrees;
 use crate::deploy::{Environment, diff};
 use crate::session::output::{Report, word};
 
@@ -27,6 +28,7 @@ impl Report for DiffReport {
         for error in &self.errors {
             let _ = writeln!(text, "error: {error}");
         }
-        if text.is_empty() { "no changes".to_owned() } else { with_more(text, &self.more) }
+        let text = if text.is_empty() { "no changes".to_owned() } else { with_more(text, &self.more) };
+        worktrees::heading(self.source.as_ref()) + &text
     }
 }

@@ -52,7 +52,8 @@ fn check_project(findings: &mut Findings, project: &Project, cluster: &Cluster) 
         let trust = trust.map(|trust| format!("{} at {}", trust.context, trust.server));
         findings.check("context", trust, Level::Error, "xianyun trust");
     }
-    if matches!(cluster.recorded_state(), Ok(State::Absent | State::Stopped)) {
+    // A secondary cluster takes other ports where these are not free.
+    if !cluster.is_secondary() && matches!(cluster.recorded_state(), Ok(State::Absent | State::Stopped)) {
         let ingress = wanted.ingress.filter(|_| can.serves_ingress);
         for (subject, ports) in
             [("ports", Vec::from_iter(wanted.ports.keys())), ("ingress", Vec::from_iter(&ingress))]

@@ -44,13 +44,16 @@ impl Commands for Session {
         down::command(self, yes).await
     }
 
-    async fn review_destroy(&self, _: &Yes) -> Result<Review> {
-        let project = self.project()?;
-        Ok(destroy::review(self, &project, &Cluster::ignoring_conflicts(&project)?).await?.0.into())
+    async fn review_destroy(&self, cluster: &Option<String>, _: &Yes) -> Result<Review> {
+        Ok(destroy::review(self, &destroy::Target::find(self, cluster.as_deref())?).await?.0.into())
     }
 
-    async fn destroy(&self, Yes { yes }: Yes) -> Result<StopReport> {
-        destroy::command(self, yes).await
+    async fn destroy(&self, cluster: Option<String>, Yes { yes }: Yes) -> Result<StopReport> {
+        destroy::command(self, cluster.as_deref(), yes).await
+    }
+
+    async fn clusters(&self) -> Result<ClustersReport> {
+        clusters::command().await
     }
 
     async fn review_update_etc_hosts(&self, remove: &bool, _: &Yes) -> Result<Review> {
@@ -117,6 +120,10 @@ impl Commands for Session {
         bail!(NEEDS_A_PROCESS)
     }
 
+    async fn cluster_watcher(&self, name: String) -> Result<()> {
+        crate::cluster::watcher::watch(self, &name).await
+    }
+
     async fn image_builder(&self, _job: PathBuf) -> Result<()> {
         bail!(NEEDS_A_PROCESS)
     }
@@ -128,19 +135,26 @@ impl Commands for Session {
 
 impl WorkloadCommands for Session {
     async fn review_deploy(&self, args: &DeployArgs) -> Result<Review> {
+        worktrees::ensure_meant(self).await?;
         Ok(deploy::review(&Environment::open(self).await?, args).await?.into())
     }
 
     async fn deploy(&self, args: DeployArgs) -> Result<DeployReport> {
-        deploy::command(&Environment::open(self).await?, &args).await
+        let env = Environment::open(self).await?;
+        let (source, report) = worktrees::with_source(&env.project, deploy::command(&env, &args)).await?;
+        Ok(DeployReport { source: Some(source), ..report })
     }
 
     async fn review_verify(&self, args: &VerifyArgs) -> Result<Review> {
-        Ok(verify::review(&Environment::open(self).await?, args).await?.into())
+        worktrees::ensure_meant(self).await?;
+        Ok(verify::review(self, &self.project()?, args).await?.into())
     }
 
     async fn verify(&self, args: VerifyArgs) -> Result<VerifyReport> {
-        verify::command(&Environment::open(self).await?, &args).await
+        let project = self.project()?;
+        let (source, report) =
+            worktrees::with_source(&project, verify::command(self, &project, &args)).await?;
+        Ok(VerifyReport { source: Some(source), ..report })
     }
 
     async fn build(&self, args: BuildArgs) -> Result<BuildReport> {
@@ -148,7 +162,9 @@ impl WorkloadCommands for Session {
     }
 
     async fn diff(&self, args: DiffArgs) -> Result<DiffReport> {
-        diff::command(&Environment::open(self).await?, &args).await
+        let env = Environment::open(self).await?;
+        let (source, report) = worktrees::with_source(&env.project, diff::command(&env, &args)).await?;
+        Ok(DiffReport { source: Some(source), ..report })
     }
 
     async fn get(&self, args: GetArgs) -> Result<GetReport> {

@@ -1,6 +1,7 @@
 //! One file for each command, with its review, its run and its table. [`handlers`] leads to them.
 
 mod build;
+mod clusters;
 mod completions;
 mod config;
 mod deploy;
@@ -23,6 +24,7 @@ mod scope;
 pub mod server;
 mod set_kube_context;
 mod status;
+mod throwaway;
 mod trust;
 mod undeploy;
 mod up;
@@ -30,3 +32,4 @@ mod update;
 mod update_etc_hosts;
 mod verify;
 mod version;
+mod worktrees;

@@ -3,6 +3,7 @@
 use xianyun_cli_def::Cli;
 use xianyun_mcp::Builder;
 
+use crate::project::locate;
 use crate::session::Session;
 use crate::sys::spawn;
 
@@ -14,6 +15,7 @@ builds what changed, deploys it and gives the verdict. A failure names the cause
 line, a hint and the last log lines: fix that and call it again. You are done when it passes; its \
 not_checked says what was not proven.
 `diff` previews a deploy, and `verify` judges without deploying. `request`, `get`, `events` and `logs` look closer.
+Each git worktree has its own cluster. If you move to one, name it as worktree in every call. A result's source says what was judged.
 If a call is cut off, `status` tells what happened, and the same call again carries on.
 A person must approve whatever stops or deletes things, runs a hook, or first uses the network. If they decline, do not \
 look for another way.";
@@ -30,6 +32,7 @@ pub fn builder() -> Builder<Cli> {
         .instructions(INSTRUCTIONS)
         .install_env(INSTALLED_VARIABLES.split(' '))
         .default_setting("max_unconfirmed_changes", 100)
+        .directory(locate::directory_for_client)
         .handlers(|cli, call| {
             spawn::tie_children();
             Ok(Session::in_process(cli, call))

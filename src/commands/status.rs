@@ -1,4 +1,4 @@
-//! `status`. It never waits for the lock, and starts no other program.
+//! `status`. It never waits for the lock, and starts no program but git.
 
 use anyhow::Result;
 use xianyun_cli_def::reports::{LastOperation, Outcome, State, StatusReport};
@@ -12,6 +12,10 @@ use crate::verdict::history::History;
 
 pub async fn command(session: &Session) -> Result<StatusReport> {
     let project = session.project()?;
+    let source = tokio::task::spawn_blocking({
+        let project = project.clone();
+        move || project.source()
+    });
     let cluster = Cluster::ignoring_conflicts(&project)?;
     let driver = cluster.driver()?;
     let mut state = cluster.recorded_state()?;
@@ -43,10 +47,13 @@ pub async fn command(session: &Session) -> Result<StatusReport> {
     Ok(StatusReport {
         crashes,
         name: cluster.name().to_owned(),
+        source: source.await?,
         driver,
         state,
         detail: cluster.conflict()?.or(detail),
         kubernetes,
+        ports: cluster.ports()?,
+        ingress: cluster.ingress()?,
         pods_can_run: why_no_pods.is_none(),
         why_no_pods,
         why_no_limits: cluster.why_no_limits().map(str::to_owned),
@@ -75,10 +82,14 @@ fn advice(cluster: &Cluster, state: State) -> Result<Option<String>> {
 impl Report for StatusReport {
     fn render(&self) -> String {
         let pods = self.why_no_pods.as_ref().map_or("can run".to_owned(), |why| format!("cannot run: {why}"));
+        let [ingress, ports] = super::up::port_rows(&self.ports, self.ingress);
         let rows = [
             ("Cluster", Some(format!("{} ({})", self.name, self.driver))),
+            ("Source", super::worktrees::describe(&self.source)),
             ("State", Some(self.state.to_string())),
             ("Kubernetes", self.kubernetes.clone()),
+            ingress,
+            ports,
             ("Pods", Some(pods)),
             ("Limits", self.why_no_limits.clone()),
             ("Last change", self.last_operation.as_ref().map(summarize)),

@@ -4,17 +4,27 @@ use anyhow::Result;
 use xianyun_cli_def::workloads::{VerifyArgs, VerifyReport};
 
 use super::failures::{coloured, crashes, with_findings};
+use super::{throwaway, worktrees};
 use crate::deploy::{Environment, plan};
-use crate::session::Impact;
+use crate::project::Project;
 use crate::session::output::{Report, table};
+use crate::session::{Impact, Session};
 use crate::verdict::checks::Checks;
 use crate::verdict::verify;
 
-pub async fn review(env: &Environment, args: &VerifyArgs) -> Result<Impact> {
+pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> Result<Impact> {
+    if args.fresh {
+        return Ok(throwaway::review(session, project, args).await?.0);
+    }
+    let env = &Environment::of(session, project).await?;
     Checks::survey(env, &args.checks).await?.impact(env)
 }
 
-pub async fn command(env: &Environment, args: &VerifyArgs) -> Result<VerifyReport> {
+pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) -> Result<VerifyReport> {
+    if args.fresh {
+        return throwaway::command(session, project, args).await;
+    }
+    let env = &Environment::of(session, project).await?;
     let checks = Checks::survey(env, &args.checks).await?;
     plan::gate(env, &checks.impact(env)?, &checks.risks, checks.changes_anything(), args.yes.yes)?;
     verify(env, &checks, args.checks.is_empty(), args.timeout).await
@@ -26,8 +36,9 @@ impl Report for VerifyReport {
     }
 
     fn render(&self) -> String {
-        let mut text =
-            crashes(&self.crashes) + &table(self.checks_passed.iter().map(|name| [name, "passed"]));
+        let mut text = worktrees::heading(self.source.as_ref())
+            + &crashes(&self.crashes)
+            + &table(self.checks_passed.iter().map(|name| [name, "passed"]));
         text.extend(
             self.watched_seconds
                 .map(|seconds| format!("the youngest container has run for about {seconds} s\n")),

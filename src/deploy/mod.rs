@@ -11,6 +11,7 @@ pub mod diff;
 mod environment;
 pub mod hooks;
 pub mod images;
+pub mod inputs;
 pub mod ledger;
 pub mod leftovers;
 pub mod live;

@@ -47,11 +47,12 @@ enum Reach {
 }
 
 impl Remains {
-    pub async fn find(session: &Session, project: &Project, cluster: &Cluster) -> Result<Self> {
+    pub async fn find(session: &Session, project: Option<&Project>, cluster: &Cluster) -> Result<Self> {
         let names = ledger::names(cluster)?;
         if cluster.capabilities()?.is_disposable || names.is_empty() {
             return Ok(Self(Reach::NothingLeft));
         }
+        let Some(project) = project else { return Ok(Self(Reach::Unreachable)) };
         if cluster.kubernetes_version().await.is_err() {
             return Ok(Self(Reach::Unreachable));
         }

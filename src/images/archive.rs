@@ -44,7 +44,7 @@ pub fn archived_images(project: &Project) -> BTreeMap<String, String> {
 /// The archives in `cluster.images` that can be read. Of two with the same name, the later counts.
 pub fn all(project: &Project) -> impl Iterator<Item = (PathBuf, Contents)> {
     project.config.cluster.images.iter().filter_map(|path| {
-        let file = project.resolve(path).ok()?;
+        let file = project.find(path).ok()?;
         let contents = Contents::of(&file).ok()?;
         Some((file, contents))
     })

@@ -43,7 +43,7 @@ pub async fn changed_archives(
     }
     let mut archives = Vec::new();
     for path in &project.config.cluster.images {
-        let (name, file) = (path.display().to_string(), project.resolve(path)?);
+        let (name, file) = (path.display().to_string(), project.find(path)?);
         let stamp = archive::stamp(&file).with_context(|| format!("cannot read the image archive {name}"))?;
         let read = file.clone();
         let contents = files::blocking(move || Contents::of(&read)).await;

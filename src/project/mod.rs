@@ -1,15 +1,25 @@
 //! Finding and loading a project's `xianyun.yaml`.
 
+pub mod checkout;
+mod edits;
+mod git;
+pub mod locate;
+mod worktree;
+
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use xianyun_cli_def::config::{Config, FILE_NAME, MAX_BYTES};
+use xianyun_cli_def::config::{Config, MAX_BYTES};
 
+use self::worktree::GitFacts;
 use crate::sys::budget::Budget;
-use crate::sys::{files, paths};
+use crate::sys::{files, paths, random};
+
+/// Leads a hook that calls xianyun to the throwaway cluster that it runs for.
+pub const THROWAWAY_VARIABLE: &str = "XIANYUN_THROWAWAY";
 
 /// A checked `xianyun.yaml`, as it was when it was read.
 #[derive(Clone, Debug)]
@@ -24,15 +34,15 @@ pub struct Project {
     pub fingerprint: String,
     /// What its files may take of memory. Each call loads the project anew, and so has its own.
     pub budget: Budget,
+    pub git: Arc<GitFacts>,
+    /// Gives the project a cluster for this one call, in place of its own. No other call has the same text.
+    pub throwaway: Option<String>,
 }
 
 impl Project {
-    /// Loads the given file, or else the nearest one upward from the working directory.
-    pub fn load(given: Option<&Path>) -> Result<Self> {
-        let file = match given {
-            Some(file) => std::path::absolute(file)?,
-            None => nearest()?,
-        };
+    /// Loads this very file. [`locate::Whereabouts`] finds the one that a call means.
+    pub fn load(file: &Path) -> Result<Self> {
+        let file = std::path::absolute(file)?;
         let text = read(&file).with_context(|| format!("cannot read {}", file.display()))?;
         let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
             bail!("{} is not a file", file.display());
@@ -42,59 +52,58 @@ impl Project {
         let config =
             Config::parse(&text).map_err(|error| anyhow!("{} is not valid\n{error}", file.display()))?;
         let fingerprint = files::digest([file.as_os_str().as_encoded_bytes(), text.as_bytes()]);
-        Ok(Self { root, file, config, text: text.into(), fingerprint, budget: Budget::default() })
+        Ok(Self {
+            root,
+            file,
+            config,
+            text: text.into(),
+            fingerprint,
+            budget: Budget::default(),
+            git: Arc::default(),
+            throwaway: None,
+        })
+    }
+
+    /// The same project, with a throwaway cluster in place of its own.
+    pub fn for_one_call(&self) -> Self {
+        Self { throwaway: Some(format!("{:07x}", random() >> 36)), ..self.clone() }
     }
 
     /// The real place of a path from the file. It need not exist, but must lie inside the
     /// project's folder after symlinks.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
-        let path = path.as_ref();
-        let mut real = self.root.clone();
-        for component in path.components() {
-            if component == Component::ParentDir {
-                real.pop();
-                continue;
-            }
-            real.push(component);
-            match fs::symlink_metadata(&real) {
-                Ok(entry) if entry.is_symlink() => {
-                    real = real
-                        .canonicalize()
-                        .with_context(|| format!("{} is a broken link", real.display()))?;
-                }
-                Err(error) if error.kind() != ErrorKind::NotFound => {
-                    return Err(error).with_context(|| format!("cannot read {}", real.display()));
-                }
-                _ => {}
-            }
-        }
-        ensure!(
-            real.starts_with(&self.root),
-            "{} leads outside the project folder {}",
-            path.display(),
-            self.root.display()
-        );
-        // A project can hold these, as one in the home folder does.
-        for keys in paths::kubeconfigs().into_iter().flatten().chain(paths::home()) {
-            ensure!(
-                !keys.canonicalize().is_ok_and(|keys| real.starts_with(keys)),
-                "{} is a kubeconfig or xianyun's own state, which a project may not use",
-                path.display()
-            );
-        }
-        Ok(real)
+        resolve_in(&self.root, path.as_ref())
     }
 }
 
-fn nearest() -> Result<PathBuf> {
-    let start = std::env::current_dir().context("cannot tell the working directory")?;
-    start
-        .ancestors()
-        .map(|folder| folder.join(FILE_NAME))
-        .find(|file| file.symlink_metadata().is_ok())
-        .with_context(|| {
-            format!("no {FILE_NAME} in {} or any folder above it; `xianyun init` writes one", start.display())
-        })
+fn resolve_in(root: &Path, path: &Path) -> Result<PathBuf> {
+    let mut real = root.to_owned();
+    for component in path.components() {
+        if component == Component::ParentDir {
+            real.pop();
+            continue;
+        }
+        real.push(component);
+        match fs::symlink_metadata(&real) {
+            Ok(entry) if entry.is_symlink() => {
+                real = real.canonicalize().with_context(|| format!("{} is a broken link", real.display()))?;
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                return Err(error).with_context(|| format!("cannot read {}", real.display()));
+            }
+            _ => {}
+        }
+    }
+    ensure!(real.starts_with(root), "{} leads outside the project folder {}", path.display(), root.display());
+    // A project can hold these, as one in the home folder does.
+    for keys in paths::kubeconfigs().into_iter().flatten().chain(paths::home()) {
+        ensure!(
+            !keys.canonicalize().is_ok_and(|keys| real.starts_with(keys)),
+            "{} is a kubeconfig or xianyun's own state, which a project may not use",
+            path.display()
+        );
+    }
+    Ok(real)
 }
 
 fn read(file: &Path) -> Result<String> {

@@ -5,11 +5,12 @@ use anyhow::{Result, ensure};
 use xianyun_mcp::{NotConfirmed, Review};
 
 use crate::project::Project;
+use crate::project::checkout::Listed;
 use crate::sys::files;
 
 /// What a person should know before a command runs. Keep volatile values out: a command
 /// refuses to run when its impact differs from the one that was reviewed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Impact {
     project_fingerprint: String,
     reasons: Vec<String>,
@@ -20,11 +21,13 @@ pub struct Impact {
 
 impl Impact {
     pub fn new(project: &Project) -> Self {
-        Self {
-            project_fingerprint: project.fingerprint.clone(),
-            reasons: Vec::new(),
-            review: Review::new(),
-            pins: Vec::new(),
+        let impact = Self { project_fingerprint: project.fingerprint.clone(), ..Self::default() };
+        match project.linked_worktree() {
+            Some(checkout) => {
+                let worktree = Listed { top: checkout.top.clone(), branch: checkout.branch() };
+                impact.detail("Worktree", worktree.to_string())
+            }
+            None => impact,
         }
     }
 

@@ -14,12 +14,13 @@ use xianyun_mcp::{Context, NotConfirmed};
 
 pub use self::impact::Impact;
 use self::output::Report;
-use crate::project::Project;
+use crate::project::locate::Whereabouts;
+use crate::project::{Project, THROWAWAY_VARIABLE};
 
 /// Commands print and ask through this alone, so they work the same in and out of process.
 #[derive(Clone)]
 pub struct Session {
-    config: Option<PathBuf>,
+    whereabouts: Whereabouts,
     format: Format,
     reviewed: Option<String>,
     call: Option<Context>,
@@ -30,7 +31,7 @@ impl Session {
     /// For a command that has this process to itself.
     pub fn standalone(cli: &Cli) -> Self {
         Self {
-            config: cli.config.clone(),
+            whereabouts: whereabouts(cli, None),
             format: cli.output,
             reviewed: xianyun_mcp::reviewed_fingerprint(),
             call: None,
@@ -41,7 +42,7 @@ impl Session {
     /// For a handler or a review inside the server.
     pub fn in_process(cli: &Cli, call: Context) -> Self {
         Self {
-            config: cli.config.clone(),
+            whereabouts: whereabouts(cli, Some(call.directory().to_owned())),
             format: cli.output,
             reviewed: call.fingerprint().map(str::to_owned),
             call: Some(call),
@@ -49,20 +50,31 @@ impl Session {
         }
     }
 
-    /// The file that `--config` or its variable names.
-    pub fn given_config(&self) -> Option<&std::path::Path> {
-        self.config.as_deref()
+    /// Where a project that does not exist yet would have its file.
+    pub fn new_project_file(&self) -> Result<PathBuf> {
+        self.whereabouts.new_file()
+    }
+
+    /// Inside the server, for a call that names no worktree: the folders that its client works in.
+    pub fn client_folders_unless_named(&self) -> Option<&[PathBuf]> {
+        self.call.as_ref().filter(|_| self.whereabouts.worktree.is_none()).map(Context::client_folders)
     }
 
     /// Reads the project afresh, and refuses one that differs from what was reviewed.
     pub fn project(&self) -> Result<Project> {
-        let project = Project::load(self.given_config())?;
+        let project =
+            Project { throwaway: std::env::var(THROWAWAY_VARIABLE).ok(), ..self.whereabouts.load()? };
         ensure!(
             self.reviewed.as_ref().is_none_or(|seen| seen.starts_with(&project.fingerprint)),
             "{} changed after this call was reviewed, so nothing ran; call it again",
             project.file.display()
         );
         Ok(project)
+    }
+
+    /// Whether the server has reviewed this call, so that its `--yes` covers only what that review showed.
+    pub fn was_reviewed(&self) -> bool {
+        self.reviewed.is_some()
     }
 
     /// Refuses an impact that differs from the one reviewed. Without a review, any will do.
@@ -163,6 +175,10 @@ impl Session {
             other => Ok(other?),
         }
     }
+}
+
+fn whereabouts(cli: &Cli, directory: Option<PathBuf>) -> Whereabouts {
+    Whereabouts { directory, config: cli.config.clone(), worktree: cli.worktree.clone() }
 }
 
 impl xianyun_mcp::Application for Session {

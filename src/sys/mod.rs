@@ -12,3 +12,10 @@ pub mod tls;
 pub mod watch;
 
 pub mod user_namespace;
+
+use std::hash::{BuildHasher, RandomState};
+
+/// For names and ports, not for keys.
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}

@@ -20,8 +20,9 @@ pub enum Hop {
 
 impl Entrance {
     pub fn ingress(env: &Environment, host: &str) -> Result<Self> {
-        let port =
+        let wish =
             env.project.config.cluster.ingress.context("a host needs `cluster.ingress` in xianyun.yaml")?;
+        let port = env.cluster.ingress()?.unwrap_or(wish);
         // The file could name the port of any other program on this machine.
         ensure!(
             !env.cluster.capabilities()?.serves_ingress || env.cluster.own_ingress() == Some(port),
@@ -32,7 +33,7 @@ impl Entrance {
 
     /// Makes a call that sends to `cluster.ingress` ask, unless xianyun itself listens there.
     pub fn ask_for_ingress(env: &Environment, impact: Impact) -> Result<Impact> {
-        Ok(match env.project.config.cluster.ingress {
+        Ok(match env.cluster.ingress()?.or(env.project.config.cluster.ingress) {
             Some(port) if !env.cluster.capabilities()?.serves_ingress => impact
                 .ask("This sends requests to a port of this machine that xianyun does not run.")
                 .detail("Ingress", format!("127.0.0.1:{port}")),

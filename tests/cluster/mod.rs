@@ -7,6 +7,7 @@ mod machine;
 #[cfg(target_os = "linux")]
 mod obstacles;
 mod surface;
+mod worktrees;
 
 // Each test here starts real clusters, so each checks many things.
 mod control_plane;

@@ -63,10 +63,10 @@ fn excluded_commands_are_neither_listed_nor_callable() {
 }
 
 #[test]
-fn the_tool_list_is_at_most_26_kb() {
+fn the_tool_list_is_at_most_30_kb() {
     let reply = Sandbox::new().folder("empty").mcp().request("tools/list", json!({}));
     let bytes = reply.0.to_string().len();
-    assert!(bytes <= 26_000, "{bytes} bytes");
+    assert!(bytes <= 30_000, "{bytes} bytes");
 }
 
 #[test]

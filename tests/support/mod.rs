@@ -1,6 +1,7 @@
 //! A sandbox for the real executables: its own home, state, hosts file and projects. Only the
 //! cache of fetched programs is shared. Whatever clusters it holds end with it.
 
+mod git;
 pub mod images;
 #[cfg(target_os = "linux")]
 pub mod island;
@@ -158,19 +159,10 @@ impl Drop for Folder {
         for cluster in fs::read_dir(self.path.join("state/clusters")).into_iter().flatten().flatten() {
             let record = fs::read(cluster.path().join("cluster.json")).unwrap_or_default();
             let record: Value = serde_json::from_slice(&record).unwrap_or_default();
-            let (Some(root), Some("native")) = (record["project"].as_str(), record["driver"].as_str()) else {
-                continue;
-            };
-            // The test may have broken or deleted the project's own file.
-            let config = Path::new(root).join("cleanup.yaml");
-            let _ = fs::create_dir_all(root);
-            let _ = fs::write(&config, format!("version: 1\nname: {:?}\n", cluster.file_name()));
-            let _ = self
-                .command(XIANYUN, &self.path)
-                .arg("--config")
-                .arg(config)
-                .args(["destroy", "--yes"])
-                .output();
+            if record["driver"] == "native" {
+                let mut destroy = self.command(XIANYUN, &self.path);
+                let _ = destroy.args(["destroy", "--yes", "--cluster"]).arg(cluster.file_name()).output();
+            }
         }
         let left = processes::working_under(&self.path.join("state"));
         for &pid in &left {

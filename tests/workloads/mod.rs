@@ -52,6 +52,7 @@ mod traffic;
 mod update;
 mod updates;
 mod verdicts;
+mod worktrees;
 
 use serde_json::{Value, json};
 use testbed::{Client, Era, Reply};

@@ -42,11 +42,15 @@ checks:
     assert_eq!(agent.health()["health"], "not_deployed");
     assert_failure(&agent.failure("verify", json!({})), "not_deployed", &[]);
     let ready = |name| json!({"name": name, "state": "ready"});
-    assert_eq!(agent.deploy(), json!({"deployers": [ready("db"), ready("api"), ready("web")]}));
+    let source = json!({"folder": agent.project.folder()});
+    assert_eq!(
+        agent.deploy(),
+        json!({"source": source, "deployers": [ready("db"), ready("api"), ready("web")]})
+    );
     let mut verdict = agent.ok("verify", json!({}));
     assert!(verdict.as_object_mut().unwrap().remove("watched_seconds").unwrap().as_u64() >= Some(4));
-    assert_eq!(verdict, json!({"passed": true, "checks_passed": ["api", "db", "web"]}));
-    assert_eq!(agent.ok("diff", json!({})), json!({"changes": []}));
+    assert_eq!(verdict, json!({"source": source, "passed": true, "checks_passed": ["api", "db", "web"]}));
+    assert_eq!(agent.ok("diff", json!({})), json!({"source": source, "changes": []}));
     assert_eq!(agent.health(), json!({"name": "api", "health": "healthy"}));
 
     for (name, write) in deployers {

@@ -7,8 +7,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use xianyun_mcp::Mcp;
 
 use crate::reports::{
-    ContextReport, DoctorReport, HostsReport, InitReport, StatusReport, StopReport, UpReport, ValidateReport,
-    VersionReport,
+    ClustersReport, ContextReport, DoctorReport, HostsReport, InitReport, StatusReport, StopReport, UpReport,
+    ValidateReport, VersionReport,
 };
 
 /// Runs a project's local Kubernetes cluster from its xianyun.yaml
@@ -20,6 +20,11 @@ pub struct Cli {
     #[arg(long, global = true, env = "XIANYUN_CONFIG", value_name = "FILE")]
     #[mcp(exclude)]
     pub config: Option<PathBuf>,
+
+    /// Act on this git worktree of the project: a path inside it, or its branch
+    #[arg(long, global = true, value_name = "PATH|BRANCH")]
+    #[mcp(description = "Its path or git branch")]
+    pub worktree: Option<String>,
 
     /// How to print the report
     #[arg(long, short, global = true, value_enum, default_value_t, value_name = "FORMAT")]
@@ -89,7 +94,18 @@ pub enum Command {
         consequence = consequence::DESTROY,
         output = StopReport
     )]
-    Destroy(Yes),
+    Destroy {
+        /// Another of this user's clusters, as `clusters` names it
+        #[arg(long, value_name = "NAME", conflicts_with = "worktree")]
+        cluster: Option<String>,
+        /// Whether to ask.
+        #[command(flatten)]
+        yes: Yes,
+    },
+
+    /// List this user's clusters, with their folders and the bytes of memory and disk that they take
+    #[mcp(expose, read_only, in_process, without(worktree), output = ClustersReport)]
+    Clusters,
 
     /// Point the project's hostnames at 127.0.0.1 in the hosts file
     #[mcp(
@@ -167,7 +183,7 @@ pub enum Command {
     Doctor,
 
     /// Show the versions of xianyun and its pinned programs
-    #[mcp(expose, read_only, in_process, output = VersionReport)]
+    #[mcp(expose, read_only, in_process, without(worktree), output = VersionReport)]
     Version,
 
     /// Print shell completions
@@ -197,6 +213,14 @@ pub enum Command {
         remove: bool,
     },
 
+    /// End a cluster whose worktree or command is gone; started by `up`
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    ClusterWatcher {
+        /// The cluster's name
+        name: String,
+    },
+
     /// Run buildah in namespaces of its own; started by `build` and `deploy`
     #[command(hide = true)]
     #[mcp(exclude)]
@@ -223,7 +247,7 @@ pub enum ConfigCommand {
     Validate,
 
     /// Print the JSON Schema of xianyun.yaml
-    #[mcp(expose, read_only, in_process)]
+    #[mcp(expose, read_only, in_process, without(worktree))]
     Schema,
 }
 

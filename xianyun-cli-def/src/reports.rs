@@ -1,5 +1,6 @@
 //! What the cluster's commands print with `--output json`, and return over MCP as `data`.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -35,6 +36,22 @@ pub enum State {
     Incomplete,
 }
 
+/// Which code a report is about.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+pub struct Source {
+    /// The project's folder.
+    pub folder: String,
+    /// Its git branch, unless HEAD is detached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// The commit that is checked out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Whether the folder differs from that commit. It is left out without git.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dirty: Option<bool>,
+}
+
 /// The report of `status`.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct StatusReport {
@@ -43,6 +60,8 @@ pub struct StatusReport {
     pub crashes: Vec<String>,
     /// The cluster's name.
     pub name: String,
+    /// Which code it is for.
+    pub source: Source,
     /// What provides it.
     pub driver: Driver,
     /// Where it is in its life.
@@ -53,6 +72,13 @@ pub struct StatusReport {
     /// The version of Kubernetes that answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<String>,
+    /// The ports on 127.0.0.1 that it has for `cluster.ports`, each with its node port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub ports: BTreeMap<u16, u16>,
+    /// The port that it has for `cluster.ingress`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<u16>,
     /// Whether it has, or would get, a node.
     pub pods_can_run: bool,
     /// Why it has none.
@@ -107,6 +133,13 @@ pub struct UpReport {
     pub name: String,
     /// Where it is in its life.
     pub state: State,
+    /// The ports on 127.0.0.1 that it has for `cluster.ports`, each with its node port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub ports: BTreeMap<u16, u16>,
+    /// The port that it has for `cluster.ingress`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ingress: Option<u16>,
     /// Whether it has a node.
     pub pods_can_run: bool,
     /// Why it has none.
@@ -125,6 +158,32 @@ pub struct StopReport {
     pub state: State,
     /// False if it was there already.
     pub changed: bool,
+}
+
+/// The report of `clusters`.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ClustersReport {
+    /// This user's clusters, by name.
+    pub clusters: Vec<ClusterSummary>,
+}
+
+/// One line of `clusters`.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct ClusterSummary {
+    /// The cluster's name.
+    pub name: String,
+    /// Its project's folder.
+    pub folder: String,
+    /// Whether that folder or worktree is gone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub abandoned: bool,
+    /// Where it is in its life.
+    pub state: State,
+    /// The bytes of private memory of a running `native` cluster and its pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<u64>,
+    /// The bytes that its state folder takes.
+    pub disk: u64,
 }
 
 /// The report of `init`.

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup_source::Cgroups;
-use crate::cluster::site::random;
-use crate::sys::files;
 use crate::sys::namespaces::mount_new;
+use crate::sys::{files, random};
 
 pub const ROOT: &str = "/sys/fs/cgroup";
 const V2_CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "hugetlb", "io", "memory", "pids"];

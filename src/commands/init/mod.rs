@@ -17,7 +17,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use xianyun_cli_def::config::{Config, FILE_NAME, check_name};
+use xianyun_cli_def::config::{Config, check_name};
 use xianyun_cli_def::reports::InitReport;
 
 use self::builds::Dockerfile;
@@ -33,7 +33,7 @@ use crate::sys::files;
 const MAX_LEFT_OUT: usize = 30;
 
 pub async fn command(session: &Session, name: Option<String>) -> Result<InitReport> {
-    let file = std::path::absolute(session.given_config().unwrap_or(Path::new(FILE_NAME)))?;
+    let file = session.new_project_file()?;
     let folder = file.parent().unwrap_or(&file);
     let name = name.unwrap_or_else(|| name_like(&folder.file_name().unwrap_or_default().to_string_lossy()));
     check_name(&name).map_err(|fault| anyhow!(fault))?;
@@ -46,6 +46,8 @@ pub async fn command(session: &Session, name: Option<String>) -> Result<InitRepo
         text: "".into(),
         fingerprint: String::new(),
         budget: Budget::default(),
+        git: Default::default(),
+        throwaway: None,
     };
     let driver = suitable_driver().await;
     let mut draft = files::blocking(move || survey(&project)).await;

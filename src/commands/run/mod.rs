@@ -81,7 +81,7 @@ impl Editor<'_> {
 
     /// One deploy and verify, which ends early if files change.
     async fn round(&self, seen: &mut State, hook_runs: &mut usize) -> Result<()> {
-        let project = Project::load(Some(&self.first.file))?;
+        let project = Project::load(&self.first.file)?;
         let (now, first) = (&project.config, &self.first.config);
         ensure!(
             (&now.hooks, &now.processes, &now.name, &now.cluster.driver, &now.cluster.context)

@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::Notify;
 
-use crate::deploy::DeployerSnapshot;
+use crate::deploy::{DeployerSnapshot, inputs};
 use crate::images::build::Builds;
 use crate::project::Project;
 use crate::sys::files;
@@ -105,10 +105,10 @@ impl Watcher {
         inputs.iter().for_each(|path| hash_times(path, &mut hasher));
         let sources = std::mem::take(&mut hasher).finish();
         inputs.extend(self.config.canonicalize());
-        if let Ok(project) = Project::load(Some(&self.config)) {
+        if let Ok(project) = Project::load(&self.config) {
             for path in hash_deployed(&project, &mut hasher) {
                 // A link and what it leads to can each change.
-                inputs.extend(project.resolve(&path).into_iter().chain([project.root.join(path)]));
+                inputs.extend(project.find(&path).into_iter().chain([project.root.join(path)]));
             }
         }
         inputs.sort();
@@ -120,31 +120,17 @@ impl Watcher {
 /// Hashes what is built and deployed, and gives the files and folders that hold it.
 fn hash_deployed(project: &Project, hasher: &mut DefaultHasher) -> Vec<PathBuf> {
     let config = &project.config;
-    let mut inputs = Vec::new();
-    for (name, deployer) in &config.deployers {
-        let snapshot = DeployerSnapshot::read(project, name);
-        snapshot.digest().hash(hasher);
-        match snapshot.sources() {
-            Ok(sources) => inputs.extend(sources.files.keys().chain(&sources.entries).cloned()),
-            // What is missing may turn up anywhere.
-            Err(_) => inputs.push(PathBuf::new()),
-        }
-        inputs.extend(deployer.manifests.iter().map(|pattern| before_wildcards(pattern)));
+    let deployers = Vec::from_iter(config.deployers.keys().map(|name| DeployerSnapshot::read(project, name)));
+    for deployer in &deployers {
+        deployer.digest().hash(hasher);
     }
-    for (name, build) in &config.builds {
+    for name in config.builds.keys() {
         Builds::digest_of_files(project, name).hash(hasher);
-        let dockerfile = build.dockerfile();
-        inputs.extend([build.context.clone(), dockerfile.with_added_extension("dockerignore"), dockerfile]);
     }
     for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
         hash_times(&project.root.join(path), hasher);
-        inputs.push(path.clone());
     }
-    inputs
-}
-
-fn before_wildcards(pattern: &Path) -> PathBuf {
-    pattern.iter().take_while(|step| !step.to_string_lossy().contains(['*', '?', '[', '{'])).collect()
+    inputs::with(project, &deployers)
 }
 
 fn hash_times(path: &Path, hasher: &mut DefaultHasher) {

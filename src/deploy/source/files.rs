@@ -16,7 +16,7 @@ use crate::k8s::redact::Secrets;
 use crate::k8s::yaml::Node;
 use crate::project::Project;
 use crate::sys::budget::{Budget, Reservation};
-use crate::sys::files;
+use crate::sys::{files, paths};
 
 pub const MAX_BYTES: usize = 64 * 1024 * 1024;
 pub const MAX_ENTRIES: usize = 20_000;
@@ -79,7 +79,7 @@ impl Sources {
     /// Reads one file into the copy, and gives its content.
     pub(super) fn add_file(&mut self, project: &Project, path: &Path) -> Result<&[u8]> {
         if !self.files.contains_key(path) {
-            let bytes = read_file(&project.resolve(path)?, MAX_BYTES - self.bytes)
+            let bytes = read_file(&project.find(path)?, MAX_BYTES - self.bytes)
                 .with_context(|| format!("cannot read {}", path.display()))?;
             self.bytes += bytes.len();
             self.reservation.grow(bytes.len())?;
@@ -140,6 +140,9 @@ pub(super) fn relative(project: &Project, path: &Path) -> Result<PathBuf> {
 
 /// The real path of a file or folder that must be there, and that is named in full.
 pub fn existing(project: &Project, path: &Path) -> Result<PathBuf> {
+    if project.borrowed(path).is_some() {
+        return Ok(paths::normalize(path));
+    }
     let real = relative(project, path)?;
     if !project.root.join(&real).exists() {
         check_form(path)?;

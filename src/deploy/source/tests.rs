@@ -29,7 +29,7 @@ fn assert_places_after(edit: fn(&Path), deployer: &str, expected: &[Expected<'_>
             write_below(copy.path(), entry.path().strip_prefix(&app).unwrap(), text).unwrap();
         }
         edit(copy.path());
-        let project = Project::load(Some(&copy.path().join("xianyun.yaml"))).unwrap();
+        let project = Project::load(&copy.path().join("xianyun.yaml")).unwrap();
         let sources = Sources::of(&project, &project.config.deployers[deployer]).unwrap();
         objects = match sources.chart {
             Some(_) => helm::recorded(&project, deployer, &sources, printed.clone()).unwrap(),

@@ -231,7 +231,7 @@ mod tests {
             let (path, text) = file.split_once('=').unwrap_or((file, ""));
             write_below(folder.path(), path, text).unwrap();
         }
-        let project = Project::load(Some(&folder.path().join("xianyun.yaml"))).unwrap();
+        let project = Project::load(&folder.path().join("xianyun.yaml")).unwrap();
         paths.map(|path| {
             Origins::of(&project, "shop/api:0123")
                 .and_then(|it| it.source_of(path))

@@ -94,6 +94,9 @@ pub struct DeployArgs {
 pub struct VerifyArgs {
     /// Only these checks
     pub checks: Vec<String>,
+    /// Deploy and judge on a throwaway cluster with empty volumes
+    #[arg(long)]
+    pub fresh: bool,
     /// Longest wait for each rollout and check, such as 30s
     #[arg(long)]
     pub timeout: Option<Wait>,

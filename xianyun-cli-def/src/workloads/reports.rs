@@ -6,9 +6,15 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::reports::Source;
+
 /// The result of `deploy`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct DeployReport {
+    /// Which code this is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    pub source: Option<Source>,
     /// What has crashed since the last pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub crashes: Vec<String>,
@@ -55,6 +61,10 @@ pub enum DeployState {
 /// The result of `verify`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct VerifyReport {
+    /// Which code this is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    pub source: Option<Source>,
     /// What has crashed since the last pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub crashes: Vec<String>,
@@ -211,6 +221,10 @@ pub enum BuildState {
 /// The result of `diff`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct DiffReport {
+    /// Which code this is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    pub source: Option<Source>,
     /// One entry for each object that differs.
     pub changes: Vec<Change>,
     /// Why some could not be compared.

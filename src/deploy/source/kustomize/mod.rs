@@ -195,7 +195,7 @@ impl Reader<'_> {
 
     fn resource(&mut self, item: &Value) -> Result<()> {
         let path = self.locate(item.text())?;
-        if !self.project.resolve(&path)?.is_dir() {
+        if !self.project.find(&path)?.is_dir() {
             // kustomize gets no file that was not read here: its errors quote whole objects, Secrets too,
             // and it expands aliases with no limit.
             let (bytes, name) = (self.file(item.text())?, path.display().to_string());

@@ -1,0 +1,92 @@
+//! What clusters take of this machine, and whether it has room for one more.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use indicatif::HumanBytes;
+
+use super::driver::native::processes::{is_supervised, supervisor_pid};
+use super::handle::Cluster;
+
+/// What a cluster needs with no workload of its own.
+const LEAST_MEMORY: u64 = 600 << 20;
+
+impl Cluster {
+    /// The private memory of its processes and pods. `None` unless it is a running `native` cluster on Linux.
+    pub fn memory(&self) -> Option<u64> {
+        let supervisor = supervisor_pid(self.dir()).filter(|_| is_supervised(self.dir()))?;
+        let mut children: BTreeMap<u64, Vec<(u64, u64)>> = BTreeMap::new();
+        for process in fs::read_dir("/proc").ok()?.flatten() {
+            let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
+            if let (Some(pid), Some(parent)) = (number(&status, "Pid:"), number(&status, "PPid:")) {
+                children.entry(parent).or_default().push((pid, number(&status, "RssAnon:").unwrap_or(0)));
+            }
+        }
+        let is_supervisor = |(pid, _): &&(u64, u64)| *pid == supervisor.as_raw_nonzero().get() as u64;
+        let mut pending = vec![*children.values().flatten().find(is_supervisor)?];
+        let mut total = 0;
+        while let Some((pid, kib)) = pending.pop() {
+            total += kib << 10;
+            pending.extend(children.remove(&pid).unwrap_or_default());
+        }
+        Some(total)
+    }
+
+    /// The disk space of what this user can read in its folder.
+    pub fn disk(&self) -> u64 {
+        let entries = walkdir::WalkDir::new(self.dir()).into_iter().flatten();
+        let mut linked = HashSet::new();
+        let files = entries.filter_map(|entry| entry.path().symlink_metadata().ok());
+        files.filter(|it| it.nlink() == 1 || linked.insert(it.ino())).map(|it| it.blocks() * 512).sum()
+    }
+
+    /// Refuses to start beside other clusters if memory is short. It will grow as large as the smallest
+    /// cluster of the same project that runs now.
+    pub(super) fn ensure_room(&self) -> Result<()> {
+        if !self.capabilities()?.runs_control_plane || self.processes_live()? {
+            return Ok(());
+        }
+        let Some(available) = available_memory() else { return Ok(()) };
+        // A cluster that a newer xianyun made is no reason to refuse this one.
+        let others = Self::all().unwrap_or_default().into_iter();
+        let mut running = Vec::from_iter(others.filter_map(|other| Some((other.memory()?, other))));
+        let kin = running.iter().filter(|(_, other)| other.site.shared_root == self.site.shared_root);
+        let needed = kin.map(|(memory, _)| *memory).min().unwrap_or(0).max(LEAST_MEMORY);
+        if available >= needed || running.is_empty() {
+            return Ok(());
+        }
+        running.sort_by_key(|(memory, _)| std::cmp::Reverse(*memory));
+        let line = |(memory, other): &(u64, Self)| {
+            format!("\n  {} ({}) in {}", other.name(), HumanBytes(*memory), other.folder().display())
+        };
+        bail!(
+            "the cluster {} needs about {} of memory, and only {} is available. Stop one of these, with `xianyun down` \
+             in its folder:{}",
+            self.name(),
+            HumanBytes(needed),
+            HumanBytes(available),
+            String::from_iter(running.iter().map(line))
+        )
+    }
+}
+
+/// What the machine has left, or less where a cgroup limits this process, as in a container.
+fn available_memory() -> Option<u64> {
+    let machine = number(&fs::read_to_string("/proc/meminfo").ok()?, "MemAvailable:")? << 10;
+    let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let left = Path::new(own).ancestors().filter_map(|cgroup| {
+        let read = |file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(cgroup).join(file)).ok();
+        // The page cache counts as used there, but gives way.
+        Some(number(&read("memory.max")?, "")?.saturating_sub(number(&read("memory.stat")?, "anon ")?))
+    });
+    left.chain([machine]).min()
+}
+
+/// The number that follows this beginning of a line.
+fn number(text: &str, start: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(start))?.split_whitespace().next()?.parse().ok()
+}

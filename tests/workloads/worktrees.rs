@@ -1,0 +1,182 @@
+//! A cluster for each worktree, and throwaway clusters.
+
+use std::fs;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use testbed::{Client, Era, eventually};
+
+use super::{claim, deployment, job, object, report, serve, service, with_container, with_pod, yaml};
+use crate::support::{Run, Sandbox, TestProject, assert_has, free_port, page_at};
+
+fn with_volume(workload: Value) -> Value {
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    let mounts = json!([{"name": "data", "mountPath": "/data"}]);
+    with_container(with_pod(workload, "volumes", volumes), "volumeMounts", mounts)
+}
+
+/// A page, and a migration that runs once for each volume.
+fn write_app(project: &TestProject, page: &str, migration: &str) {
+    let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+    let rule = json!({"host": "shop.test", "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}});
+    let objects = [
+        claim("data"),
+        with_volume(job(
+            "migrate",
+            &format!("[ -e /data/migrated ] || {{ {migration} && touch /data/migrated; }}"),
+        )),
+        with_volume(deployment("web", &serve(page))),
+        service("web"),
+        object("networking.k8s.io/v1", "Ingress", "web", json!({"spec": {"rules": [rule]}})),
+    ];
+    project.write("app.yaml", yaml(&objects));
+}
+
+fn data_of(project: &TestProject) -> String {
+    project.ok(&["kubectl", "exec", "deploy/web", "--", "ls", "/data"])
+}
+
+fn clusters(project: &TestProject) -> Vec<Value> {
+    project.json(&["clusters"])["clusters"].as_array().unwrap().clone()
+}
+
+/// Starting a cluster takes a while, so these scenes share theirs.
+#[test]
+fn worktrees_have_clusters_of_their_own() {
+    let port = free_port();
+    let config = format!(
+        "cluster: {{ingress: {port}}}\ndeployers: {{app: {{manifests: [app.yaml]}}}}\n\
+         checks: {{home: {{http: {{host: shop.test, contains: good}}}}}}"
+    );
+    let main = Sandbox::new().project("shop", &config);
+    if !main.can_run_pods() {
+        return;
+    }
+    write_app(&main, "good-main", "true");
+    main.commit();
+    assert_eq!(main.json(&["up"])["ingress"], port);
+    main.ok(&["deploy", "--verify"]);
+
+    let b = each_server_judges_its_own_code(&main, port);
+    #[cfg(target_os = "linux")]
+    one_more_cluster_needs_memory(&main);
+    let moved = a_moved_worktree_keeps_its_cluster(&main, &b);
+    a_removed_worktrees_cluster_stops_and_keeps_its_data(&main, &moved);
+    a_broken_migration_fails_only_from_nothing(&main);
+}
+
+fn each_server_judges_its_own_code(main: &TestProject, main_port: u16) -> TestProject {
+    let b = main.worktree("b");
+    write_app(&b, "broken", "true");
+    let entry = ["mcp", "start", "--cwd", main.folder()];
+    let (mut theirs, mut ours) = (Client::stdio(b.command(&entry), Era::Modern), main.mcp());
+    let up = report(&theirs.call("up", json!({})), 0);
+    let port = up["ingress"].as_u64().unwrap() as u16;
+    assert_eq!(up["name"], "shop-b");
+    assert_ne!(port, main_port);
+
+    let deploy = theirs.start("deploy", json!({"verify": true, "timeout": "60s"}));
+    let passed = report(&ours.call("deploy", json!({"verify": true, "worktree": "main"})), 0);
+    let failed = report(&theirs.finish(deploy), 1);
+    assert_eq!((&passed["source"]["branch"], &passed["verify"]["passed"]), (&json!("main"), &json!(true)));
+    assert_eq!(
+        (&failed["source"]["branch"], &failed["verify"]["failures"][0]["name"]),
+        (&json!("b"), &json!("home"))
+    );
+    assert_eq!([main_port, port].map(|port| page_at(port, "shop.test")), ["good-main\n", "broken\n"]);
+
+    b.ok(&["kubectl", "exec", "deploy/web", "--", "touch", "/data/of-b"]);
+    assert_eq!(data_of(main), "migrated\n");
+    b
+}
+
+#[cfg(target_os = "linux")]
+fn one_more_cluster_needs_memory(main: &TestProject) {
+    if !rustix::process::geteuid().is_root() {
+        return testbed::skip("only root can stand in for /proc/meminfo");
+    }
+    let c = main.worktree("c");
+    c.write("meminfo", "MemAvailable:   102400 kB\n");
+    let mut up = c.program("unshare");
+    up.args([
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount --bind meminfo /proc/meminfo && exec "$0" up"#,
+        crate::support::XIANYUN,
+    ]);
+    assert_has(&Run::of(&mut up).fails(), &["only 100.00 MiB is available", "\n  shop (", "\n  shop-b ("]);
+    assert_eq!(clusters(main).len(), 2);
+}
+
+fn a_moved_worktree_keeps_its_cluster(main: &TestProject, b: &TestProject) -> TestProject {
+    let port = b.json(&["status"])["ingress"].clone();
+    main.git("worktree move ../b ../moved");
+    let moved = main.at("../moved");
+    assert_has(&data_of(&moved), &["of-b"]);
+    eventually("the cluster knows its new folder", || clusters(main)[1]["folder"] == moved.folder());
+    let up = moved.json(&["up"]);
+    assert_eq!((&up["name"], &up["ingress"]), (&json!("shop-b"), &port));
+    moved
+}
+
+fn a_removed_worktrees_cluster_stops_and_keeps_its_data(main: &TestProject, moved: &TestProject) {
+    assert!(clusters(main)[1]["memory"].as_u64().unwrap() > 100 << 20);
+    main.git(&format!("worktree remove --force {}", moved.folder()));
+    // Another worktree of the same name is not the same worktree.
+    main.git("worktree add --quiet --detach ../b");
+    assert_eq!(main.at("../b").json(&["status"])["name"], "shop-b-2");
+    let folder = main.sandbox.cluster_dir("shop-b");
+    eventually("it stops", || clusters(main)[1]["state"] == "stopped");
+    eventually("its processes end", || crate::support::processes::working_under(&folder).is_empty());
+    assert_eq!(clusters(main)[1]["abandoned"], true);
+    assert!(folder.join("etcd").exists());
+
+    let destroyed = main.mcp().call_answering("destroy", json!({"cluster": "shop-b"}), |question| {
+        assert_has(question, &["shop-b", moved.folder()]);
+        testbed::accept()
+    });
+    assert_eq!(report(&destroyed, 0)["changed"], true);
+    assert!(!folder.exists());
+    assert_eq!((clusters(main).len(), main.state()), (1, "running".to_owned()));
+}
+
+fn a_broken_migration_fails_only_from_nothing(main: &TestProject) {
+    write_app(main, "good-main", "no-such-command");
+    main.ok(&["deploy", "--verify"]);
+    let fresh = report(&main.mcp().call("verify", json!({"fresh": true})), 1);
+    super::assert_failure(&fresh["failures"][0], "job_failed", &["no-such-command"]);
+    assert_eq!((clusters(main).len(), data_of(main)), (1, "migrated\n".to_owned()));
+}
+
+#[test]
+fn a_throwaway_cluster_goes_even_if_its_command_is_killed() {
+    let config = "cluster: {pods: never}\ndeployers: {app: {manifests: [app.yaml]}}\n\
+                  hooks: {pre_deploy: ['\"$XIANYUN\" status >seen.tmp; mv seen.tmp seen; sleep 600']}";
+    let project = Sandbox::new().project("shop", config);
+    project.write("app.yaml", yaml(&[claim("data")]));
+    let mut verify = project.command(&["verify", "--fresh"]);
+    let mut verify = verify.env("XIANYUN", crate::support::XIANYUN).stderr(Stdio::null()).spawn().unwrap();
+    let seen = project.root().join("seen");
+    eventually("the hook runs", || seen.exists());
+    assert_has(&fs::read_to_string(seen).unwrap(), &["shop-fresh-", "running"]);
+    verify.kill().unwrap();
+    verify.wait().unwrap();
+    eventually("the cluster is gone", || clusters(&project).is_empty());
+    assert_eq!(project.sandbox.cluster_processes(), [0; 0]);
+}
+
+#[test]
+fn a_second_clone_gets_a_cluster_in_place_of_a_refusal() {
+    let main = Sandbox::new().project("shop", "cluster: {pods: never}");
+    main.commit();
+    main.ok(&["up"]);
+    main.git("clone --quiet . ../second");
+    let second = main.at("../second");
+    assert_eq!(second.json(&["up"])["name"], "shop-second");
+    main.ok(&["destroy", "--yes"]);
+    assert_eq!(
+        (&second.json(&["status"])["name"], second.state()),
+        (&json!("shop-second"), "running".to_owned())
+    );
+}
