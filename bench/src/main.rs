@@ -2,6 +2,7 @@
 
 mod build;
 mod builds;
+mod checks;
 mod client;
 mod derive;
 mod objects;
@@ -46,6 +47,11 @@ enum Command {
         xianyun: std::path::PathBuf,
         /// The folder that scripts/install-test-images has filled
         test_images: std::path::PathBuf,
+    },
+    /// What ten steps add to their requests, and a `run` check to its command, on a temporary cluster
+    Checks {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
     },
     /// The processor time that the derive adds to `cargo check`, with 50 and 500 commands
     Derive,
@@ -92,6 +98,7 @@ fn main() -> Result<()> {
     match command {
         None => peers::run(&options),
         Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
+        Some(Command::Checks { xianyun }) => checks::run(&options, &xianyun),
         Some(Command::Derive) => derive::run(&options),
         Some(Command::Scale { opt_level }) => scale::run(&options, opt_level),
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),

@@ -19,11 +19,10 @@ checks:
   page:
     http: {host: notes.test, path: /, contains: <h1>Notes</h1>}
   write:
-    http:
-      host: notes.test
-      method: POST
-      path: /notes
-      headers: {Content-Type: application/json}
-      body: '{"text": "buy some milk"}'
-      status: 201
-      contains: '"words": 3'
+    steps:
+      - http: {host: notes.test, method: POST, path: /notes, json: {text: buy some milk}, status: 201}
+        capture: {id: $.id}
+      - http: {host: notes.test, path: "/notes/${id}", expect: {$.text: buy some milk, $.words: 3}}
+  suite:
+    needs: [write]
+    run: {like: Deployment/api, files: [tests], command: [python, -m, unittest, discover, tests]}

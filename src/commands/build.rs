@@ -4,11 +4,12 @@ use anyhow::{Result, ensure};
 use xianyun_cli_def::workloads::{BuildArgs, BuildReport};
 
 use super::failures::with_findings;
-use crate::deploy::Environment;
+use crate::deploy::{Environment, hidden};
 use crate::project::check_known;
 use crate::session::output::{self, Report};
 
 pub async fn command(env: &Environment, args: &BuildArgs) -> Result<BuildReport> {
+    env.project.variables.check()?;
     let all = &env.project.config.builds;
     for name in &args.builds {
         check_known("build", name, all.keys())?;
@@ -22,7 +23,8 @@ pub async fn command(env: &Environment, args: &BuildArgs) -> Result<BuildReport>
     if let Err(error) = env.cluster.kubeconfig() {
         return operation.finish(Err(error));
     }
-    let report = env.builds().build(&names).await;
+    let mut report = env.builds().build(&names).await;
+    hidden::clear(&env.project, &mut report.failures);
     match report.failures.first() {
         Some(failure) => operation.fail(output::headline(failure)),
         None => operation.finish(Ok(()))?,

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
-use xianyun_cli_def::config::{Config, Deployer, Source};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use xianyun_cli_def::config::{Check, Config, Deployer, Source, Template};
 use xianyun_cli_def::reports::ValidateReport;
 
 use crate::deploy::source::manifests::Finder;
@@ -20,10 +20,18 @@ const WARNING_BYTES: usize = 500;
 pub fn validate(session: &Session) -> Result<ValidateReport> {
     let project = session.project()?;
     let config = &project.config;
-    let jobs = config.checks.values().filter_map(|check| check.job.as_ref());
-    let files = config.cluster.images.iter().chain(jobs);
+    project.variables.check()?;
+    let files = config.cluster.images.iter().chain(config.checks.values().flat_map(Check::files));
     let mut faults: Vec<_> = files.filter_map(|path| existing(&project, path).err()).collect();
     faults.extend(config.builds.keys().filter_map(|name| Builds::check(&project, name).err()));
+    let is_literal =
+        |it: &Template<'_>| !project.variables.are_used && it.keys[0] == "checks" && it.keys[2] == "http";
+    faults.extend(config.templates().into_iter().filter(is_literal).map(|Template { keys, .. }| {
+        anyhow!(
+            "{}: `${{` is sent as it is written, since the file has no `variables` or `env_file`",
+            keys.join(".")
+        )
+    }));
     for (name, deployer) in &config.deployers {
         let missing = missing_paths(&project, deployer);
         if missing.is_empty() {
@@ -51,6 +59,7 @@ fn missing_paths(project: &Project, deployer: &Deployer) -> Vec<anyhow::Error> {
             paths.iter().map(|given| find(given, &deployer.exclude)).chain(excluded).collect()
         }
         Source::Kustomize(folder) => vec![existing(project, folder).map(drop)],
+        Source::Secret(..) => Vec::new(),
         Source::Helm(config) => {
             let chart = config.remote().is_none().then(|| helm::local_chart(project, &config.chart));
             let values = config.values.iter().map(|path| existing(project, path));

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use clap_complete::Shell;
 use xianyun_cli_def::reports::*;
 use xianyun_cli_def::workloads::*;
-use xianyun_cli_def::{Commands, ConfigCommands, PassThrough, Yes};
+use xianyun_cli_def::{Commands, ConfigCommands, PassThrough, Variables, Yes};
 use xianyun_mcp::Review;
 
 use super::*;
@@ -140,9 +140,15 @@ impl WorkloadCommands for Session {
     }
 
     async fn deploy(&self, args: DeployArgs) -> Result<DeployReport> {
-        let env = Environment::open(self).await?;
-        let (source, report) = worktrees::with_source(&env.project, deploy::command(&env, &args)).await?;
-        Ok(DeployReport { source: Some(source), ..report })
+        let work = async {
+            if args.up {
+                up::command(&self.quiet(), args.yes.yes).await?;
+            }
+            let env = Environment::open(self).await?;
+            let (source, report) = worktrees::with_source(&env.project, deploy::command(&env, &args)).await?;
+            Ok(DeployReport { source: Some(source), ..report })
+        };
+        ci::judged(self, args.junit.as_deref(), work).await
     }
 
     async fn review_verify(&self, args: &VerifyArgs) -> Result<Review> {
@@ -151,10 +157,13 @@ impl WorkloadCommands for Session {
     }
 
     async fn verify(&self, args: VerifyArgs) -> Result<VerifyReport> {
-        let project = self.project()?;
-        let (source, report) =
-            worktrees::with_source(&project, verify::command(self, &project, &args)).await?;
-        Ok(VerifyReport { source: Some(source), ..report })
+        let work = async {
+            let project = self.project()?;
+            let (source, report) =
+                worktrees::with_source(&project, verify::command(self, &project, &args)).await?;
+            Ok(VerifyReport { source: Some(source), ..report })
+        };
+        ci::judged(self, args.junit.as_deref(), work).await
     }
 
     async fn build(&self, args: BuildArgs) -> Result<BuildReport> {
@@ -225,7 +234,7 @@ impl WorkloadCommands for Session {
 }
 
 impl ConfigCommands for Session {
-    async fn validate(&self) -> Result<ValidateReport> {
+    async fn validate(&self, _: Variables) -> Result<ValidateReport> {
         config::validate(self)
     }
 

@@ -8,6 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+use xianyun_cli_def::config::json_path;
 use xianyun_cli_def::workloads::{RequestArgs, RequestReport};
 
 use super::scope;
@@ -21,6 +23,7 @@ use crate::k8s::{pod, service};
 use crate::session::Impact;
 use crate::session::output::{Report, one_line};
 use crate::sys::files;
+use crate::verdict::checks::answer::Answer;
 use crate::verdict::judge::names::alternatives;
 use crate::verdict::judge::{Entrance, Exchange, Observation, Symptom};
 use crate::verdict::observe;
@@ -46,7 +49,8 @@ fn impact(env: &Environment, args: &RequestArgs, route: &Entrance, request: &Req
     };
     let impact = env.cluster.describe(Impact::new(&env.project))?;
     let impact = impact.detail("Sends", format!("{} {} to {place}", request.method, request.path));
-    let impact = env.ask_if_external(impact.pin(files::digest(args.header.iter().chain(&args.body))))?;
+    let impact =
+        env.ask_if_external(impact.pin(files::digest(args.header.iter().chain(&body_to_send(args)))))?;
     let impact = if matches!(route, Entrance::Ingress { .. }) {
         Entrance::ask_for_ingress(env, impact)?
     } else {
@@ -102,8 +106,10 @@ pub async fn command(env: &Environment, args: &RequestArgs) -> Result<RequestRep
             redactor.clipped(&values.collect::<Vec<_>>().join(", "), LINE_BYTES),
         );
     }
-    let body = body(&response, &redactor);
-    Ok(RequestReport { status: response.status, headers, body, logs, hint })
+    let (body, answer) = (body(&response, &redactor), Answer::of(&response.body));
+    let differences = expected(args).filter_map(|(path, wanted)| answer.difference(path, wanted, wanted));
+    let unexpected = differences.map(|text| redactor.clipped(&text, LINE_BYTES)).collect();
+    Ok(RequestReport { status: response.status, headers, body, unexpected, logs, hint })
 }
 
 fn body(response: &Response, redactor: &Redactor) -> String {
@@ -138,8 +144,23 @@ fn request(args: &RequestArgs, route: &Entrance) -> Result<Request> {
         let (name, value) = header.split_once(':').context("write a header as \"Name: value\"")?;
         headers.push((name.trim(), value.trim()));
     }
-    let method = args.method.as_deref().unwrap_or(if args.body.is_some() { "POST" } else { "GET" });
-    Request::new(method, &route.host(), &args.path, headers, args.body.as_deref().unwrap_or_default())
+    if args.json.is_some() && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
+        headers.push(("Content-Type", "application/json"));
+    }
+    for (path, _) in expected(args) {
+        json_path(path).map_err(anyhow::Error::msg)?;
+    }
+    let body = body_to_send(args);
+    let method = args.method.as_deref().unwrap_or(if body.is_some() { "POST" } else { "GET" });
+    Request::new(method, &route.host(), &args.path, headers, body.as_deref().unwrap_or_default())
+}
+
+fn body_to_send(args: &RequestArgs) -> Option<String> {
+    args.json.as_ref().map(|json| Value::Object(json.0.clone()).to_string()).or_else(|| args.body.clone())
+}
+
+fn expected(args: &RequestArgs) -> impl Iterator<Item = (&String, &Value)> {
+    args.expect.iter().flat_map(|expect| &expect.0)
 }
 
 /// Only what lies in the project's namespaces can be named, so the target is never any other address.
@@ -187,13 +208,19 @@ async fn route(env: &Environment, args: &RequestArgs) -> Result<Entrance> {
 }
 
 impl Report for RequestReport {
+    fn has_failed(&self) -> bool {
+        !self.unexpected.is_empty()
+    }
+
     fn render(&self) -> String {
         let mut text = format!("HTTP {}\n", self.status);
         for (name, value) in &self.headers {
             let _ = writeln!(text, "{name}: {}", one_line(value));
         }
         let _ = writeln!(text, "\n{}\n", self.body.trim_end());
-        for (label, lines) in [("log", &self.logs[..]), ("hint", self.hint.as_slice())] {
+        for (label, lines) in
+            [("unexpected", &self.unexpected[..]), ("log", &self.logs[..]), ("hint", self.hint.as_slice())]
+        {
             for line in lines {
                 let _ = writeln!(text, "{label}: {line}");
             }

@@ -36,9 +36,11 @@ impl Report for VerifyReport {
     }
 
     fn render(&self) -> String {
+        let passed = self.checks_passed.iter().map(|name| [name, "passed"]);
+        let skipped = self.checks_skipped.iter().map(|name| [name, "skipped"]);
         let mut text = worktrees::heading(self.source.as_ref())
             + &crashes(&self.crashes)
-            + &table(self.checks_passed.iter().map(|name| [name, "passed"]));
+            + &table(passed.chain(skipped));
         text.extend(
             self.watched_seconds
                 .map(|seconds| format!("the youngest container has run for about {seconds} s\n")),

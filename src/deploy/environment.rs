@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
-use super::{EXTERNAL_CONSEQUENCE, ledger};
+use super::{EXTERNAL_CONSEQUENCE, hidden, ledger};
 use crate::cluster::Cluster;
 use crate::k8s::api::Api;
 use crate::project::{Project, namespace_or_default};
@@ -31,6 +31,7 @@ impl Environment {
     pub async fn on(session: &Session, project: &Project, cluster: Cluster) -> Result<Self> {
         let mut api = Api::new(cluster.client().await?);
         api.node = Some(std::sync::Arc::new(cluster.clone()));
+        hidden::load(project, &cluster, &api)?;
         Ok(Self { session: session.clone(), project: project.clone(), cluster, api })
     }
 

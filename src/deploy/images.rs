@@ -9,7 +9,7 @@ use xianyun_cli_def::workloads::{BuildState, Failure, Reason};
 
 use super::ledger::Entry;
 use super::source::Lookups;
-use super::{DeployerSnapshot, Environment};
+use super::{DeployerSnapshot, Environment, hidden};
 use crate::cluster::machine::base_image;
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build::{self, Builds};
@@ -108,7 +108,8 @@ async fn build_and_deliver(env: &Environment, names: &BTreeSet<String>) -> Prepa
     let report = builds.build(names).await;
     let built =
         report.builds.into_iter().filter(|build| build.state == BuildState::Built).map(|build| build.name);
-    let failures = if report.failures.is_empty() { builds.deliver(names).await } else { report.failures };
+    let mut failures = if report.failures.is_empty() { builds.deliver(names).await } else { report.failures };
+    hidden::clear(&env.project, &mut failures);
     Prepared { built: built.collect(), failures }
 }
 

@@ -30,7 +30,8 @@ pub fn with(project: &Project, deployers: &[DeployerSnapshot]) -> Vec<PathBuf> {
         let dockerfile = build.dockerfile();
         inputs.extend([build.context.clone(), dockerfile.with_added_extension("dockerignore"), dockerfile]);
     }
-    inputs.extend(config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images).cloned());
+    let of_checks = config.checks.values().flat_map(|check| check.files());
+    inputs.extend(of_checks.chain(&config.env_file).chain(&config.cluster.images).cloned());
     inputs
 }
 

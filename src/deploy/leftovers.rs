@@ -68,6 +68,18 @@ pub async fn prune(env: &Environment, leftovers: &[Leftover]) -> Result<()> {
     Ok(())
 }
 
+/// Deletes what the last run of the check with this ledger entry has left, apart from the `current`
+/// objects and those that hold data.
+pub async fn clear_check(env: &Environment, name: &str, entry: &mut Entry, current: &[Id]) -> Result<()> {
+    let found = find(env, name, entry, current, &Declared::default()).await?;
+    for Leftover { id, uid, .. } in found.iter().filter(|leftover| !leftover.id.holds_data()) {
+        env.api.delete(id, uid).await?;
+    }
+    entry.objects.retain(|id| id.holds_data() || current.contains(id));
+    entry.others.retain(Id::holds_data);
+    Ok(())
+}
+
 /// A deployer that is in the ledger, and no longer in xianyun.yaml.
 pub struct Retired {
     pub name: String,

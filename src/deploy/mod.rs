@@ -9,6 +9,7 @@ pub mod changes;
 pub mod declared;
 pub mod diff;
 mod environment;
+pub mod hidden;
 pub mod hooks;
 pub mod images;
 pub mod inputs;

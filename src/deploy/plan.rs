@@ -16,7 +16,7 @@ use crate::application::Node;
 use crate::cluster::network;
 use crate::k8s::api;
 use crate::k8s::object::Object;
-use crate::project::{Project, check_known};
+use crate::project::{Mistake, Project, check_known};
 use crate::session::Impact;
 use crate::sys::files;
 
@@ -187,10 +187,14 @@ fn lenders(
 /// The named deployers and what they need, or all of them, each after its needs.
 pub async fn snapshots(project: &Project, names: &[String]) -> Result<Vec<DeployerSnapshot>> {
     let config = &project.config;
+    project.variables.check()?;
     for name in names {
         check_known("deployer", name, config.deployers.keys())?;
     }
-    ensure!(!config.deployers.is_empty(), "{} has no deployers; add one", project.file.display());
+    ensure!(
+        !config.deployers.is_empty(),
+        Mistake(format!("{} has no deployers; add one", project.file.display()))
+    );
     let (project, order) = (project.clone(), in_needs_order(config, names));
     Ok(files::blocking(move || order.iter().map(|name| DeployerSnapshot::read(&project, name)).collect())
         .await)

@@ -7,7 +7,7 @@ use xianyun_cli_def::workloads::UndeployReport;
 
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::source::helm::{self, Release};
-use super::{DELETION_TIMEOUT, Environment, losses, plan, pod_security, stamps};
+use super::{DELETION_TIMEOUT, Environment, leftovers, losses, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;
@@ -136,6 +136,11 @@ impl Removal {
     /// Call it with the lock held. It can be run again after an interruption.
     pub async fn carry_out(&self, env: &Environment, operation: &Operation) -> Result<UndeployReport> {
         let mut report = UndeployReport::default();
+        // The pod that a check has left would keep a claim that it mounts from going.
+        for name in ledger::names(&env.cluster)?.iter().filter(|name| name.starts_with(CHECK_PREFIX)) {
+            let mut entry = Entry::load(&env.cluster, name)?.unwrap_or_default();
+            leftovers::clear_check(env, name, &mut entry, &[]).await?;
+        }
         for DeployerRemoval { name, releases, doomed, kept } in &self.deployers {
             operation.step(format_args!("undeploying {name}"));
             for (namespace, _) in releases {

@@ -89,13 +89,13 @@ impl DeployerSnapshot {
 /// A fault in a deployer's files that has no place of its own lies in the deployer's entry.
 fn placed(project: &Project, name: &str, error: &anyhow::Error) -> Placed {
     let deployer = &project.config.deployers[name];
-    let key = match deployer.source() {
-        Source::Manifests(_) => "manifests",
-        Source::Kustomize(_) => "kustomize",
-        Source::Helm(_) => "helm",
+    let keys = match deployer.source() {
+        Source::Manifests(_) => ["deployers", name, "manifests"],
+        Source::Kustomize(_) => ["deployers", name, "kustomize"],
+        Source::Helm(_) => ["deployers", name, "helm"],
+        Source::Secret(name, _) => ["secrets", name, "env_file"],
     };
-    let mut placed =
-        Placed::new(error, || Some(source::setting(project, &["deployers", name, key]).location()));
+    let mut placed = Placed::new(error, || Some(source::setting(project, &keys).location()));
     // It was refused before the cluster was asked whether its kind has a namespace.
     if let Some(id) = placed
         .object

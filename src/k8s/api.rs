@@ -16,6 +16,7 @@ use tokio::sync::Mutex;
 
 use super::json::{self, Fields};
 use super::object::Id;
+use super::redact::Secrets;
 use super::resource::group_version;
 pub use super::resource::{Resource, Selector, list_params, segment};
 use super::retry;
@@ -52,6 +53,7 @@ pub async fn each<T, F: Future<Output = Result<T>>>(requests: Vec<F>) -> Result<
 pub struct Api {
     pub client: kube::Client,
     pub node: Option<std::sync::Arc<dyn super::node_network::NodeNetwork>>,
+    hidden: std::sync::Mutex<Secrets>,
     /// By API version.
     resources: Mutex<HashMap<String, Vec<APIResource>>>,
     /// Set when a fault has outlasted its retries, so that a thousand more requests do not each wait it out.
@@ -60,7 +62,13 @@ pub struct Api {
 
 impl Api {
     pub fn new(client: kube::Client) -> Self {
-        Self { client, node: None, resources: Mutex::default(), has_given_up: AtomicBool::new(false) }
+        let (hidden, resources, has_given_up) = Default::default();
+        Self { client, node: None, hidden, resources, has_given_up }
+    }
+
+    /// The values that are redacted along with those of the cluster's Secrets.
+    pub fn hidden(&self) -> std::sync::MutexGuard<'_, Secrets> {
+        self.hidden.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
     }
 
     /// Makes a request until it works, or until its fault is not one that passes.

@@ -14,7 +14,7 @@ use super::pod::{self, Role};
 use super::typed::Typed;
 
 /// More than is shown is kept, so that a secret across the cut is still recognised.
-const LINE_BYTES_KEPT: usize = 8 * 1024;
+pub const LINE_BYTES_KEPT: usize = 8 * 1024;
 /// Where container runtimes split a line.
 const RECORD_BYTES: usize = 16 * 1024;
 
@@ -42,10 +42,16 @@ pub fn default_container(pod: &Pod) -> &str {
     }
 }
 
-/// The request for a log's last `records`.
-fn request(pod: &Pod, container: &str, records: usize, params: &LogParams) -> Result<Request<Vec<u8>>> {
+/// The request for a log's last `records`, or all of it.
+fn request(
+    pod: &Pod,
+    container: &str,
+    records: Option<usize>,
+    params: &LogParams,
+) -> Result<Request<Vec<u8>>> {
     let container = Some(container.to_owned()).filter(|name| !name.is_empty());
-    let params = LogParams { container, tail_lines: Some(records.try_into()?), ..params.clone() };
+    let params =
+        LogParams { container, tail_lines: records.map(i64::try_from).transpose()?, ..params.clone() };
     Ok(Resource::of::<Pod>().requests(pod.namespace())?.logs(&api::segment(pod.name())?, &params)?)
 }
 
@@ -58,7 +64,19 @@ pub async fn follow(
     take: impl FnMut(&[u8], usize) -> bool,
 ) -> Result<()> {
     let params = LogParams { follow: true, ..LogParams::default() };
-    each_line(api, request(pod, container, tail.into(), &params)?, take).await
+    each_line(api, request(pod, container, Some(tail.into()), &params)?, LINE_BYTES_KEPT, take).await
+}
+
+/// As [`follow`], from the first line that the node still has, and with up to `longest` bytes of each.
+pub async fn follow_all(
+    api: &Api,
+    pod: &Pod,
+    container: &str,
+    longest: usize,
+    take: impl FnMut(&[u8], usize) -> bool,
+) -> Result<()> {
+    let params = LogParams { follow: true, ..LogParams::default() };
+    each_line(api, request(pod, container, None, &params)?, longest, take).await
 }
 
 /// The lines in a window, oldest first, and whether there are earlier ones.
@@ -68,7 +86,7 @@ pub async fn fetch(api: &Api, pod: &Pod, container: &str, window: Window) -> Res
     let wanted = kept + window.skip as usize;
     let params =
         LogParams { previous: window.previous, timestamps: window.since.is_some(), ..LogParams::default() };
-    let last = |records| request(pod, container, records, &params);
+    let last = |records| request(pod, container, Some(records), &params);
     // The node counts records, and a long line takes several, so it may send too few lines.
     let mut asked = wanted;
     let mut tail = read(api, last(asked)?, 0..kept).await?;
@@ -116,7 +134,7 @@ async fn read(api: &Api, request: Request<Vec<u8>>, keep: Range<usize>) -> Resul
         tail.records += 1 + length / RECORD_BYTES;
         true
     };
-    each_line(api, request, take).await?;
+    each_line(api, request, LINE_BYTES_KEPT, take).await?;
     Ok(tail)
 }
 
@@ -124,6 +142,7 @@ async fn read(api: &Api, request: Request<Vec<u8>>, keep: Range<usize>) -> Resul
 async fn each_line(
     api: &Api,
     request: Request<Vec<u8>>,
+    longest: usize,
     mut take: impl FnMut(&[u8], usize) -> bool,
 ) -> Result<()> {
     let mut stream = Box::pin(api.client.request_stream(request).await.map_err(api::explain)?);
@@ -132,7 +151,7 @@ async fn each_line(
         let chunk = stream.fill_buf().await?;
         let end = chunk.iter().position(|byte| *byte == b'\n');
         let (length, is_over) = (end.unwrap_or(chunk.len()), chunk.is_empty());
-        line.extend(&chunk[..length.min(LINE_BYTES_KEPT - line.len())]);
+        line.extend(&chunk[..length.min(longest - line.len())]);
         line_length += length;
         stream.consume_unpin(length + usize::from(end.is_some()));
         if end.is_some() || (is_over && !line.is_empty()) {

@@ -11,6 +11,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::typed::{OptionalList, OptionalText, Typed};
 
+/// A readiness gate that nothing opens.
+pub const NEVER_READY: &str = "xianyun/never-ready";
+
 pub fn spec(pod: &Pod) -> &PodSpec {
     static EMPTY: LazyLock<PodSpec> = LazyLock::new(PodSpec::default);
     pod.spec.as_ref().unwrap_or(&EMPTY)
@@ -18,6 +21,11 @@ pub fn spec(pod: &Pod) -> &PodSpec {
 
 pub fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().map_or("", |status| status.phase.text())
+}
+
+/// Whether it is a `run` check's, which has a workload's labels and serves nothing.
+pub fn is_never_ready(pod: &Pod) -> bool {
+    spec(pod).readiness_gates.iter().flatten().any(|gate| gate.condition_type == NEVER_READY)
 }
 
 pub fn has_ended(pod: &Pod) -> bool {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::api::{Api, Resource, Selector, status_of};
@@ -15,9 +16,11 @@ use super::secret_parts;
 use crate::session::output::clip;
 
 pub const HIDDEN: &str = "(hidden)";
+/// What a check escapes in a value that it puts in a URL.
+pub const ESCAPED_IN_A_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Shorter values, such as `true` or `admin`, would hide ordinary words.
-const SHORTEST_VALUE: usize = 6;
+pub const SHORTEST_VALUE: usize = 6;
 /// A longer value is known by its lines, and a longer line by its start.
 const LONGEST: usize = 4096;
 
@@ -77,6 +80,17 @@ impl Secrets {
         }
     }
 
+    /// Adds the other forms in which a check writes a value: in a URL, in JSON and in a pod's spec.
+    pub fn add_escaped(&mut self, value: &str) {
+        let (in_url, quoted) =
+            (utf8_percent_encode(value, ESCAPED_IN_A_URL).to_string(), Value::from(value).to_string());
+        for form in [&in_url, &quoted[1..quoted.len() - 1], &value.replace('$', "$$")] {
+            if form != value && form.len() >= SHORTEST_VALUE {
+                self.add_form(&form[..form.floor_char_boundary(LONGEST)]);
+            }
+        }
+    }
+
     pub fn extend(&mut self, other: &Self) {
         other.forms.iter().for_each(|form| self.add_form(other.form(form)));
     }
@@ -91,8 +105,9 @@ impl Secrets {
         &self.text[place.start as usize..place.end as usize]
     }
 
-    /// Adds the Secrets in these namespaces, where this account may read them.
+    /// Adds the Secrets in these namespaces, where this account may read them, and [`Api::hidden`].
     pub async fn add_live(&mut self, api: &Api, namespaces: BTreeSet<String>) -> Result<()> {
+        self.extend(&api.hidden());
         for namespace in namespaces.iter().filter(|namespace| !namespace.is_empty()) {
             let Ok(path) = Resource::builtin("v1", "Secret").path(namespace) else { continue };
             let filter = [Selector::Fields("type!=helm.sh/release.v1")];

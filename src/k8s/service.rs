@@ -42,6 +42,7 @@ pub fn tcp_port(service: &Service, number: u16) -> Option<&ServicePort> {
 
 pub fn selects(service: &Service, pod: &Pod) -> bool {
     service.namespace() == pod.namespace()
+        && !pod::is_never_ready(pod)
         && selector(service).is_some_and(|wanted| has_all(pod.labels(), wanted))
 }
 

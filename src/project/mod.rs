@@ -2,8 +2,10 @@
 
 pub mod checkout;
 mod edits;
+pub mod env_file;
 mod git;
 pub mod locate;
+mod variables;
 mod worktree;
 
 use std::fs::{self, File};
@@ -14,12 +16,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use xianyun_cli_def::config::{Config, MAX_BYTES};
 
+pub use self::variables::Variables;
 use self::worktree::GitFacts;
 use crate::sys::budget::Budget;
 use crate::sys::{files, paths, random};
 
 /// Leads a hook that calls xianyun to the throwaway cluster that it runs for.
 pub const THROWAWAY_VARIABLE: &str = "XIANYUN_THROWAWAY";
+
+/// An error that lies in the project's files or in the call, and not in the machine.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Mistake(pub String);
 
 /// A checked `xianyun.yaml`, as it was when it was read.
 #[derive(Clone, Debug)]
@@ -30,7 +38,8 @@ pub struct Project {
     pub config: Config,
     /// The file's text, in which a setting's line is looked for.
     pub text: Arc<str>,
-    /// A digest of the file's place and bytes.
+    pub variables: Variables,
+    /// A digest of the file's place and bytes, and of the variables from elsewhere.
     pub fingerprint: String,
     /// What its files may take of memory. Each call loads the project anew, and so has its own.
     pub budget: Budget,
@@ -57,11 +66,13 @@ impl Project {
             file,
             config,
             text: text.into(),
+            variables: Variables::default(),
             fingerprint,
             budget: Budget::default(),
             git: Arc::default(),
             throwaway: None,
-        })
+        }
+        .filled_in(Vec::new()))
     }
 
     /// The same project, with a throwaway cluster in place of its own.
@@ -132,7 +143,7 @@ pub fn check_known<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a S
     let known: Vec<&str> = known.map(String::as_str).collect();
     match known.as_slice() {
         _ if known.contains(&name) => Ok(()),
-        [] => bail!("there is no {what} {name:?}; xianyun.yaml has none"),
-        _ => bail!("there is no {what} {name:?}; choose from {}", known.join(", ")),
+        [] => bail!(Mistake(format!("there is no {what} {name:?}; xianyun.yaml has none"))),
+        _ => bail!(Mistake(format!("there is no {what} {name:?}; choose from {}", known.join(", ")))),
     }
 }

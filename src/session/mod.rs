@@ -15,13 +15,15 @@ use xianyun_mcp::{Context, NotConfirmed};
 pub use self::impact::Impact;
 use self::output::Report;
 use crate::project::locate::Whereabouts;
-use crate::project::{Project, THROWAWAY_VARIABLE};
+use crate::project::{Mistake, Project, THROWAWAY_VARIABLE};
 
 /// Commands print and ask through this alone, so they work the same in and out of process.
 #[derive(Clone)]
 pub struct Session {
     whereabouts: Whereabouts,
+    variables: Vec<String>,
     format: Format,
+    is_quiet: bool,
     reviewed: Option<String>,
     call: Option<Context>,
     start: Instant,
@@ -32,7 +34,9 @@ impl Session {
     pub fn standalone(cli: &Cli) -> Self {
         Self {
             whereabouts: whereabouts(cli, None),
+            variables: cli.command.variables().to_vec(),
             format: cli.output,
+            is_quiet: false,
             reviewed: xianyun_mcp::reviewed_fingerprint(),
             call: None,
             start: Instant::now(),
@@ -43,7 +47,9 @@ impl Session {
     pub fn in_process(cli: &Cli, call: Context) -> Self {
         Self {
             whereabouts: whereabouts(cli, Some(call.directory().to_owned())),
+            variables: cli.command.variables().to_vec(),
             format: cli.output,
+            is_quiet: false,
             reviewed: call.fingerprint().map(str::to_owned),
             call: Some(call),
             start: Instant::now(),
@@ -62,11 +68,12 @@ impl Session {
 
     /// Reads the project afresh, and refuses one that differs from what was reviewed.
     pub fn project(&self) -> Result<Project> {
-        let project =
-            Project { throwaway: std::env::var(THROWAWAY_VARIABLE).ok(), ..self.whereabouts.load()? };
+        let project = self.whereabouts.load().and_then(|it| it.with_variables(&self.variables));
+        let project = project.map_err(|error| Mistake(format!("{error:#}")))?;
+        let project = Project { throwaway: std::env::var(THROWAWAY_VARIABLE).ok(), ..project };
         ensure!(
             self.reviewed.as_ref().is_none_or(|seen| seen.starts_with(&project.fingerprint)),
-            "{} changed after this call was reviewed, so nothing ran; call it again",
+            "{} or its `env_file` changed after this call was reviewed, so nothing ran; call it again",
             project.file.display()
         );
         Ok(project)
@@ -99,7 +106,8 @@ impl Session {
             Err(NotConfirmed::NoTerminal)
         };
         if let Err(NotConfirmed::NoTerminal) = answer {
-            bail!("{consequence} There is no terminal to ask at, so nothing ran; pass --yes to go ahead");
+            let remedy = "There is no terminal to ask at, so nothing ran; pass --yes to go ahead";
+            bail!(Mistake(format!("{consequence} {remedy}")));
         }
         Ok(answer?)
     }
@@ -107,6 +115,15 @@ impl Session {
     /// Whether a person is watching standard error.
     pub fn is_terminal(&self) -> bool {
         self.call.is_none() && io::stderr().is_terminal()
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    /// For a command that is part of another, and prints no report of its own.
+    pub fn quiet(&self) -> Self {
+        Self { is_quiet: true, ..self.clone() }
     }
 
     /// Whether a table should have the columns of `kubectl get -o wide`.
@@ -143,7 +160,7 @@ impl Session {
                 if is_watched && console::colors_enabled() { report.colour(&text) } else { text }
             }
         };
-        if text.is_empty() { Ok(()) } else { self.print(format!("{text}\n").as_bytes()) }
+        if text.is_empty() || self.is_quiet { Ok(()) } else { self.print(format!("{text}\n").as_bytes()) }
     }
 
     /// Passes `report` on if the step after the work went well. If not, it is printed before the error.

@@ -23,6 +23,7 @@ use self::checks::Checks;
 use self::history::History;
 use self::run::Run;
 use crate::deploy::Environment;
+use crate::project::Mistake;
 
 /// With `everything`, a deployer that was never deployed is a failure.
 pub async fn verify(
@@ -34,8 +35,10 @@ pub async fn verify(
     let config = &env.project.config;
     ensure!(
         !config.deployers.is_empty() || !config.checks.is_empty(),
-        "there is nothing to verify: {} has no deployers and no checks",
-        env.project.file.display()
+        Mistake(format!(
+            "there is nothing to verify: {} has no deployers and no checks",
+            env.project.file.display()
+        ))
     );
     // The lock waits out a deploy that is under way, and keeps one from starting. It is taken
     // without a record, so that `status` goes on telling how the last deploy ended.
@@ -59,7 +62,7 @@ pub async fn verify(
     let mut has_run_checks = false;
     if report.failures.is_empty() {
         let mut run = Run::open(env, &deployed, checks, timeout).await?;
-        report.failures = run.failures(&mut report.checks_passed).await?;
+        report.failures = run.failures(&mut report).await?;
         has_run_checks = run.has_run_checks;
         run.conclude(&mut report).await?;
     }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::workloads::{Failure, VerifyReport, Wait};
 
-use super::checks::Checks;
+use super::checks::{Checks, Results};
 use super::history::History;
 use super::judge::{Deployed, Note};
 use super::report::Reporter;
@@ -71,7 +71,7 @@ impl<'a> Run<'a> {
     }
 
     /// Goes through the stages until one fails.
-    pub async fn failures(&mut self, checks_passed: &mut Vec<String>) -> Result<Vec<Failure>> {
+    pub async fn failures(&mut self, report: &mut VerifyReport) -> Result<Vec<Failure>> {
         let Self { env, checks, .. } = *self;
         let failures = self.waiter.until(Goal::Ready, &Batch::default()).await?.failures();
         if !failures.is_empty() {
@@ -93,7 +93,7 @@ impl<'a> Run<'a> {
             if is_settling { checks.try_early(env).await? } else { Default::default() };
         if !failures.is_empty() {
             self.has_run_checks = passed.len() + failures.len() == checks.names().count();
-            *checks_passed = passed;
+            report.checks_passed = passed;
             return Ok(failures);
         }
         let tried_at = Instant::now();
@@ -105,8 +105,9 @@ impl<'a> Run<'a> {
         }
 
         self.has_run_checks = true;
-        let mut failures;
-        (*checks_passed, failures) = checks.run(env, self.timeout, &passed).await?;
+        let Results { passed: all_passed, skipped, mut failures } =
+            checks.run(env, self.timeout, &passed).await?;
+        (report.checks_passed, report.checks_skipped) = (all_passed, skipped);
         if checks.names().count() > passed.len() {
             self.waiter.resume().await?;
         }
@@ -160,7 +161,9 @@ impl<'a> Run<'a> {
         }
         let mut notes = self.logged_stacks(pods, &report.failures).await?;
         notes.extend(self.wiring.notes);
-        report.notes.extend(Reporter::notes(env, notes, &report.failures).await?);
+        let mut notes = Reporter::notes(env, notes, &report.failures).await?;
+        notes.retain(|note| !report.failures.iter().flat_map(|it| &it.hint).any(|hint| hint.contains(note)));
+        report.notes.extend(notes);
         Ok(())
     }
 

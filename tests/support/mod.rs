@@ -144,6 +144,7 @@ impl Folder {
             .env_remove("XIANYUN_CONFIG")
             .env_remove("KUBECONFIG")
             .env_remove("DOCKER_CONTEXT")
+            .env_remove("GITHUB_ACTIONS")
             .env("DOCKER_HOST", format!("unix://{}/no-docker.sock", self.path.display()))
             .env("PATH", std::env::join_paths(path).unwrap())
             .env("XIANYUN_HOME", self.path.join("state"))

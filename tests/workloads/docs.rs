@@ -16,6 +16,11 @@ fn the_examples_are_valid() {
         3
     );
     assert_eq!(Config::parse(block(include_str!("../../docs/checks.md"), "yaml")).unwrap().checks.len(), 4);
+    for page in [include_str!("../../docs/suites.md"), include_str!("../../docs/variables.md")] {
+        Config::parse(block(page, "yaml")).unwrap();
+    }
+    let shown = block(include_str!("../../README.md"), "yaml").strip_prefix("checks:\n").unwrap();
+    assert!(include_str!("../../examples/notes/xianyun.yaml").contains(shown));
     Config::parse(include_str!("../../examples/shop/xianyun.yaml")).unwrap();
 
     let shown: serde_json::Value = serde_json::from_str(block(REASONS, "json")).unwrap();

@@ -10,6 +10,7 @@ mod calls;
 mod causes;
 mod charts;
 mod checks;
+mod ci;
 mod confinement;
 mod demo;
 mod diagnoses;
@@ -46,11 +47,14 @@ mod rollouts;
 mod scale;
 mod sequences;
 mod servers;
+mod steps;
+mod suites;
 mod tools;
 #[cfg(target_os = "linux")]
 mod traffic;
 mod update;
 mod updates;
+mod variables;
 mod verdicts;
 mod worktrees;
 

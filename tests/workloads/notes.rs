@@ -43,7 +43,10 @@ fn an_agent_edits_the_source_and_gets_a_verdict_unasked() {
         let client = &mut client;
         confirm(client, "up", &["use the network"]);
         assert_eq!(call(client, "deploy", json!({}), false)["built"], json!(["api", "migrations", "words"]));
-        assert_eq!(call(client, "verify", json!({}), false)["checks_passed"], json!(["page", "write"]));
+        assert_eq!(
+            call(client, "verify", json!({}), false)["checks_passed"],
+            json!(["page", "suite", "write"])
+        );
 
         for round in 0..std::env::var("XIANYUN_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap()) {
             let sound = notes.edit(
@@ -75,6 +78,12 @@ fn an_agent_edits_the_source_and_gets_a_verdict_unasked() {
                 r#"(("", "#,
                 r#"(("127.0.0.1", "#,
                 &["0.0.0.0", "source is in the folder words"],
+            ),
+            (
+                "words/words.py",
+                "text.split()",
+                "text.split(\" \")",
+                &["test_spaces_are_no_words", "7 != 2", r#""file":"tests/test_notes.py""#],
             ),
             (
                 "migrations/schema.sql",

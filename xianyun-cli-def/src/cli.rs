@@ -10,6 +10,7 @@ use crate::reports::{
     ClustersReport, ContextReport, DoctorReport, HostsReport, InitReport, StatusReport, StopReport, UpReport,
     ValidateReport, VersionReport,
 };
+use crate::workloads::{BuildArgs, DeployArgs, DiffArgs, VerifyArgs, WorkloadCommand};
 
 /// Runs a project's local Kubernetes cluster from its xianyun.yaml
 #[derive(Debug, Parser, Mcp)]
@@ -74,7 +75,7 @@ pub enum Command {
     /// The verification loop.
     #[command(flatten)]
     #[mcp(expose)]
-    Workload(crate::workloads::WorkloadCommand),
+    Workload(WorkloadCommand),
 
     /// Stop the cluster; its data stays
     #[mcp(
@@ -238,13 +239,29 @@ pub enum Command {
     },
 }
 
+impl Command {
+    /// What `--var` was given.
+    pub fn variables(&self) -> &[String] {
+        match self {
+            Self::Workload(
+                WorkloadCommand::Deploy(DeployArgs { variables, .. })
+                | WorkloadCommand::Verify(VerifyArgs { variables, .. })
+                | WorkloadCommand::Build(BuildArgs { variables, .. })
+                | WorkloadCommand::Diff(DiffArgs { variables, .. }),
+            )
+            | Self::Config(ConfigCommand::Validate(variables)) => &variables.var,
+            _ => &[],
+        }
+    }
+}
+
 /// A command about `xianyun.yaml`.
 #[derive(Debug, Subcommand, Mcp)]
 #[mcp(handlers = ConfigCommands)]
 pub enum ConfigCommand {
     /// Check xianyun.yaml; errors show the line
     #[mcp(expose, read_only, in_process, output = ValidateReport)]
-    Validate,
+    Validate(Variables),
 
     /// Print the JSON Schema of xianyun.yaml
     #[mcp(expose, read_only, in_process, without(worktree))]
@@ -252,7 +269,7 @@ pub enum ConfigCommand {
 }
 
 // The server passes `--yes` once it has a person's answer; an agent cannot. This and the next
-// struct have no doc comment, since clap would take it for that of the command.
+// structs have no doc comment, since clap would take it for that of the command.
 #[allow(missing_docs)]
 #[derive(Clone, Copy, Debug, Args, Mcp)]
 pub struct Yes {
@@ -260,6 +277,15 @@ pub struct Yes {
     #[arg(long, short)]
     #[mcp(fixed = true)]
     pub yes: bool,
+}
+
+#[allow(missing_docs)]
+#[derive(Clone, Debug, Args, Mcp)]
+pub struct Variables {
+    /// Each as NAME=VALUE, for ${NAME} in xianyun.yaml
+    #[arg(long, value_name = "NAME=VALUE")]
+    #[mcp(unlogged_after = "=")]
+    pub var: Vec<String>,
 }
 
 #[allow(missing_docs)]

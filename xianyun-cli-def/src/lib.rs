@@ -8,4 +8,6 @@ pub mod image_name;
 pub mod reports;
 pub mod workloads;
 
-pub use cli::{Cli, Command, Commands, ConfigCommand, ConfigCommands, Format, PassThrough, Yes, consequence};
+pub use cli::{
+    Cli, Command, Commands, ConfigCommand, ConfigCommands, Format, PassThrough, Variables, Yes, consequence,
+};

@@ -3,6 +3,7 @@
 import html
 import json
 import os
+import re
 import signal
 import sys
 import traceback
@@ -46,12 +47,19 @@ def add_note(body: bytes) -> str:
     return json.dumps({"id": note_id, "text": text, "words": words})
 
 
+def read_note(note_id: int) -> str | None:
+    rows = query("SELECT text, words FROM notes WHERE id = :id", id=note_id)
+    return json.dumps({"id": note_id, "text": rows[0][0], "words": rows[0][1]}) if rows else None
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if self.path == "/healthz":
             self.answer(200, "text/plain", lambda: "ok")
         elif self.path == "/":
             self.answer(200, "text/html", page)
+        elif found := re.fullmatch(r"/notes/([0-9]{1,9})", self.path):
+            self.answer(200, "application/json", lambda: read_note(int(found[1])))
         else:
             self.send_error(404)
 
@@ -62,12 +70,15 @@ class Handler(BaseHTTPRequestHandler):
         else:
             self.send_error(404)
 
-    def answer(self, status: int, content_type: str, make_body: Callable[[], str]) -> None:
+    def answer(self, status: int, content_type: str, make_body: Callable[[], str | None]) -> None:
         try:
             body = make_body()
         except Exception:  # noqa: BLE001 - any failure is a 500
             traceback.print_exc()
             status, content_type, body = 500, "text/plain", "something went wrong"
+        if body is None:
+            self.send_error(404)
+            return
         self.send_response(status)
         self.send_header("Content-Type", f"{content_type}; charset=utf-8")
         self.end_headers()

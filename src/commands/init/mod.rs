@@ -44,6 +44,7 @@ pub async fn command(session: &Session, name: Option<String>) -> Result<InitRepo
         file: root.join(file.file_name().unwrap_or_default()),
         root,
         text: "".into(),
+        variables: Default::default(),
         fingerprint: String::new(),
         budget: Budget::default(),
         git: Default::default(),

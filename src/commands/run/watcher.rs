@@ -127,7 +127,8 @@ fn hash_deployed(project: &Project, hasher: &mut DefaultHasher) -> Vec<PathBuf> 
     for name in config.builds.keys() {
         Builds::digest_of_files(project, name).hash(hasher);
     }
-    for path in config.checks.values().flat_map(|check| &check.job).chain(&config.cluster.images) {
+    let of_checks = config.checks.values().flat_map(|check| check.files());
+    for path in of_checks.chain(&config.env_file).chain(&config.cluster.images) {
         hash_times(&project.root.join(path), hasher);
     }
     inputs::with(project, &deployers)

@@ -90,7 +90,7 @@ impl Sources {
 
     /// Reads a file, or what is `wanted` of a folder, and gives the files in order. `wanted` also
     /// learns whether a path is a folder.
-    pub(super) fn add_tree(
+    pub fn add_tree(
         &mut self,
         project: &Project,
         root: &Path,

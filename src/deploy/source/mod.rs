@@ -4,6 +4,7 @@ mod files;
 pub mod helm;
 pub mod kustomize;
 pub mod manifests;
+mod secret;
 #[cfg(test)]
 mod tests;
 mod tool;
@@ -42,6 +43,7 @@ impl Sources {
                 sources.entries.push(folder);
             }
             Source::Helm(config) => sources.chart = Some(helm::gather(project, config, &mut sources)?),
+            Source::Secret(name, file) => secret::gather(project, name, file, &mut sources)?,
         }
         Ok(sources)
     }
@@ -62,7 +64,7 @@ pub async fn render(
     let deployer = &env.project.config.deployers[name];
     let namespace = namespace_or_default(&deployer.namespace);
     let objects = match deployer.source() {
-        Source::Manifests(_) => manifests(sources)?,
+        Source::Manifests(_) | Source::Secret(..) => manifests(sources)?,
         Source::Kustomize(_) => kustomize::render(env, sources).await?,
         Source::Helm(_) => helm::Release::new(env, name, namespace).render(sources, lookups).await?,
     };

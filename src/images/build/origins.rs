@@ -54,6 +54,19 @@ impl<'a> Origins<'a> {
         Some(self.project.resolve(found).ok()?.strip_prefix(&self.project.root).ok()?.to_owned())
     }
 
+    /// The image's working directory, unless that is the root or comes from an image that is pulled.
+    pub fn workdir(&self) -> Option<PathBuf> {
+        let stage = self.stages.values().next_back()?;
+        match (&stage.workdirs[..], &stage.base) {
+            ([_], Supplier::Image(base)) => {
+                let base = Self::of(self.project, base)?;
+                base.stages.values().next_back()?.workdirs.last().cloned()
+            }
+            (workdirs, _) => workdirs.last().cloned(),
+        }
+        .filter(|folder| folder.parent().is_some())
+    }
+
     /// The small text files of the context that are no library's and no prose, each by its path from the
     /// project's folder.
     pub fn texts(&self) -> Vec<(String, String)> {

@@ -4,18 +4,19 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::config::Source;
 use xianyun_cli_def::workloads::{Failure, Reason};
 
+use super::command::Command;
+use super::suite::Suite;
 use crate::deploy::ledger::{CHECK_PREFIX, Entry};
 use crate::deploy::ownership::MANAGER;
 use crate::deploy::source::{self, Sources};
-use crate::deploy::{DELETION_TIMEOUT, Environment, apply, images, namespaces, stamps};
+use crate::deploy::{DELETION_TIMEOUT, Environment, apply, images, leftovers, namespaces, stamps};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
-use crate::rollout::{Rules, Subject};
-use crate::verdict::wait::{Batch, Goal, Outcome, Waiter};
 
 pub async fn read(env: &Environment, file: &Path, namespace: &str) -> Result<Vec<Object>> {
     let sources = Sources::read(&env.project, Source::Manifests(&[file.to_owned()]))?;
@@ -34,14 +35,23 @@ pub async fn read(env: &Environment, file: &Path, namespace: &str) -> Result<Vec
     Ok(objects)
 }
 
-/// Makes the objects afresh and in order, and waits for each Job or pod to succeed. After a failure
-/// they stay until the next run, so that the log can be read. Only what this check or the
-/// `deployer` made is replaced.
+/// Which kind of check some objects are made for.
+#[derive(Clone, Copy)]
+pub enum Kind<'a> {
+    Job,
+    Run(&'a Command),
+    /// Of this deployer's chart.
+    HelmTest(&'a str),
+}
+
+/// Makes the objects afresh and in order, and waits for each Job or pod to succeed. A Job stays until
+/// the next run, so that its log can be read, and after a failure all else does too. Only what this
+/// check or its chart made is replaced.
 pub async fn run(
     env: &Environment,
     name: &str,
     objects: &[Object],
-    deployer: Option<&str>,
+    kind: Kind<'_>,
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
     let mut objects = objects.to_vec();
@@ -52,9 +62,15 @@ pub async fn run(
     let api = &env.api;
     let entry_name = format!("{CHECK_PREFIX}{name}");
     let maker = stamps::maker(&env.project, &entry_name);
-    let deployer = deployer.map(|deployer| stamps::maker(&env.project, deployer));
+    let (deployer, command) = match kind {
+        Kind::Job => (None, None),
+        Kind::Run(command) => (None, Some(command)),
+        Kind::HelmTest(deployer) => (Some(stamps::maker(&env.project, deployer)), None),
+    };
+    let ids = Vec::from_iter(objects.iter().map(|object| object.id.clone()));
     let mut entry = Entry::load(&env.cluster, &entry_name)?.unwrap_or_default();
-    entry.replace(objects.iter().map(|object| object.id.clone()).collect(), Vec::new());
+    leftovers::clear_check(env, &entry_name, &mut entry, &ids).await?;
+    entry.replace(ids, Vec::new());
     entry.store(&env.cluster, &entry_name)?;
 
     let mut to_delete = Vec::new();
@@ -65,7 +81,12 @@ pub async fn run(
         };
         if let Some(live) = api.get(id).await? {
             let made_by = live.annotation(stamps::MADE_BY);
-            if made_by != maker && Some(made_by) != deployer.as_deref() {
+            // As after a check was renamed.
+            let is_left_over = made_by.starts_with(&stamps::maker(&env.project, CHECK_PREFIX))
+                && id.kind == "Job"
+                && live["status"]["active"].is_null()
+                && !live["status"]["conditions"].list().is_empty();
+            if made_by != maker && Some(made_by) != deployer.as_deref() && !is_left_over {
                 let message = format!("it exists, and is not this check's; rename the {}", id.kind);
                 return failure(Reason::InvalidManifest, message);
             } else if id.runs_once() {
@@ -80,24 +101,25 @@ pub async fn run(
         if !id.namespace.is_empty() {
             namespaces::ensure(api, &id.namespace).await?;
         }
-        match api.apply(&object.body, MANAGER, false).await {
-            Ok(_) if id.holds_data() => {}
-            Ok(made) => to_delete.push((id, made.uid().to_owned())),
+        let began = Timestamp::now();
+        let uid = match api.apply(&object.body, MANAGER, false).await {
+            Ok(made) => made.uid().to_owned(),
             Err(error) => {
                 let redactor = Redactor::for_namespaces(api, [id.namespace.clone()].into()).await?;
                 let message = redactor.clipped(&format!("{}: {error:#}", object.origin), 1000);
                 let failure = Failure::new(name, apply::reason_for(&error), message);
                 return Ok(vec![crate::deploy::rejection::placed(&object, &error).mark(failure)]);
             }
-        }
+        };
         if id.runs_once() {
-            let rules = Rules { must_finish: true, ..env.rules()? };
-            let subject = Subject { name: name.to_owned(), id: id.clone(), rules };
-            let mut waiter = Waiter::open(env, vec![subject], [(name.to_owned(), timeout)].into()).await?;
-            waiter.objects = std::slice::from_ref(&object);
-            if let Outcome::Failed(failures) = waiter.until(Goal::Available, &Batch::default()).await? {
+            let failures =
+                Suite { env, name, object: &object, uid: &uid, command, began }.judge(timeout).await?;
+            if !failures.is_empty() {
                 return Ok(failures);
             }
+        }
+        if !id.holds_data() && (deployer.is_some() || !id.runs_once()) {
+            to_delete.push((id, uid));
         }
     }
     for (id, uid) in to_delete {

@@ -1,16 +1,27 @@
 //! The `checks` of `xianyun.yaml`, with one file for each kind.
 
+pub mod answer;
+mod command;
+mod copies;
 mod helm_test;
 mod http;
 mod job;
+mod meanwhile;
+mod steps;
+mod suite;
+mod values;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use k8s_openapi::api::core::v1::Service;
 use xianyun_cli_def::config::{CheckKind, HttpCheck};
 use xianyun_cli_def::workloads::{Failure, Reason, Wait};
 
+use self::command::Command;
 use self::http::{Early, Turns};
+use self::job::Kind;
+use self::steps::Steps;
 use crate::application::{Application, routes};
 use crate::deploy::ledger::CHECK_PREFIX;
 use crate::deploy::risks::{self, Risks};
@@ -27,7 +38,6 @@ use crate::sys::files;
 use crate::verdict::judge::Entrance;
 use crate::verdict::proxies;
 use crate::verdict::report::Reporter;
-use k8s_openapi::api::core::v1::Service;
 
 /// The checks that a `verify` covers, as they were read for the review.
 pub struct Checks {
@@ -35,8 +45,17 @@ pub struct Checks {
     pub risks: Risks,
 }
 
+/// How the checks ended.
+pub struct Results {
+    pub passed: Vec<String>,
+    /// Those whose needs did not pass.
+    pub skipped: Vec<String>,
+    pub failures: Vec<Failure>,
+}
+
 enum Prepared {
-    Http(HttpCheck),
+    Http(Steps),
+    Run(Command),
     Job(Vec<Object>),
     /// A chart can render differently each time, so the review is bound to its `digest`.
     HelmTest {
@@ -52,7 +71,9 @@ impl Prepared {
     async fn read(env: &Environment, name: &str) -> Result<Self> {
         let check = &env.project.config.checks[name];
         Ok(match check.kind().context("it has no kind")? {
-            CheckKind::Http(http) => Self::Http(http.clone()),
+            CheckKind::Http(http) => Self::Http(Steps::plain(http)),
+            CheckKind::Steps(steps) => Self::Http(Steps { steps: steps.to_vec(), is_plain: false }),
+            CheckKind::Run(run) => Self::Run(Command::read(env, name, run).await?),
             CheckKind::Job(file) => {
                 Self::Job(job::read(env, file, namespace_or_default(&check.namespace)).await?)
             }
@@ -68,8 +89,15 @@ impl Prepared {
     fn objects(&self) -> &[Object] {
         match self {
             Self::Job(objects) | Self::HelmTest { hooks: objects, .. } => objects,
+            Self::Run(command) => &command.objects,
             Self::Http(_) | Self::Invalid(_) => &[],
         }
+    }
+
+    /// What it sends, as that is written.
+    fn requests(&self) -> impl Iterator<Item = &HttpCheck> {
+        let steps = if let Self::Http(steps) = self { Some(steps) } else { None };
+        steps.into_iter().flat_map(Steps::requests)
     }
 
     async fn run(
@@ -82,13 +110,11 @@ impl Prepared {
         let check = &env.project.config.checks[name];
         let limit = |default| time_limit(timeout, check.timeout, default);
         match self {
-            Self::Http(request) => {
-                let namespace = namespace_or_default(&check.namespace);
-                http::run(env, name, namespace, request, limit(http::TIMEOUT), turns).await
-            }
-            Self::Job(objects) => job::run(env, name, objects, None, limit(ROLLOUT_TIMEOUT)).await,
+            Self::Http(steps) => steps.run(env, name, limit(steps::TIMEOUT), turns).await,
+            Self::Run(command) => command.run(env, name, limit(ROLLOUT_TIMEOUT)).await,
+            Self::Job(objects) => job::run(env, name, objects, Kind::Job, limit(ROLLOUT_TIMEOUT)).await,
             Self::HelmTest { deployer, hooks, .. } => {
-                job::run(env, name, hooks, Some(deployer), limit(ROLLOUT_TIMEOUT)).await
+                job::run(env, name, hooks, Kind::HelmTest(deployer), limit(ROLLOUT_TIMEOUT)).await
             }
             Self::Invalid(fault) => {
                 Ok(vec![fault.mark(Failure::new(name, Reason::InvalidManifest, &fault.words))])
@@ -98,13 +124,21 @@ impl Prepared {
 }
 
 impl Checks {
+    /// The named checks and what they need, or all of them.
     pub async fn survey(env: &Environment, names: &[String]) -> Result<Self> {
+        env.project.variables.check()?;
         let known = &env.project.config.checks;
         for name in names {
             check_known("check", name, known.keys())?;
         }
         let mut checks = Self { all: BTreeMap::new(), risks: Risks::new() };
-        for name in known.keys().filter(|name| names.is_empty() || names.contains(name)) {
+        let mut pending =
+            Vec::from_iter(known.keys().filter(|name| names.is_empty() || names.contains(name)));
+        while let Some(name) = pending.pop() {
+            if checks.all.contains_key(name) {
+                continue;
+            }
+            pending.extend(&known[name].needs);
             let prepared = Prepared::read(env, name).await;
             let entry = || Some(crate::deploy::source::setting(&env.project, &["checks", name]).location());
             let prepared = prepared.unwrap_or_else(|error| Prepared::Invalid(Placed::new(&error, entry)));
@@ -131,8 +165,7 @@ impl Checks {
 
     /// Whether one of them runs a pod or sends a request that may change something.
     pub fn changes_anything(&self) -> bool {
-        self.has_job()
-            || self.all.values().any(|check| matches!(check, Prepared::Http(http) if http::writes(http)))
+        self.has_job() || self.all.values().flat_map(Prepared::requests).any(HttpCheck::writes)
     }
 
     pub fn impact(&self, env: &Environment) -> Result<Impact> {
@@ -145,13 +178,20 @@ impl Checks {
                 Prepared::HelmTest { deployer, digest, .. } => {
                     impact.detail("Runs the helm tests of", deployer).pin(digest)
                 }
-                Prepared::Http(http) if http::writes(http) => {
-                    impact.detail("Sends", format!("{} {} (the check {name})", http.method, http.path))
+                Prepared::Run(Command { objects, digest, .. }) => objects
+                    .last()
+                    .iter()
+                    .fold(impact, |impact, job| impact.detail("Runs", job.id.to_string()))
+                    .pin(digest),
+                Prepared::Http(steps) => {
+                    steps.requests().filter(|it| it.writes()).fold(impact, |impact, it| {
+                        impact.detail("Sends", format!("{} {} (the check {name})", it.method, it.path))
+                    })
                 }
-                Prepared::Http(_) | Prepared::Invalid(_) => impact,
+                Prepared::Invalid(_) => impact,
             };
         }
-        if self.all.values().any(|check| matches!(check, Prepared::Http(http) if http.host.is_some())) {
+        if self.all.values().flat_map(Prepared::requests).any(|request| request.host.is_some()) {
             impact = Entrance::ask_for_ingress(env, impact)?;
         }
         if self.changes_anything() {
@@ -166,16 +206,18 @@ impl Checks {
     /// Tries the reads in the time in which pods settle. Gives the names that passed, and the failures
     /// whose causes are certain.
     pub async fn try_early(&self, env: &Environment) -> Result<(Vec<String>, Vec<Failure>)> {
-        if self.all.values().any(|check| matches!(check, Prepared::Http(http) if !http::writes(http))) {
-            proxies::catch_up(env).await?;
-        }
         let (turns, mut tries) = (&Turns::default(), Vec::new());
-        for (name, check) in &self.all {
-            let Prepared::Http(request) = check else { continue };
-            let namespace = namespace_or_default(&env.project.config.checks[name].namespace);
-            tries.push(
-                async move { Ok((name, http::try_early(env, name, namespace, request, turns).await?)) },
-            );
+        for (name, check) in
+            self.all.iter().filter(|(name, _)| env.project.config.checks[*name].needs.is_empty())
+        {
+            if let Prepared::Http(steps) = check
+                && steps.can_be_tried_early()
+            {
+                tries.push(async move { Ok((name, steps.try_early(env, name, turns).await?)) });
+            }
+        }
+        if !tries.is_empty() {
+            proxies::catch_up(env).await?;
         }
         let (mut passed, mut findings) = (Vec::new(), Vec::new());
         for (name, early) in api::each(tries).await? {
@@ -188,14 +230,13 @@ impl Checks {
         Ok((passed, Reporter::failures(env, &[], findings).await?))
     }
 
-    /// The container that each `http` check reaches, by its workload's [key](crate::k8s::object::Id::text_key)
+    /// The container that each request reaches, by its workload's [key](crate::k8s::object::Id::text_key)
     /// and its place among the pod's.
     pub fn containers_reached(&self, env: &Environment, snapshot: &Snapshot) -> BTreeMap<String, usize> {
         let application = Application::observed(snapshot);
-        let reached = |(name, check): (&String, &Prepared)| {
-            let Prepared::Http(request) = check else { return None };
+        let reached = |(name, request): (&String, HttpCheck)| {
             let namespace = namespace_or_default(&env.project.config.checks[name].namespace);
-            let (id, port) = match http::entrance(env, namespace, request).ok()? {
+            let (id, port) = match http::entrance(env, namespace, &request).ok()? {
                 Entrance::Service { id, port } => (id, port),
                 Entrance::Ingress { host, .. } => {
                     let backend = routes::serving(application.backends(), &host, &request.path)?;
@@ -210,38 +251,49 @@ impl Checks {
                 pod::serving_container(pod, service::target_port(port, pod)?)?,
             ))
         };
-        self.all.iter().filter_map(reached).collect()
+        let mut requests = Vec::new();
+        for (name, check) in &self.all {
+            let Prepared::Http(steps) = check else { continue };
+            let values = steps.values(env);
+            requests.extend(
+                steps.requests().map(|written| (name, values.request(written).unwrap_or(written.clone()))),
+            );
+        }
+        requests.into_iter().filter_map(reached).collect()
     }
 
-    /// Runs those that have not `passed` yet. Gives the names that passed, and the failures.
-    pub async fn run(
-        &self,
-        env: &Environment,
-        timeout: Option<Wait>,
-        passed: &[String],
-    ) -> Result<(Vec<String>, Vec<Failure>)> {
+    /// Runs those that have not `passed` yet, each after its needs.
+    pub async fn run(&self, env: &Environment, timeout: Option<Wait>, passed: &[String]) -> Result<Results> {
         if passed.len() < self.all.len() {
             proxies::catch_up(env).await?;
         }
-        let (turns, mut results) = (&Turns::default(), BTreeMap::new());
-        // A suite's requests would fill the logs in which a single request is followed, so pods run last.
-        for runs_pods in [false, true] {
-            let due = self
-                .all
-                .iter()
-                .filter(|(name, check)| check.objects().is_empty() != runs_pods && !passed.contains(name));
-            let runs = due.map(|(name, check)| async move {
-                let run = check.run(env, name, timeout, turns);
-                Ok((
-                    name,
-                    namespaces::while_open(env, &format!("{CHECK_PREFIX}{name}"), check.objects(), run)
-                        .await?,
-                ))
-            });
-            results.extend(api::each(runs.collect()).await?);
+        let turns = &Turns::default();
+        let mut results: BTreeMap<&String, Vec<Failure>> =
+            passed.iter().map(|name| (name, Vec::new())).collect();
+        loop {
+            let has_passed = |name: &String| results.get(name).is_some_and(Vec::is_empty);
+            let mut due = Vec::from_iter(self.all.iter().filter(|(name, _)| {
+                !results.contains_key(name) && env.project.config.checks[*name].needs.iter().all(has_passed)
+            }));
+            // A suite's requests would fill the logs in which a single request is followed, so pods run last.
+            if due.iter().any(|(_, check)| check.objects().is_empty()) {
+                due.retain(|(_, check)| check.objects().is_empty());
+            } else if due.is_empty() {
+                break;
+            }
+            let mut runs = Vec::new();
+            for (name, check) in due {
+                runs.push(async move {
+                    let (holder, run) =
+                        (format!("{CHECK_PREFIX}{name}"), check.run(env, name, timeout, turns));
+                    Ok((name, namespaces::while_open(env, &holder, check.objects(), run).await?))
+                });
+            }
+            results.extend(api::each(runs).await?);
         }
         let passed =
-            self.names().filter(|name| results.get(name).is_none_or(Vec::is_empty)).cloned().collect();
+            self.names().filter(|name| results.get(name).is_some_and(Vec::is_empty)).cloned().collect();
+        let skipped = self.names().filter(|name| !results.contains_key(name)).cloned().collect();
         let mut failures: Vec<Failure> = Vec::new();
         for mut failure in results.into_values().flatten() {
             // Two checks that meet one error need its log once.
@@ -254,7 +306,7 @@ impl Checks {
             failures.push(failure);
         }
         // A suite that fails says less than a request that was followed to its cause.
-        failures.sort_by_key(|failure| failure.reason == Reason::JobFailed && failure.hint.is_none());
-        Ok((passed, failures))
+        failures.sort_by_key(|failure| failure.reason == Reason::JobFailed);
+        Ok(Results { passed, skipped, failures })
     }
 }

@@ -48,11 +48,12 @@ pub async fn judged(env: &Environment, observation: &Observation) -> Result<Find
 /// What the project adds to any snapshot.
 pub fn scope(env: &Environment) -> Result<Scope> {
     let config = &env.project.config;
-    let checked = config.checks.iter().filter_map(|(name, check)| {
-        let http = check.http.as_ref()?;
-        let service =
-            Id::new("v1", "Service", namespace_or_default(&check.namespace), http.service.as_ref()?);
-        Some((name.clone(), service, http.port.unwrap_or(80)))
+    let checked = config.checks.iter().flat_map(|(name, check)| {
+        check.requests().filter_map(|http| {
+            let service =
+                Id::new("v1", "Service", namespace_or_default(&check.namespace), http.service.as_ref()?);
+            Some((name.clone(), service, http.port.unwrap_or(80)))
+        })
     });
     Ok(Scope {
         rules: env.rules()?,
@@ -138,6 +139,19 @@ pub async fn stack_traces(
         return Ok(None);
     }
     complete(env, scope(env)?, Symptom::Logs(logs), everything(env).await?).map(Some)
+}
+
+/// What the application's `wanted` pods have logged since a time.
+pub async fn logged_since(
+    env: &Environment,
+    since: Timestamp,
+    wanted: impl Fn(&Pod) -> bool,
+) -> Result<Observation> {
+    let snapshot = everything(env).await?;
+    let running =
+        snapshot.everywhere::<Pod>().filter(|pod| pod::phase(pod) == "Running" && !pod::is_never_ready(pod));
+    let running = Vec::from_iter(running.filter(|pod| wanted(pod)).cloned());
+    complete(env, scope(env)?, Symptom::Logs(logs(&env.api, &running, since, "").await?), snapshot)
 }
 
 async fn logs(api: &Api, pods: &[Arc<Pod>], since: Timestamp, path: &str) -> Result<Logs> {

@@ -140,11 +140,11 @@ macro_rules! pattern {
         &*PATTERN
     }};
 }
-use pattern;
+pub(super) use pattern;
 
 impl Frame {
     /// From a pattern's first two groups that took part in the match.
-    fn matching(pattern: &regex::Regex, text: &str) -> Option<Self> {
+    pub fn matching(pattern: &regex::Regex, text: &str) -> Option<Self> {
         let groups = pattern.captures(text)?;
         let mut groups = groups.iter().skip(1).flatten();
         Some(Self { file: groups.next()?.as_str().to_owned(), line: groups.next()?.as_str().parse().ok()? })

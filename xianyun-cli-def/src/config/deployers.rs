@@ -13,7 +13,7 @@ use super::validate::Violations;
 use super::{Config, Timeout};
 
 /// Something to deploy: exactly one of `manifests`, `kustomize` and `helm`.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Deployer {
     /// Manifest files, folders of them, or globs such as `k8s/*.yaml`.
@@ -41,6 +41,9 @@ pub struct Deployer {
     /// Whether `deploy` deletes the objects that have left its files.
     #[serde(default)]
     pub prune: bool,
+    /// The name and the file of the Secret, in a deployer from [`Config::deploy_secrets`].
+    #[serde(skip)]
+    pub secret: Option<(String, PathBuf)>,
 }
 
 /// Where a deployer's objects come from.
@@ -52,15 +55,18 @@ pub enum Source<'a> {
     Kustomize(&'a Path),
     /// A helm chart.
     Helm(&'a Helm),
+    /// A Secret's name, and the file of its values.
+    Secret(&'a str, &'a Path),
 }
 
 impl Deployer {
     /// The one source that it has.
     pub fn source(&self) -> Source<'_> {
-        match (&self.helm, &self.kustomize) {
-            (Some(helm), _) => Source::Helm(helm),
-            (None, Some(folder)) => Source::Kustomize(folder),
-            (None, None) => Source::Manifests(&self.manifests),
+        match (&self.helm, &self.kustomize, &self.secret) {
+            (Some(helm), ..) => Source::Helm(helm),
+            (None, Some(folder), _) => Source::Kustomize(folder),
+            (None, None, Some((name, file))) => Source::Secret(name, file),
+            (None, None, None) => Source::Manifests(&self.manifests),
         }
     }
 }

@@ -8,7 +8,9 @@ mod deployers;
 mod fields;
 mod locate;
 mod names;
+mod requests;
 mod validate;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -22,7 +24,9 @@ pub use self::checks::*;
 pub use self::cluster::*;
 pub use self::deployers::*;
 use self::fields::or_empty;
-pub use self::names::{check_label, check_name};
+pub use self::names::{check_hostname, check_label, check_name};
+pub use self::requests::*;
+pub use self::variables::*;
 
 /// The name of a project's file.
 pub const FILE_NAME: &str = "xianyun.yaml";
@@ -49,6 +53,14 @@ pub struct Config {
     /// Git checkouts that `update` clones or fast-forwards.
     #[serde(default, deserialize_with = "or_empty")]
     pub repositories: BTreeMap<String, Repository>,
+    /// Values for `${NAME}` in checks, build `args` and `helm.set`. `$${` stands for `${`.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub variables: BTreeMap<String, String>,
+    /// A file of `NAME=VALUE` lines, which win over `variables` and are redacted in results.
+    pub env_file: Option<PathBuf>,
+    /// Secrets that `deploy` makes from files of `NAME=VALUE` lines.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub secrets: BTreeMap<String, SecretFile>,
     /// The images that `deploy` builds.
     #[serde(default, deserialize_with = "or_empty")]
     pub builds: BTreeMap<String, Build>,

@@ -31,7 +31,8 @@ fn is_label(name: &str, longest: usize) -> bool {
         && !name.ends_with('-')
 }
 
-pub(super) fn check_hostname(name: &str) -> Result<(), String> {
+/// Checks a host name, in any letter case.
+pub fn check_hostname(name: &str) -> Result<(), String> {
     let is_valid = name.len() <= 253
         && name.to_ascii_lowercase().split('.').all(|label| is_label(label, 63))
         && !name.bytes().all(|b| b.is_ascii_digit() || b == b'.');

@@ -10,7 +10,8 @@ use super::deployers::check_deployer;
 use super::names::{
     check_git_ref, check_git_url, check_hostname, check_name, check_path, check_shell_command, require,
 };
-use super::{Config, Deployer, Repository};
+use super::variables::check_variables;
+use super::{Config, Repository};
 
 /// The most entries in any one section.
 const MAX_ENTRIES: usize = 256;
@@ -22,7 +23,7 @@ pub(super) struct Violation {
 }
 
 #[derive(Default)]
-pub(super) struct Violations(Vec<Violation>);
+pub(super) struct Violations(pub Vec<Violation>);
 
 impl Violations {
     pub fn check(&mut self, keys: &[&str], result: Result<(), String>) {
@@ -58,7 +59,9 @@ pub(super) fn violations(config: &Config) -> Vec<Violation> {
     for (name, deployer) in &config.deployers {
         check_deployer(&mut violations, name, deployer, config);
     }
-    check_needs_cycle(&mut violations, &config.deployers);
+    check_needs_cycle(&mut violations, "deployers", &needs(&config.deployers, |it| &it.needs));
+    check_needs_cycle(&mut violations, "checks", &needs(&config.checks, |it| &it.needs));
+    check_variables(&mut violations, config);
     for (name, check) in &config.checks {
         check_check(&mut violations, name, check, config);
     }
@@ -72,11 +75,13 @@ pub(super) fn violations(config: &Config) -> Vec<Violation> {
 }
 
 fn check_sizes(violations: &mut Violations, config: &Config) {
-    let sizes: [(&[&str], usize); 8] = [
+    let sizes: [(&[&str], usize); 10] = [
         (&["cluster", "images"], config.cluster.images.len()),
         (&["cluster", "ports"], config.cluster.ports.len()),
         (&["hostnames"], config.hostnames.len()),
         (&["repositories"], config.repositories.len()),
+        (&["variables"], config.variables.len()),
+        (&["secrets"], config.secrets.len()),
         (&["builds"], config.builds.len()),
         (&["deployers"], config.deployers.len()),
         (&["checks"], config.checks.len()),
@@ -107,31 +112,38 @@ fn check_repositories(violations: &mut Violations, repositories: &BTreeMap<Strin
     }
 }
 
-fn check_needs_cycle(violations: &mut Violations, deployers: &BTreeMap<String, Deployer>) {
+/// What each entry of a section needs.
+type Needs<'a> = BTreeMap<&'a str, &'a [String]>;
+
+fn needs<T>(section: &BTreeMap<String, T>, of: fn(&T) -> &[String]) -> Needs<'_> {
+    section.iter().map(|(name, entry)| (name.as_str(), of(entry))).collect()
+}
+
+fn check_needs_cycle(violations: &mut Violations, section: &str, needs: &Needs<'_>) {
     let mut cleared = BTreeSet::new();
     let mut chain = Vec::new();
-    if deployers.keys().any(|name| leads_to_cycle(deployers, name, &mut chain, &mut cleared))
+    if needs.keys().any(|name| leads_to_cycle(needs, name, &mut chain, &mut cleared))
         && let Some(repeated) = chain.last()
     {
         let cycle: Vec<&str> = chain.iter().copied().skip_while(|name| name != repeated).collect();
-        let message = format!("these deployers need each other: {}", cycle.join(" -> "));
-        violations.check(&["deployers", repeated, "needs"], Err(message));
+        let message = format!("these {section} need each other: {}", cycle.join(" -> "));
+        violations.check(&[section, repeated, "needs"], Err(message));
     }
 }
 
 /// On finding a cycle, leaves `chain` ending with the name that closes it.
 fn leads_to_cycle<'a>(
-    deployers: &'a BTreeMap<String, Deployer>,
+    needs: &Needs<'a>,
     name: &'a str,
     chain: &mut Vec<&'a str>,
     cleared: &mut BTreeSet<&'a str>,
 ) -> bool {
-    let Some(deployer) = deployers.get(name).filter(|_| !cleared.contains(name)) else {
+    let Some(own) = needs.get(name).filter(|_| !cleared.contains(name)) else {
         return false;
     };
     let is_repeat = chain.contains(&name);
     chain.push(name);
-    if is_repeat || deployer.needs.iter().any(|need| leads_to_cycle(deployers, need, chain, cleared)) {
+    if is_repeat || own.iter().any(|need| leads_to_cycle(needs, need, chain, cleared)) {
         return true;
     }
     chain.pop();

@@ -8,12 +8,13 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
-use xianyun_mcp::Mcp;
+use serde_json::{Map, Value};
+use xianyun_mcp::{Json, Mcp};
 
 pub use self::graph::*;
 pub use self::reports::*;
-use crate::Yes;
 use crate::config::Timeout;
+use crate::{Variables, Yes};
 
 // The commands of the verification loop. A doc comment here would replace the CLI's own.
 #[allow(missing_docs)]
@@ -86,13 +87,24 @@ pub struct DeployArgs {
     pub timeout: Option<Wait>,
     #[allow(missing_docs)]
     #[command(flatten)]
+    pub variables: Variables,
+    /// Also write the verdict to this file, as JUnit XML
+    #[arg(long, value_name = "FILE", requires = "verify")]
+    #[mcp(exclude)]
+    pub junit: Option<PathBuf>,
+    /// First create or start the cluster, as `up` does
+    #[arg(long)]
+    #[mcp(exclude)]
+    pub up: bool,
+    #[allow(missing_docs)]
+    #[command(flatten)]
     pub yes: Yes,
 }
 
 /// The inputs of `verify`.
 #[derive(Clone, Debug, Args, Mcp)]
 pub struct VerifyArgs {
-    /// Only these checks
+    /// Only these checks, and what they need
     pub checks: Vec<String>,
     /// Deploy and judge on a throwaway cluster with empty volumes
     #[arg(long)]
@@ -100,6 +112,13 @@ pub struct VerifyArgs {
     /// Longest wait for each rollout and check, such as 30s
     #[arg(long)]
     pub timeout: Option<Wait>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub variables: Variables,
+    /// Also write the verdict to this file, as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    #[mcp(exclude)]
+    pub junit: Option<PathBuf>,
     #[allow(missing_docs)]
     #[command(flatten)]
     pub yes: Yes,
@@ -110,6 +129,9 @@ pub struct VerifyArgs {
 pub struct BuildArgs {
     /// Only these, and the builds that they start from
     pub builds: Vec<String>,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub variables: Variables,
 }
 
 /// The inputs of `diff`.
@@ -120,6 +142,9 @@ pub struct DiffArgs {
     /// Changes to pass over
     #[arg(long, default_value_t = 0)]
     pub skip: u32,
+    #[allow(missing_docs)]
+    #[command(flatten)]
+    pub variables: Variables,
 }
 
 /// The inputs of `undeploy`.
@@ -251,6 +276,14 @@ pub struct RequestArgs {
     #[arg(short = 'd', long)]
     #[mcp(unlogged)]
     pub body: Option<String>,
+    /// A body to send as JSON
+    #[arg(long, conflicts_with = "body", value_name = "OBJECT")]
+    #[mcp(unlogged)]
+    pub json: Option<Json<Map<String, Value>>>,
+    /// Fail unless the answer has these values, by JSONPath: {"$.state": "paid"}
+    #[arg(long, value_name = "OBJECT")]
+    #[mcp(unlogged)]
+    pub expect: Option<Json<Map<String, Value>>>,
     /// The Service's port; default: 80, else its first
     #[arg(long)]
     pub port: Option<u16>,

@@ -23,6 +23,10 @@ pub struct DeployReport {
     /// The builds that ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub built: Vec<String>,
+    /// With a failure, whose it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub fault: Option<Fault>,
     /// What went wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
@@ -70,9 +74,16 @@ pub struct VerifyReport {
     pub crashes: Vec<String>,
     /// Whether every workload is available, the wiring holds and every check passed.
     pub passed: bool,
+    /// With a failure, whose it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub fault: Option<Fault>,
     /// The checks that passed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks_passed: Vec<String>,
+    /// The checks whose `needs` did not pass.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks_skipped: Vec<String>,
     /// With a pass, how long the youngest container had run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watched_seconds: Option<u32>,
@@ -85,6 +96,16 @@ pub struct VerifyReport {
     /// What else the caller should know.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+}
+
+/// What must change for a verdict to pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// The project's files, or the call.
+    Application,
+    /// The machine, its network or the cluster.
+    Machine,
 }
 
 /// One thing that went wrong, with the evidence.
@@ -351,6 +372,9 @@ pub struct RequestReport {
     pub headers: BTreeMap<String, String>,
     /// The start of its body.
     pub body: String,
+    /// Where the answer differs from `expect`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unexpected: Vec<String>,
     /// What pods logged meanwhile, each line after its workload's name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub logs: Vec<String>,

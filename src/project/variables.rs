@@ -1,0 +1,108 @@
+//! The values of `${NAME}`: from `variables`, then `env_file`, then `--var`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::Value;
+use xianyun_cli_def::config::{Config, check_variable_name, expand};
+
+use super::{Mistake, Project, env_file};
+use crate::sys::files;
+
+#[derive(Clone, Default)]
+pub struct Variables {
+    values: BTreeMap<String, String>,
+    /// Those of `env_file` and `--var`, which no result may hold.
+    pub private: Vec<(String, String)>,
+    /// Whether `${NAME}` means a variable outside `steps` too.
+    pub are_used: bool,
+    /// Why some have no value. That stops only the commands that need them.
+    fault: Option<String>,
+}
+
+impl fmt::Debug for Variables {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.values.keys()).finish()
+    }
+}
+
+impl Variables {
+    /// Fails unless every variable in the file has a value.
+    pub fn check(&self) -> Result<()> {
+        self.fault.clone().map_or(Ok(()), |fault| Err(Mistake(fault).into()))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&str, String> {
+        self.values.get(name).map(String::as_str).ok_or_else(|| format!("{name} has no value"))
+    }
+
+    fn fill(&self, text: &mut String) {
+        if let Ok(filled) = expand(text, |name, _| self.get(name).map(str::to_owned)) {
+            *text = filled;
+        }
+    }
+
+    fn fill_json(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => self.fill(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.fill_json(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|value| self.fill_json(value)),
+            _ => {}
+        }
+    }
+}
+
+impl Project {
+    /// With the values of `--var`, each as `NAME=VALUE`.
+    pub fn with_variables(mut self, given: &[String]) -> Result<Self> {
+        if given.is_empty() {
+            return Ok(self);
+        }
+        let mut pairs = Vec::new();
+        for assignment in given {
+            let pair = assignment.split_once('=').filter(|(name, _)| check_variable_name(name).is_ok());
+            let Some((name, value)) = pair else { bail!("write --var as NAME=VALUE") };
+            let is_used = self.text.contains(&format!("${{{name}}}"));
+            ensure!(is_used, "--var gives {name}, but {} has no ${{{name}}}", self.file.display());
+            pairs.push((name.to_owned(), value.to_owned()));
+        }
+        let written = Config::parse(&self.text)?;
+        (self.config.builds, self.config.deployers) = (written.builds, written.deployers);
+        Ok(self.filled_in(pairs))
+    }
+
+    /// Fills in the builds and deployers. Checks stay as they are written until they run, so that
+    /// a failure can quote them.
+    pub(super) fn filled_in(mut self, given: Vec<(String, String)>) -> Self {
+        let are_used = self.config.has_variables() || !given.is_empty();
+        let from_file = self.config.env_file.as_ref().map(|file| env_file::read(&self, file)).transpose();
+        let (entries, unread) = match from_file.context("its `env_file` cannot be used") {
+            Ok(entries) => (entries.unwrap_or_default(), None),
+            Err(error) => (Vec::new(), Some(format!("{error:#}"))),
+        };
+        let private = Vec::from_iter(entries.into_iter().map(|it| (it.key, it.value)).chain(given));
+        let mut values = self.config.variables.clone();
+        values.extend(private.iter().cloned());
+        let known = are_used.then(|| values.keys().map(String::as_str).collect());
+        let fault = unread
+            .or_else(|| {
+                self.config.check_templates(&self.text, known.as_ref()).err().map(|it| it.to_string())
+            })
+            .map(|fault| format!("{} is not valid\n{fault}", self.file.display()));
+
+        if !private.is_empty() {
+            let pairs = private.iter().flat_map(|(name, value)| [name, value]);
+            self.fingerprint = files::digest([&self.fingerprint].into_iter().chain(pairs));
+        }
+        let variables = Variables { values, private, are_used, fault };
+        if are_used {
+            let args = self.config.builds.values_mut().flat_map(|build| build.args.values_mut());
+            args.for_each(|text| variables.fill(text));
+            let charts = self.config.deployers.values_mut().flat_map(|deployer| &mut deployer.helm);
+            charts.flat_map(|helm| helm.set.values_mut()).for_each(|value| variables.fill_json(value));
+        }
+        self.config.deploy_secrets();
+        Self { variables, ..self }
+    }
+}

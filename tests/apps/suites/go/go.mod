@@ -1,0 +1,3 @@
+module shop.test/cart
+
+go 1.22
