@@ -4,6 +4,7 @@
 
 pub mod addresses;
 pub mod calls;
+pub mod ingresses;
 mod node;
 pub mod routes;
 pub mod settings;

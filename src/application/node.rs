@@ -6,10 +6,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::routes::GATEWAY_API;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Id;
-
-const GATEWAY_API: &str = "gateway.networking.k8s.io";
 
 #[derive(Clone, Debug)]
 pub struct Node {

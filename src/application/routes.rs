@@ -3,17 +3,27 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Service, ServicePort};
-use k8s_openapi::api::networking::v1::{Ingress, IngressServiceBackend};
+use regex::Regex;
 use serde_json::Value;
 
+use super::ingresses::Ingresses;
 use crate::k8s::json::Fields;
 use crate::k8s::object::Id;
 use crate::k8s::service;
 use crate::k8s::snapshot::Snapshot;
-use crate::k8s::typed::{OptionalList, OptionalText, Typed};
+use crate::k8s::typed::OptionalText;
 
 /// The Gateway API's kinds of route.
 pub const KINDS: [&str; 5] = ["HTTPRoute", "GRPCRoute", "TCPRoute", "TLSRoute", "UDPRoute"];
+pub const GATEWAY_API: &str = "gateway.networking.k8s.io";
+
+pub fn is_route(id: &Id) -> bool {
+    id.group_kind().0 == GATEWAY_API && KINDS.contains(&&*id.kind)
+}
+
+pub fn gateway_class(name: &str) -> Id {
+    Id::new(&format!("{GATEWAY_API}/v1"), "GatewayClass", "", name)
+}
 
 /// One rule of an Ingress or a route, with the Service's port that it names.
 #[derive(Clone, Debug)]
@@ -38,10 +48,17 @@ pub struct Pointers {
     pub path: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PathType {
-    /// Up to the controller, and often a regular expression.
+    /// A default backend, for what no rule matches.
+    Fallback,
+    /// A regular expression for the start of a path, in any letter case, as ingress-nginx has it.
     Pattern,
+    /// A regular expression as it stands.
+    Regex,
+    /// The first characters of a path.
+    Start,
+    /// The first whole steps of a path.
     Prefix,
     Exact,
 }
@@ -51,9 +68,12 @@ impl Backend {
         snapshot.get(&self.service.namespace, &self.service.name)
     }
 
+    pub fn names_port(&self, port: &ServicePort) -> bool {
+        port.port.to_string() == self.port || port.name.text() == self.port
+    }
+
     pub fn port_number(&self, snapshot: &Snapshot) -> Option<u16> {
-        let is_it = |it: &&ServicePort| it.port.to_string() == self.port || it.name.text() == self.port;
-        service::ports(self.find(snapshot)?).iter().find(is_it)?.port.try_into().ok()
+        service::ports(self.find(snapshot)?).iter().find(|it| self.names_port(it))?.port.try_into().ok()
     }
 
     pub fn serves_host(&self, host: &str) -> bool {
@@ -69,68 +89,53 @@ impl Backend {
     }
 
     fn serves_path(&self, path: &str) -> bool {
-        let plain = self.path.split(['(', '*', '[']).next().unwrap_or_default();
         match self.path_type {
-            PathType::Exact => path == self.path,
-            PathType::Prefix if plain == self.path => path
-                .strip_prefix(plain.trim_end_matches('/'))
+            PathType::Fallback => true,
+            PathType::Pattern | PathType::Regex => {
+                Regex::new(&self.regex()).is_ok_and(|it| it.is_match(path))
+            }
+            PathType::Start => path.starts_with(&self.path),
+            PathType::Prefix => path
+                .strip_prefix(self.path.trim_end_matches('/'))
                 .is_some_and(|rest| rest.is_empty() || rest.starts_with('/')),
-            // Only the plain start of a pattern is compared.
-            PathType::Prefix | PathType::Pattern => path.starts_with(plain.trim_end_matches(['/', '.'])),
+            PathType::Exact => path == self.path,
         }
+    }
+
+    /// For a path that is a regular expression.
+    pub fn regex(&self) -> String {
+        if self.path_type == PathType::Pattern { format!("(?i)^{}", self.path) } else { self.path.clone() }
+    }
+
+    /// Of the rules that match a request, one that names its host comes before a wildcard, and that before none.
+    pub fn host_rank(&self) -> (bool, bool, usize) {
+        (!self.host.is_empty(), !self.host.starts_with('*'), self.host.len())
+    }
+
+    /// Within a host, an exact path comes first, then the longest, and a default backend last.
+    pub fn path_rank(&self) -> (bool, bool, usize, &str) {
+        let length = match self.path_type {
+            PathType::Prefix => self.path.trim_end_matches('/').len(),
+            _ => self.path.len(),
+        };
+        (self.path_type != PathType::Fallback, self.path_type == PathType::Exact, length, &self.path)
     }
 }
 
-/// The rule that a request takes: the most specific host, then the longest path, then an exact one.
+/// The rule that a request takes. Of equal ones, it is the first.
 pub fn serving<'a>(backends: &'a [Backend], host: &str, path: &str) -> Option<&'a Backend> {
     let path = path.split('?').next().unwrap_or(path);
     let speaks_http = |each: &Backend| matches!(&*each.holder.kind, "Ingress" | "HTTPRoute");
     let serving =
         backends.iter().filter(|each| speaks_http(each) && each.serves_host(host) && each.serves_path(path));
-    serving.max_by_key(|each| {
-        (!each.host.is_empty(), !each.host.starts_with('*'), each.path.len(), each.path_type)
-    })
+    serving.rev().max_by_key(|each| (each.host_rank(), each.path_rank()))
 }
 
 pub(super) fn backends(snapshot: &Snapshot) -> Vec<Backend> {
     let routes = KINDS.into_iter().flat_map(|kind| snapshot.uncontrolled(kind));
-    let of_ingresses = snapshot.everywhere::<Ingress>().flat_map(|ingress| of_ingress(ingress));
+    let ingresses = Ingresses::of(snapshot);
+    let of_ingresses = ingresses.all.iter().flat_map(|&(it, dialect)| ingresses.backends(it, dialect));
     of_ingresses.chain(routes.flat_map(|route| of_route(&route))).collect()
-}
-
-pub fn of_ingress(ingress: &Ingress) -> Vec<Backend> {
-    let backend = |named: &IngressServiceBackend, field: &str| {
-        let port = named.port.clone().unwrap_or_default();
-        Backend {
-            holder: ingress.id(),
-            service: Id::new("v1", "Service", ingress.namespace(), &named.name),
-            port: port.number.map_or_else(|| port.name.text().to_owned(), |number| number.to_string()),
-            host: String::new(),
-            path: String::new(),
-            path_type: PathType::Prefix,
-            fields: Pointers {
-                service: format!("{field}/service/name"),
-                port: format!("{field}/service/port"),
-                ..Pointers::default()
-            },
-        }
-    };
-    let Some(spec) = &ingress.spec else { return Vec::new() };
-    let default = spec.default_backend.as_ref().and_then(|default| default.service.as_ref());
-    let mut found = Vec::from_iter(default.map(|named| backend(named, "/spec/defaultBackend")));
-    for (index, rule) in spec.rules.list().iter().enumerate() {
-        for (at, path) in rule.http.iter().flat_map(|http| &http.paths).enumerate() {
-            let Some(named) = &path.backend.service else { continue };
-            let field = format!("/spec/rules/{index}/http/paths/{at}");
-            let mut backend = backend(named, &format!("{field}/backend"));
-            (backend.host, backend.fields.host) =
-                (rule.host.text().to_owned(), format!("/spec/rules/{index}/host"));
-            (backend.path, backend.fields.path) = (path.path.text().to_owned(), format!("{field}/path"));
-            backend.path_type = path_type(&path.path_type);
-            found.push(backend);
-        }
-    }
-    found
 }
 
 fn of_route(route: &Value) -> Vec<Backend> {
@@ -172,8 +177,8 @@ fn of_route(route: &Value) -> Vec<Backend> {
 fn path_type(name: &str) -> PathType {
     match name {
         "Exact" => PathType::Exact,
-        "Prefix" | "PathPrefix" => PathType::Prefix,
-        _ => PathType::Pattern,
+        "PathPrefix" => PathType::Prefix,
+        _ => PathType::Regex,
     }
 }
 

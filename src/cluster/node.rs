@@ -7,10 +7,11 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio::net::UnixStream;
 
-use super::driver::native::add_ons::storage;
+use super::driver::native::add_ons::{ingress, storage};
 use super::driver::native::agent_client::{self, Request, has_agent};
 use super::handle::Cluster;
 use crate::k8s::node_network::NodeNetwork;
+use crate::k8s::served::Served;
 use crate::k8s::traffic::Traffic;
 
 impl Cluster {
@@ -33,6 +34,19 @@ impl Cluster {
         match has_agent(self.dir()) {
             true => agent_client::ask(self.dir(), &Request::ApplyPolicies).await,
             false => Ok(()),
+        }
+    }
+
+    /// Whether [`Self::served_routes`] can tell.
+    pub fn reports_routes(&self) -> bool {
+        self.own_ingress().is_some() && ingress::is_published(self.dir())
+    }
+
+    /// Returns once the ingress has taken up the Ingresses that the API has now, with what it does not serve.
+    pub async fn served_routes(&self) -> Result<Option<Served>> {
+        match self.reports_routes() {
+            true => agent_client::ask(self.dir(), &Request::Routes).await,
+            false => Ok(None),
         }
     }
 

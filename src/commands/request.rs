@@ -31,6 +31,7 @@ use crate::verdict::proxies;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const BODY_BYTES: usize = 8 * 1024;
+const HTTPS: &str = "https://";
 const HEADERS_SHOWN: usize = 40;
 const LINE_BYTES: usize = 300;
 /// For each pod, and for all together.
@@ -152,7 +153,10 @@ fn request(args: &RequestArgs, route: &Entrance) -> Result<Request> {
     }
     let body = body_to_send(args);
     let method = args.method.as_deref().unwrap_or(if body.is_some() { "POST" } else { "GET" });
-    Request::new(method, &route.host(), &args.path, headers, body.as_deref().unwrap_or_default())
+    let body = body.as_deref().unwrap_or_default();
+    let mut request = Request::new(method, &route.host(), &args.path, headers, body)?;
+    request.is_https = args.target.to_lowercase().starts_with(HTTPS);
+    Ok(request)
 }
 
 fn body_to_send(args: &RequestArgs) -> Option<String> {
@@ -175,10 +179,14 @@ async fn route(env: &Environment, args: &RequestArgs) -> Result<Entrance> {
     let snapshot = observe::routes(env, &namespaces).await?;
 
     let lower = args.target.to_lowercase();
-    let name = ["svc/", "service/"].iter().find_map(|kind| lower.strip_prefix(kind)).unwrap_or(&lower);
+    let name = ["svc/", "service/", HTTPS].iter().find_map(|kind| lower.strip_prefix(kind)).unwrap_or(&lower);
     let is_meant =
         |each: &&Arc<Service>| each.name() == name || format!("{}.{}", each.name(), each.namespace()) == name;
-    match snapshot.everywhere::<Service>().filter(is_meant).collect::<Vec<_>>()[..] {
+    match snapshot
+        .everywhere::<Service>()
+        .filter(|each| !lower.starts_with(HTTPS) && is_meant(each))
+        .collect::<Vec<_>>()[..]
+    {
         [found] => {
             let tcp = service::ports(found).iter().filter(|port| pod::protocol(&port.protocol) == "TCP");
             let usual = tcp.min_by_key(|port| port.port != 80).and_then(|port| port.port.try_into().ok());

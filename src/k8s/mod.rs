@@ -8,6 +8,7 @@ pub mod discovery;
 pub mod events;
 #[cfg(test)]
 pub mod fixtures;
+pub mod ingress;
 pub mod json;
 pub mod kinds;
 pub mod location;
@@ -27,6 +28,7 @@ mod retry;
 #[cfg(test)]
 pub mod scripted;
 mod secret_parts;
+pub mod served;
 pub mod service;
 pub mod snapshot;
 pub mod traffic;

@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde::{Deserialize, Serialize};
 
 use super::pod::PodContainer;
+use super::served::Served;
 use super::traffic::Traffic;
 use super::typed::Typed;
 
@@ -17,6 +18,9 @@ pub struct Observed {
     pods: BTreeMap<String, PodFacts>,
     /// `None` where the node cannot be watched. It holds only the denials that still stand.
     pub traffic: Option<Traffic>,
+    /// `None` where the ingress controller cannot be asked, or was not.
+    #[serde(default)]
+    pub served: Option<Served>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

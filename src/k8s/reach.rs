@@ -1,4 +1,4 @@
-//! Sending a request to a pod or an ingress, with no published port.
+//! Sending a request to a pod, with no published port.
 //!
 //! Where the node is xianyun's own, it connects to the pod's address, as a Service does. Elsewhere
 //! the API server has two ways into a pod, and each hides something. Its proxy connects to the
@@ -7,7 +7,7 @@
 //! port-forward carries the request.
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddrV4};
+use std::net::SocketAddrV4;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -39,7 +39,11 @@ const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add
 pub struct Request {
     pub method: Method,
     pub path: String,
-    headers: HeaderMap,
+    /// Whether it goes to an ingress over TLS from the start.
+    pub is_https: bool,
+    /// The status that its sender hopes for. An ingress that gives it over HTTP is not asked over HTTPS.
+    pub expected: Option<u16>,
+    pub(super) headers: HeaderMap,
     body: Bytes,
 }
 
@@ -69,20 +73,27 @@ impl Request {
             map.insert(header::CONTENT_LENGTH, body.len().into());
         }
         let path = utf8_percent_encode(path, ESCAPED).to_string();
-        Ok(Self { method, path, headers: map, body: body.to_owned().into() })
+        Ok(Self { method, path, is_https: false, expected: None, headers: map, body: body.to_owned().into() })
     }
 
     /// One that changes nothing, and tells a reader of the log who sent it.
     fn harmless() -> Self {
         let headers = HeaderMap::from_iter([(header::HOST, HeaderValue::from_static("xianyun"))]);
-        Self { method: Method::OPTIONS, path: DIAL_PATH.to_owned(), headers, body: Bytes::new() }
+        Self {
+            method: Method::OPTIONS,
+            path: DIAL_PATH.to_owned(),
+            is_https: false,
+            expected: None,
+            headers,
+            body: Bytes::new(),
+        }
     }
 
     /// A request that takes the same route, and changes nothing.
     pub fn preflight(&self) -> Self {
         let mut headers = self.headers.clone();
         headers.remove(header::CONTENT_LENGTH);
-        Self { method: Method::OPTIONS, path: self.path.clone(), headers, body: Bytes::new() }
+        Self { method: Method::OPTIONS, path: self.path.clone(), headers, body: Bytes::new(), ..*self }
     }
 }
 
@@ -97,6 +108,8 @@ pub struct Response {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    /// Whether it came over TLS.
+    pub is_https: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -162,12 +175,6 @@ pub async fn to_pod(
     .await
 }
 
-/// Sends a request to a port on 127.0.0.1.
-pub async fn to_loopback(port: u16, request: &Request, patience: Duration) -> Result<Response, NoAnswer> {
-    let stream = tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await;
-    within(patience, exchange(stream.map_err(|error| NoAnswer::NotSent(error.to_string()))?, request)).await
-}
-
 pub(super) async fn within(
     patience: Duration,
     answer: impl Future<Output = Result<Response, NoAnswer>>,
@@ -198,7 +205,7 @@ async fn through_port_forward(
     answer
 }
 
-async fn exchange(
+pub(super) async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     request: &Request,
 ) -> Result<Response, NoAnswer> {
@@ -273,7 +280,7 @@ where
     {
         body.extend(frame.map_err(|error| anyhow!("{error}"))?.into_data().unwrap_or_default());
     }
-    Ok(Response { status: head.status.as_u16(), headers: head.headers, body })
+    Ok(Response { status: head.status.as_u16(), headers: head.headers, body, is_https: false })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use serde_json::Value;
 use xianyun_cli_def::workloads::Reason;
 
 use super::{Availability, Problem, Rules};
+use crate::application::routes;
 use crate::k8s::json::Fields;
 use crate::k8s::object::Id;
 
@@ -59,6 +60,11 @@ pub fn availability(object: &Value, rules: Rules) -> Availability {
     let is_new = rules.age(object["metadata"]["creationTimestamp"].text().parse().ok()) < FIRST_WORD;
     match ready {
         Some(_) => Availability::Available,
+        // A route has conditions for each of its Gateways, which the wiring judges.
+        None if routes::is_route(&Id::of(object)) => Availability::Available,
+        None if object["kind"] == "Gateway" && object.condition("Programmed", "True").is_some() => {
+            Availability::Available
+        }
         None if is_new && conditions.is_empty() && rules.runs_pods => Availability::Settling,
         None => Availability::Unproven("it has no Ready condition".to_owned()),
     }

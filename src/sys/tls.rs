@@ -1,7 +1,13 @@
 //! The one TLS implementation in the program.
 
-/// Makes ring the provider that kube and reqwest use. Calling it again does nothing.
-pub fn install_provider() {
+use rustls::crypto::CryptoProvider;
+
+pub fn provider() -> CryptoProvider {
     #[allow(deprecated, reason = "its successor needs a second cryptography library, built from C")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    rustls::crypto::ring::default_provider()
+}
+
+/// Makes it the one that kube and reqwest use. Calling this again does nothing.
+pub fn install_provider() {
+    let _ = provider().install_default();
 }

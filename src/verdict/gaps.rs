@@ -36,6 +36,9 @@ pub fn not_checked(
             ("networking.k8s.io", "Ingress") if env.project.config.cluster.ingress.is_none() => {
                 add("no request went through it, since `cluster.ingress` is not set", id);
             }
+            ("networking.k8s.io", "Ingress") if !env.cluster.reports_routes() => {
+                add("this cluster's controller cannot be asked whether it serves every rule", id);
+            }
             _ => {}
         }
     }

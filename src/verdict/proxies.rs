@@ -12,7 +12,7 @@ use k8s_openapi::api::discovery::v1::{EndpointConditions, EndpointSlice};
 use k8s_openapi::api::networking::v1::Ingress;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use crate::application::routes;
+use crate::application::ingresses::{Dialect, Ingresses};
 use crate::deploy::Environment;
 use crate::k8s::snapshot::{Snapshot, Source};
 use crate::k8s::typed::{OptionalText, Typed, between, last_edit};
@@ -44,7 +44,11 @@ pub async fn catch_up(env: &Environment) -> Result<()> {
         tokio::time::sleep((start.elapsed() / 4).clamp(FIRST_PAUSE, LONGEST_PAUSE)).await;
         (snapshot, has_waited) = (look(env).await?, true);
     }
-    tokio::time::sleep_until(followed_at(&snapshot, lag(env)?, has_waited).into()).await;
+    let followed = followed_at(&snapshot, lag(env)?, has_waited);
+    if snapshot.everywhere::<Ingress>().next().is_some() {
+        env.cluster.served_routes().await?;
+    }
+    tokio::time::sleep_until(followed.into()).await;
     Ok(())
 }
 
@@ -151,10 +155,11 @@ fn is_behind(snapshot: &Snapshot, service: &Service) -> bool {
         return false;
     }
     // For this class alone, the pinned traefik goes on using a pod that is being stopped.
-    let uses_leavers = snapshot.all::<Ingress>(service.namespace()).any(|each| {
-        let class = each.spec.as_ref().map_or("", |spec| spec.ingress_class_name.text());
-        [class, each.annotation("kubernetes.io/ingress.class")].contains(&"nginx")
-            && routes::of_ingress(each).iter().any(|backend| backend.service.name == service.name())
+    let ingresses = Ingresses::of(snapshot);
+    let uses_leavers = ingresses.all.iter().any(|&(ingress, dialect)| {
+        dialect == Dialect::Nginx
+            && ingress.namespace() == service.namespace()
+            && ingresses.backends(ingress, dialect).iter().any(|it| it.service.name == service.name())
     });
     let gets_requests =
         |it: &EndpointConditions| if uses_leavers { it.serving } else { it.ready } != Some(false);

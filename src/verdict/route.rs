@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Pod, Service};
 use super::judge::Entrance;
 use crate::deploy::Environment;
 use crate::k8s::api::Api;
+use crate::k8s::ingress::{self, is_from_a_proxy};
 use crate::k8s::reach::{self, NoAnswer, Request, Response};
 use crate::k8s::service::{self, Endpoint};
 use crate::session::Impact;
@@ -78,10 +79,9 @@ impl Hop {
                 format!("the pod's port {}", to.port),
                 reach::to_pod(api, &to.pod, to.port, request, patience).await,
             ),
-            Self::Ingress(port) => (
-                format!("the ingress at 127.0.0.1:{port}"),
-                reach::to_loopback(*port, request, patience).await,
-            ),
+            Self::Ingress(port) => {
+                (format!("the ingress at 127.0.0.1:{port}"), ingress::send(*port, request, patience).await)
+            }
         };
         answer.map_err(|error| match error {
             NoAnswer::NotSent(why) => NoAnswer::NotSent(format!("no answer from {place}: {why}")),
@@ -101,14 +101,15 @@ impl Hop {
             return self.send(api, request, patience).await;
         }
         let not_sent = |why: &str| NoAnswer::NotSent(format!("the ingress {why}"));
+        let mut request = request.clone();
         match self.send(api, &request.preflight(), patience).await {
             Ok(response) if is_from_a_proxy(&response) && response.status != 404 => {
                 return Err(not_sent(&format!("reaches no pod (status {})", response.status)));
             }
-            Ok(_) => {}
+            Ok(response) => request.is_https = response.is_https,
             Err(error) => return Err(NoAnswer::NotSent(error.to_string())),
         }
-        match self.send(api, request, patience).await? {
+        match self.send(api, &request, patience).await? {
             // No handler has run, whether this is the controller's 404 or a Go router's.
             response if response.status == 404 && is_from_a_proxy(&response) => {
                 Err(not_sent("has no route for it (status 404)"))
@@ -116,18 +117,4 @@ impl Hop {
             response => Ok(response),
         }
     }
-}
-
-/// Whether this is the page with which traefik or nginx says that it has no route or no backend.
-fn is_from_a_proxy(response: &Response) -> bool {
-    let body = String::from_utf8_lossy(&response.body);
-    let pages = [
-        "404 page not found",
-        "no available server",
-        "Service Unavailable",
-        "Bad Gateway",
-        "Gateway Timeout",
-    ];
-    matches!(response.status, 404 | 502..=504)
-        && (pages.contains(&body.trim()) || body.contains("<center>nginx</center>"))
 }

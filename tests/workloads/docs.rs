@@ -21,6 +21,7 @@ fn the_examples_are_valid() {
     }
     let shown = block(include_str!("../../README.md"), "yaml").strip_prefix("checks:\n").unwrap();
     assert!(include_str!("../../examples/notes/xianyun.yaml").contains(shown));
+    Config::parse(block(include_str!("../../docs/routes.md"), "yaml")).unwrap();
     Config::parse(include_str!("../../examples/shop/xianyun.yaml")).unwrap();
 
     let shown: serde_json::Value = serde_json::from_str(block(REASONS, "json")).unwrap();

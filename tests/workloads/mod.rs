@@ -43,6 +43,7 @@ mod reads;
 mod reruns;
 mod reviews;
 mod rollouts;
+mod routes;
 #[cfg(target_os = "linux")]
 mod scale;
 mod sequences;

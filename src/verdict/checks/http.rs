@@ -103,7 +103,8 @@ impl<'a> Prepared<'a> {
         let entrance = entrance(env, namespace, &check)?;
         let headers = check.headers.iter().map(|(name, value)| (name.as_str(), value.as_str()));
         let body = check.body.as_deref().unwrap_or_default();
-        let request = Request::new(&check.method, &entrance.host(), &check.path, headers, body)?;
+        let mut request = Request::new(&check.method, &entrance.host(), &check.path, headers, body)?;
+        request.expected = Some(check.status);
         Ok(Self { env, name, written, check, is_sent_once: false, entrance, request, known })
     }
 

@@ -20,7 +20,7 @@ use super::judge::{
 };
 use super::stacks;
 use crate::application::Application;
-use crate::application::routes::serving;
+use crate::application::routes::{is_route, serving};
 use crate::deploy::Environment;
 use crate::images::build::{self, Origins};
 use crate::k8s::api::{self, Api};
@@ -87,7 +87,11 @@ pub async fn wiring(
 ) -> Result<Observation> {
     let scope = Scope { deployed: deployed.to_vec(), waited, ..scope(env)? };
     let judged: Vec<&Id> = deployed.iter().map(|each| &each.id).filter(|id| !scope.ignores(id)).collect();
+    // First, so that the snapshot has the status that the controller has written by then.
+    let has_routes = judged.iter().any(|id| id.kind == "Ingress" || is_route(id));
+    let served = if has_routes { env.cluster.served_routes().await? } else { None };
     let mut snapshot = if thorough { everything(env).await? } else { objects::around(env, &judged).await? };
+    snapshot.observed.served = served;
     let services = judged.iter().filter(|id| id.group_kind() == ("", "Service"));
     let services =
         Vec::from_iter(services.filter_map(|id| snapshot.get::<Service>(&id.namespace, &id.name).cloned()));

@@ -111,9 +111,9 @@ pub(super) async fn around(env: &Environment, ids: &[&Id]) -> Result<Snapshot> {
 /// Reads the sources, the routes among `deployed`, and then whatever those objects name.
 async fn read(env: &Environment, mut sources: Vec<Source>, deployed: &[&Id]) -> Result<Snapshot> {
     let (api, mut snapshot) = (&env.api, Snapshot::default());
-    let is_route =
-        |id: &&&Id| id.group_kind().0 == "gateway.networking.k8s.io" && routes::KINDS.contains(&&*id.kind);
-    sources.extend(sources_of(api, &mut snapshot, deployed.iter().filter(is_route).copied()).await?);
+    let routes = Vec::from_iter(deployed.iter().copied().filter(|id| routes::is_route(id)));
+    let class = routes.first().map(|_| routes::gateway_class(""));
+    sources.extend(sources_of(api, &mut snapshot, routes.into_iter().chain(&class)).await?);
     // The traffic is read first, so that each pod and Service in it is in the snapshot or has gone.
     let mut traffic = env.cluster.traffic().await?;
     snapshot.load(api, &sources).await?;

@@ -20,6 +20,7 @@ use super::launch::RunFile;
 pub enum Request {
     Traffic,
     ApplyPolicies,
+    Routes,
     /// The reply is null or an error number. After null, the connection is the one to that address.
     Connect(SocketAddrV4),
     /// A pod has been given an address, and its containers wait for the reply.

@@ -12,7 +12,8 @@ use anyhow::Result;
 use serde_json::json;
 use tokio::process::Command;
 
-use super::addresses::{INGRESS_GROUP, INGRESS_PORT, MIRROR_PORT, NODE_IP, POD_NETWORK, SERVICE_NETWORK};
+use super::add_ons::ingress::{self, GatewayApi};
+use super::addresses::{INGRESS_GROUP, MIRROR_PORT, NODE_IP, POD_NETWORK, SERVICE_NETWORK};
 use super::launch::{LaunchConfig, RunFile};
 use super::pki::{self, Identity};
 use crate::cluster::consent::RESOLVER;
@@ -324,31 +325,11 @@ cni.conf_dir = {cni_config}
     }
 
     /// The ingress controller, with the token of its service account.
-    pub fn traefik(&self, token: &str, serves_gateways: bool) -> Result<Component> {
-        let kubeconfig = pki::kubeconfig_of(self.dir, json!({"token": token}), self.config.api_port)?;
-        // Without a certificate, traefik spends some 300 ms on an RSA key before each change of its routes.
-        let made = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-        let certificate = json!({"certFile": made.cert.pem(), "keyFile": made.signing_key.serialize_pem()});
-        let tls = json!({"tls": {"stores": {"default": {"defaultCertificate": certificate}}}});
-        let mut traefik = self
-            .component(&programs::TRAEFIK)?
-            .args(["--global.checknewversion=false", "--global.sendanonymoususage=false", "--log.nocolor"])
-            .flag("entrypoints.web.address", format!("{NODE_IP}:{INGRESS_PORT}"))
-            .flag("entrypoints.web.transport.lifecycle.gracetimeout", "1ms")
-            // By default a change waits 2 s, while requests go to pods that are gone.
-            .flag("providers.providersthrottleduration", "10ms")
-            // A pod that is gone does not refuse a connection, and the default wait is 30 s.
-            .flag("serverstransport.forwardingtimeouts.dialtimeout", "2s")
-            .flag("providers.file.filename", self.write("ingress.yaml", tls)?)
-            .flag("providers.file.watch", "false")
-            .flag("providers.kubernetesingress.ingressendpoint.ip", NODE_IP.to_string())
-            .flag("providers.kubernetesingress.allowemptyservices", "true")
-            .flag("providers.kubernetesingress.allowexternalnameservices", "true")
-            .flag("providers.kubernetesingressnginx.publishstatusaddress", NODE_IP.to_string());
-        if serves_gateways {
-            traefik = traefik.flag("providers.kubernetesgateway.statusaddress.ip", NODE_IP.to_string());
-        }
-        traefik.command.gid(INGRESS_GROUP).env("KUBECONFIG", self.write("ingress.kubeconfig", kubeconfig)?);
+    pub fn traefik(&self, token: &str, gateway_api: &GatewayApi) -> Result<Component> {
+        let arguments = ingress::arguments(self.dir, self.config.api_port, token, gateway_api)?;
+        let mut traefik = self.component(&programs::TRAEFIK)?.args(arguments);
+        // It keeps large request bodies in temporary files.
+        traefik.command.gid(INGRESS_GROUP).env("TMPDIR", RunFile::folder(self.dir));
         Ok(traefik)
     }
 }

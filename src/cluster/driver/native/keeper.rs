@@ -12,6 +12,7 @@ use kube::Client;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, wait, waitpid};
 use tokio::signal::unix::{self, SignalKind, signal};
 
+use super::add_ons::ingress::GatewayApi;
 use super::addresses::{INGRESS_PORT, NODE_IP};
 use super::agent_client::has_agent;
 use super::components::{
@@ -37,12 +38,12 @@ struct Keeper<'a> {
 }
 
 /// What the components that follow the config were started for.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Default)]
 struct Followed {
     /// Whether DNS, once it runs, asks outside.
     network: Option<bool>,
-    /// Whether the ingress controller, once it runs, serves the Gateway API.
-    gateways: Option<bool>,
+    /// How much of the Gateway API the ingress controller, once it runs, serves.
+    gateways: Option<GatewayApi>,
 }
 
 /// Runs the cluster until SIGTERM, or until a component ends, which stops all the others.
@@ -132,13 +133,13 @@ impl Keeper<'_> {
             followed.network = Some(config.network);
         }
         let gateways = match config.ingress {
-            Some(_) => Some(add_ons::ingress::has_gateway_api(client).await?),
+            Some(_) => Some(GatewayApi::of(client).await?),
             None => None,
         };
         if followed.gateways != gateways {
             self.stop(programs::TRAEFIK.name).await;
             followed.gateways = None;
-            match gateways {
+            match &gateways {
                 Some(gateways) => {
                     let token = add_ons::ingress::install(client, gateways).await?;
                     self.start(components.traefik(&token, gateways)?)?;

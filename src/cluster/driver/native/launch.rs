@@ -71,6 +71,8 @@ pub enum RunFile {
     AgentSocket,
     /// The API server's log of the requests of ServiceAccounts.
     AuditLog,
+    /// What the ingress controller logs in to the API with.
+    IngressToken,
 }
 
 impl RunFile {
@@ -103,6 +105,7 @@ impl RunFile {
             Self::MirrorPid => "mirror.pid",
             Self::AgentSocket => "agent.sock",
             Self::AuditLog => "audit.log",
+            Self::IngressToken => "ingress.token",
         }
     }
 

@@ -142,11 +142,6 @@ pub fn kubeconfig(dir: &Path, identity: Identity, api_port: u16) -> Result<Strin
         "client-certificate-data": embed(identity.certificate(dir))?,
         "client-key-data": embed(identity.key(dir))?,
     });
-    kubeconfig_of(dir, user, api_port)
-}
-
-/// The same, for any credentials.
-pub fn kubeconfig_of(dir: &Path, user: serde_json::Value, api_port: u16) -> Result<String> {
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",

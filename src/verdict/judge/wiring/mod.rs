@@ -1,7 +1,9 @@
 //! Whether the objects lead to each other and their settings can work, with or without checks.
 
+mod annotations;
 mod calls;
 mod references;
+mod routes;
 mod services;
 mod settings;
 #[cfg(test)]
@@ -28,6 +30,7 @@ pub fn judge(app: &Application<'_>, scope: &Scope) -> Findings {
     let deployed = scope.deployed.iter().filter(|each| !scope.ignores(&each.id)).collect();
     let mut wiring = Wiring { app, scope, deployed, findings: Findings::default() };
     references::check(&mut wiring);
+    routes::check(&mut wiring);
     services::check(&mut wiring);
     calls::check(&mut wiring);
     settings::check(&mut wiring);

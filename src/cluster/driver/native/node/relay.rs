@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use crate::cluster::driver::native::addresses::{INGRESS_PORT, MIRROR_PORT, NODE_IP};
+use crate::cluster::driver::native::addresses::{INGRESS_PORT, INGRESS_TLS_PORT, MIRROR_PORT, NODE_IP};
 use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
 use crate::cluster::ports;
 use crate::sys::namespaces::Network;
@@ -30,6 +30,8 @@ enum Route {
     Api(u16),
     /// From a port of the host to one of the node.
     Published(u16, u16),
+    /// From a port of the host to the ingress, for HTTP and HTTPS alike.
+    Ingress(u16),
     /// From the node's loopback to a socket.
     Mirror(PathBuf),
 }
@@ -63,7 +65,7 @@ impl Relays {
     pub async fn follow(&mut self, config: &LaunchConfig, node: &Network) -> Result<()> {
         let mut wanted = vec![Route::Api(config.api_port)];
         wanted.extend(config.ports.iter().map(|(&host, &port)| Route::Published(host, port)));
-        wanted.extend(config.ingress.map(|host| Route::Published(host, INGRESS_PORT)));
+        wanted.extend(config.ingress.map(Route::Ingress));
         wanted.extend(
             config.network.then(|| Route::Mirror(RunFile::MirrorSocket.short_path(&self.run_folder))),
         );
@@ -75,7 +77,9 @@ impl Relays {
         for route in wanted {
             if let Entry::Vacant(entry) = self.open.entry(route.clone()) {
                 let listener = match route {
-                    Route::Api(port) | Route::Published(port, _) => ports::listen(port)?,
+                    Route::Api(port) | Route::Published(port, _) | Route::Ingress(port) => {
+                        ports::listen(port)?
+                    }
                     Route::Mirror(_) => node.within(|| ports::listen(MIRROR_PORT))?,
                 };
                 listener.set_nonblocking(true)?;
@@ -99,7 +103,7 @@ async fn serve(listener: TcpListener, route: Route, places: Arc<Semaphore>) {
             continue;
         };
         let place = match route {
-            Route::Published(..) => places.clone().acquire_owned().await.ok(),
+            Route::Published(..) | Route::Ingress(_) => places.clone().acquire_owned().await.ok(),
             Route::Api(_) | Route::Mirror(_) => None,
         };
         let route = route.clone();
@@ -108,10 +112,21 @@ async fn serve(listener: TcpListener, route: Route, places: Arc<Semaphore>) {
             match route {
                 Route::Api(port) => carry(client, dial((Ipv4Addr::LOCALHOST, port).into()).await?).await,
                 Route::Published(_, port) => carry(client, dial((NODE_IP, port).into()).await?).await,
+                Route::Ingress(_) => {
+                    let port = ingress_port(&client).await?;
+                    carry(client, dial((NODE_IP, port).into()).await?).await
+                }
                 Route::Mirror(socket) => carry(client, UnixStream::connect(socket).await?).await,
             }
         });
     }
+}
+
+/// A client of TLS begins with a handshake record, and no HTTP method with that byte.
+async fn ingress_port(client: &TcpStream) -> Result<u16> {
+    let mut first = [0];
+    tokio::time::timeout(Duration::from_secs(60), client.peek(&mut first)).await??;
+    Ok(if first == [0x16] { INGRESS_TLS_PORT } else { INGRESS_PORT })
 }
 
 async fn dial(address: SocketAddr) -> Result<TcpStream> {

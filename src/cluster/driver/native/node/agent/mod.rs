@@ -21,6 +21,7 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 
 use self::firewall::Firewall;
 use self::traffic::Recorder;
+use crate::cluster::driver::native::add_ons::ingress::Publisher;
 use crate::cluster::driver::native::addresses::POD_NETWORK;
 use crate::cluster::driver::native::agent_client::{NewPod, Request};
 use crate::cluster::driver::native::launch::RunFile;
@@ -36,6 +37,7 @@ const HALF_CLOSED_FOR: Duration = Duration::from_secs(60);
 struct Agent {
     client: Client,
     firewall: Firewall,
+    routes: Publisher,
     recorder: Mutex<Recorder>,
 }
 
@@ -45,7 +47,8 @@ pub async fn run(dir: &Path) -> Result<()> {
     let client = client::from_file(&dir.join("kubeconfig")).await?;
     let recorder = Recorder::open(RunFile::AuditLog.path(dir)).context("cannot watch the pods' traffic")?;
     let firewall = Firewall::install(client.clone()).await?;
-    let agent = Arc::new(Agent { client, firewall, recorder: recorder.into() });
+    let routes = Publisher::new(dir, client.clone());
+    let agent = Arc::new(Agent { client, firewall, routes, recorder: recorder.into() });
     let listener = UnixListener::bind(RunFile::AgentSocket.short_path(&File::open(RunFile::folder(dir))?))?;
     let read = async {
         loop {
@@ -64,6 +67,7 @@ pub async fn run(dir: &Path) -> Result<()> {
     };
     tokio::select! {
         () = agent.firewall.follow() => Ok(()),
+        result = agent.routes.follow() => result,
         result = read => result,
         result = accept => result,
     }
@@ -89,6 +93,7 @@ impl Agent {
                 reply(&mut stream, Ok(traffic)).await
             }
             Ok(Request::ApplyPolicies) => reply(&mut stream, self.firewall.update().await).await,
+            Ok(Request::Routes) => reply(&mut stream, self.routes.served().await).await,
             Ok(Request::Connect(address)) => connect(stream, address).await,
             Ok(Request::AddPod(pod)) => reply(&mut stream, self.add(pod).await).await,
             Ok(Request::RemovePod { sandbox }) => {

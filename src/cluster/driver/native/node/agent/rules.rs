@@ -9,7 +9,9 @@ use std::net::Ipv4Addr;
 use ipnet::{Ipv4Net, Ipv4Subnets};
 use k8s_openapi::api::core::v1::Pod;
 
-use crate::cluster::driver::native::addresses::{INGRESS_GROUP, NODE_IP, POD_NETWORK, SERVICE_NETWORK};
+use crate::cluster::driver::native::addresses::{
+    GATEWAY_STAND_IN_PORT, INGRESS_GROUP, NODE_IP, POD_NETWORK, SERVICE_NETWORK,
+};
 use crate::k8s::network_policy::{Direction, Peer, Policies, Ports};
 
 /// The chains that never change, and the jumps to them.
@@ -17,6 +19,7 @@ pub fn hooks() -> String {
     // What is still addressed to a Service here has no endpoint or no such port. A reset refuses it at
     // once, where a caller can take a second to notice kube-proxy's ICMP error.
     // A connection that was open when a policy came is reset, so that its owner does not wait on it.
+    // An Ingress can have the controller call any address, so the node's loopback is closed to that.
     format!(
         "*filter
 :XIANYUN-POLICY - [0:0]
@@ -35,6 +38,7 @@ pub fn hooks() -> String {
 -I INPUT -d {NODE_IP} -p udp --dport 53 -j XIANYUN-POLICY
 -I INPUT -d {NODE_IP} -p tcp --dport 53 -j XIANYUN-POLICY
 -I OUTPUT -d {POD_NETWORK} -m owner --gid-owner {INGRESS_GROUP} -j XIANYUN-POLICY
+-I OUTPUT -d 127.0.0.0/8 -p tcp --syn ! --dport {GATEWAY_STAND_IN_PORT} -m owner --gid-owner {INGRESS_GROUP} -j REJECT --reject-with tcp-reset
 COMMIT
 "
     )

@@ -3,10 +3,12 @@
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::{DeleteParams, ListParams, PostParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::objects::{RBAC, api_of, apply, bind_role};
+use super::gateway_api::GatewayApi;
+use crate::application::ingresses::CLASSES;
+use crate::cluster::driver::native::add_ons::objects::{RBAC, api_of, apply, bind_role};
 
 const ACCOUNT: &str = "xianyun-ingress";
 const NETWORKING: &str = "networking.k8s.io/v1";
@@ -14,20 +16,8 @@ const GATEWAY_API: &str = "gateway.networking.k8s.io/v1";
 const OWN_CLASS: &str = "xianyun/add-on";
 const TOKEN_SECONDS: i64 = 10 * 365 * 24 * 60 * 60;
 
-/// Whether the project has brought the Gateway API's CRDs.
-pub async fn has_gateway_api(client: &Client) -> Result<bool> {
-    match client.list_api_group_resources(GATEWAY_API).await {
-        Ok(served) => {
-            let has = |kind: &&str| served.resources.iter().any(|resource| resource.kind == *kind);
-            Ok(["GatewayClass", "Gateway", "HTTPRoute"].iter().all(has))
-        }
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-        Err(error) => Err(error.into()),
-    }
-}
-
 /// Makes them, and gives the account's token.
-pub async fn install(client: &Client, with_gateways: bool) -> Result<String> {
+pub async fn install(client: &Client, gateway_api: &GatewayApi) -> Result<String> {
     let read = ["get", "list", "watch"];
     let statuses =
         ["gatewayclasses", "gateways", "httproutes", "grpcroutes", "tlsroutes", "backendtlspolicies"];
@@ -45,15 +35,12 @@ pub async fn install(client: &Client, with_gateways: bool) -> Result<String> {
     let subject = json!({"kind": "ServiceAccount", "name": ACCOUNT, "namespace": "kube-system"});
     bind_role(client, ACCOUNT, ACCOUNT, subject).await?;
 
-    for (name, controller) in
-        [("traefik", "traefik.io/ingress-controller"), ("nginx", "k8s.io/ingress-nginx")]
-    {
-        let default = json!({"ingressclass.kubernetes.io/is-default-class": (name == "traefik").to_string()});
-        let class =
-            json!({"metadata": {"name": name, "annotations": default}, "spec": {"controller": controller}});
+    // Neither is the default: an Ingress with no class is served as its annotations say.
+    for (name, controller, _) in CLASSES {
+        let class = json!({"metadata": {"name": name}, "spec": {"controller": controller}});
         offer_class(client, NETWORKING, "IngressClass", name, class).await?;
     }
-    if with_gateways {
+    if *gateway_api != GatewayApi::Absent {
         let class = json!({"metadata": {"name": "traefik"}, "spec": {"controllerName": "traefik.io/gateway-controller"}});
         offer_class(client, GATEWAY_API, "GatewayClass", "traefik", class).await?;
     }
@@ -73,7 +60,8 @@ async fn offer_class(
     name: &str,
     mut class: Value,
 ) -> Result<()> {
-    if api_of(client, api_version, kind, None).get_opt(name).await?.is_none() {
+    let found = api_of(client, api_version, kind, None).get_opt(name).await?;
+    if found.is_none_or(|it| it.labels().contains_key(OWN_CLASS)) {
         class["metadata"]["labels"] = json!({OWN_CLASS: "ingress"});
         apply(client, api_version, kind, class).await?;
     }
