@@ -11,4 +11,7 @@ mod oci;
 pub mod pull;
 pub mod reference;
 mod registry;
+#[cfg(test)]
+mod scripted;
+mod source;
 mod store;

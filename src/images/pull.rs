@@ -13,7 +13,8 @@ use tokio::io::AsyncWriteExt;
 
 use super::oci::{self, Descriptor, Manifest};
 use super::reference::{Reference, is_loopback};
-use super::registry::{Login, Repository, TRIES};
+use super::registry::{Login, TRIES};
+use super::source::Source;
 use super::store::{self, Store, Tag};
 use crate::session::Session;
 use crate::sys::files;
@@ -28,15 +29,15 @@ const MOVING_TAG_LIFETIME: Duration = Duration::from_secs(60);
 pub struct Pull {
     pub(super) store: Store,
     image: Reference,
-    repository: Repository,
+    source: Source,
     /// Whether the tag is meant to move, as under `imagePullPolicy: Always`.
     pub tag_moves: bool,
 }
 
 impl Pull {
     pub fn new(image: Reference, login: Option<Login>) -> Result<Self> {
-        let (repository, tag_moves) = (Repository::for_pulls(&image, login), image.version == "latest");
-        Ok(Self { store: Store::open()?, image, repository, tag_moves })
+        let (source, tag_moves) = (Source::new(&image, login), image.version == "latest");
+        Ok(Self { store: Store::open()?, image, source, tag_moves })
     }
 
     /// Fetches whatever the cache lacks of the image, and gives its manifest for this machine.
@@ -82,18 +83,18 @@ impl Pull {
         };
         let cached = self.store.tag(&self.image).and_then(|tag| {
             let is_fresh =
-                tag.source == self.repository.host && tag.asked.elapsed().is_ok_and(|age| age < lifetime);
+                tag.source == self.source.host() && tag.asked.elapsed().is_ok_and(|age| age < lifetime);
             Some((self.cached_manifest(&tag.digest)?, is_fresh))
         });
         if let Some((bytes, true)) = cached {
             return Ok((bytes, None));
         }
-        match (self.repository.manifest(&self.image.version).await, cached) {
+        match (self.source.manifest(&self.image.version).await, cached) {
             (Ok(bytes), _) => {
                 Manifest::parse(&bytes)?;
                 let tag = Tag {
                     digest: self.store.put(&bytes)?,
-                    source: self.repository.host.clone(),
+                    source: self.source.host().to_owned(),
                     asked: SystemTime::now(),
                 };
                 Ok((bytes, Some(tag)))
@@ -120,7 +121,7 @@ impl Pull {
         if let Some(bytes) = self.cached_manifest(digest) {
             return Ok(bytes);
         }
-        let bytes = self.repository.manifest(digest).await?;
+        let bytes = self.source.manifest(digest).await?;
         self.check_digest(digest, &oci::digest(&bytes))?;
         self.store.put(&bytes)?;
         Ok(bytes)
@@ -145,12 +146,12 @@ impl Pull {
     }
 
     async fn download(&self, digest: &str, max_bytes: u64, to: &File) -> Result<()> {
-        let host = &self.repository.host;
+        let host = self.source.host();
         let mut file = tokio::fs::File::from_std(to.try_clone()?);
         let mut size = 0;
         for _ in 0..TRIES {
             file.set_len(0).await?;
-            let (mut response, mut hasher) = (self.repository.blob(digest).await?, Sha256::new());
+            let (mut response, mut hasher) = (self.source.blob(digest).await?, Sha256::new());
             size = 0;
             let is_whole = loop {
                 match response.chunk().await {
@@ -176,7 +177,7 @@ impl Pull {
         ensure!(
             wanted == found,
             "what {} sent for {wanted} has the digest {found}, so it was not used",
-            self.repository.host
+            self.source.host()
         );
         Ok(())
     }
@@ -192,7 +193,7 @@ mod tests {
         let registry = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let image: Reference = format!("{}/web", registry.local_addr().unwrap()).parse().unwrap();
         let store = Store::at(cache.path().to_owned()).unwrap();
-        let pull = Pull { store, repository: Repository::of(&image), image, tag_moves: false };
+        let pull = Pull { store, source: Source::with_mirror(&image, None, ""), image, tag_moves: false };
         let partial_files = || std::fs::read_dir(cache.path().join("partial")).unwrap().count();
         let digest = oci::digest(b"layer");
 

@@ -1,6 +1,8 @@
 //! A client of one repository in an image registry, with the user's Docker credentials.
 
-use std::path::Path;
+use std::error::Error;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -17,7 +19,7 @@ use super::reference::{DOCKER_HUB, Reference, is_loopback};
 use crate::session::output::clip;
 use crate::sys::{files, tls};
 
-/// Names a registry that is asked in place of an image's own.
+/// Names a registry that is asked before an image's own.
 pub const MIRROR_VARIABLE: &str = "XIANYUN_REGISTRY_MIRROR";
 /// How often a request that may pass is made.
 pub const TRIES: u32 = 3;
@@ -49,28 +51,33 @@ pub struct Repository {
     client: OnceCell<reqwest::Client>,
     scheme: OnceCell<&'static str>,
     login: Option<Login>,
-    /// The Authorization header that was last accepted.
-    authorization: Mutex<Option<String>>,
+    /// For a mirror: the registry that it is asked about.
+    mirrored: Option<String>,
+    /// The Authorization header that was last accepted, and whether it was asked for a push.
+    authorization: Mutex<Option<(String, bool)>>,
+    /// Why Docker's login could not be had, where there should be one.
+    login_fault: OnceCell<String>,
 }
 
 impl Repository {
-    /// The image's own repository, or its place in the mirror. `login` stands in for Docker's.
-    pub fn for_pulls(image: &Reference, login: Option<Login>) -> Self {
-        let mirror = std::env::var(MIRROR_VARIABLE).unwrap_or_default();
-        let address = mirror.split_once("://").map_or(&*mirror, |(_, rest)| rest).trim_matches('/');
-        if address.is_empty() || is_loopback(&image.registry) {
-            return Self { login, ..Self::of(image) };
-        }
+    /// The image's place in a mirror, if one is given.
+    pub fn in_mirror(image: &Reference, mirror: &str) -> Option<Self> {
+        let address = mirror.split_once("://").map_or(mirror, |(_, rest)| rest).trim_matches('/');
         let full = format!("{address}/{}", image.repository);
-        let (host, path) = full.split_once('/').unwrap_or_default();
+        let (host, path) = full.split_once('/').filter(|_| !address.is_empty())?;
         let scheme = ["http", "https"].into_iter().find(|scheme| mirror.starts_with(&format!("{scheme}://")));
-        Self {
+        Some(Self {
             host: host.to_owned(),
             path: path.to_owned(),
             scheme: OnceCell::new_with(scheme),
-            login,
+            mirrored: Some(image.registry.clone()),
             ..Self::of(image)
-        }
+        })
+    }
+
+    /// With a login that stands in for Docker's.
+    pub fn logged_in(self, login: Option<Login>) -> Self {
+        Self { login, ..self }
     }
 
     pub fn of(image: &Reference) -> Self {
@@ -80,7 +87,9 @@ impl Repository {
             client: OnceCell::new(),
             scheme: OnceCell::new(),
             login: None,
+            mirrored: None,
             authorization: Mutex::default(),
+            login_fault: OnceCell::new(),
         }
     }
 
@@ -110,48 +119,72 @@ impl Repository {
         };
         let scheme = self.scheme.get_or_init(find_scheme).await;
         let url = format!("{scheme}://{host}/v2/{}/{rest}", self.path);
-        url.parse().with_context(|| format!("{url} is not a registry's address; check {MIRROR_VARIABLE}"))
+        let invalid = || format!("{url} is not a registry's address; check {MIRROR_VARIABLE}");
+        let mut url: Url = url.parse().with_context(invalid)?;
+        if let Some(registry) = &self.mirrored {
+            url.query_pairs_mut().append_pair("ns", registry);
+        }
+        Ok(url)
     }
 
-    /// Logs in when challenged, and tries again after a fault that may pass.
+    /// Logs in when challenged.
     async fn send(
         &self,
         method: Method,
         url: Url,
         complete: impl Fn(RequestBuilder) -> Result<RequestBuilder>,
     ) -> Result<Response> {
-        let (mut tries, mut has_logged_in) = (0, false);
+        let (client, is_push, mut has_logged_in) = (self.client().await?, !method.is_safe(), false);
         let is_own_host = url.authority() == self.url("").await?.authority();
         loop {
-            let mut request = complete(self.client().await?.request(method.clone(), url.clone()))?;
-            if let Some(authorization) = self.authorization.lock().await.as_ref().filter(|_| is_own_host) {
-                request = request.header(AUTHORIZATION, authorization);
-            }
+            // To a token that may only pull, some registries answer 403, and not with a challenge.
+            let authorization = self.authorization.lock().await.clone();
+            let authorization = authorization.filter(|(_, may_push)| is_own_host && (*may_push || !is_push));
             tracing::debug!("{method} {}{}", url.authority(), url.path());
-            let response = request.send().await.map_err(|error| unreachable(&self.host, error))?;
-            let status = response.status();
-            let header = |name| response.headers().get(name)?.to_str().ok();
-            if status.is_success() {
+            let request = || {
+                let request = complete(client.request(method.clone(), url.clone()))?;
+                Ok(authorization
+                    .iter()
+                    .fold(request, |request, (value, _)| request.header(AUTHORIZATION, value)))
+            };
+            let response = self.send_patiently(request).await?;
+            if response.status().is_success() {
                 return Ok(response);
-            }
-            if status == StatusCode::UNAUTHORIZED && !std::mem::replace(&mut has_logged_in, true) {
-                *self.authorization.lock().await =
-                    self.log_in(header(WWW_AUTHENTICATE).unwrap_or_default()).await?;
-                continue;
-            }
-            tries += 1;
-            let asked = header(RETRY_AFTER).and_then(|seconds| seconds.parse().ok()).map(Duration::from_secs);
-            let pause = asked.unwrap_or(tries * Duration::from_millis(500));
-            let may_pass = status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error();
-            if !may_pass || tries == TRIES || pause > LONGEST_PAUSE {
+            } else if response.status() != StatusCode::UNAUTHORIZED
+                || std::mem::replace(&mut has_logged_in, true)
+            {
                 return Err(self.refusal(response).await.into());
+            }
+            let challenge = response.headers().get(WWW_AUTHENTICATE).and_then(|it| it.to_str().ok());
+            let granted = self.log_in(challenge.unwrap_or_default(), is_push).await?;
+            *self.authorization.lock().await = granted.map(|value| (value, is_push));
+        }
+    }
+
+    /// Tries again after a fault that may pass, and gives the last answer.
+    async fn send_patiently(&self, request: impl Fn() -> Result<RequestBuilder>) -> Result<Response> {
+        let mut tries = 0;
+        loop {
+            let answer = request()?.send().await;
+            tries += 1;
+            let may_pass = match &answer {
+                Ok(response) => {
+                    response.status() == StatusCode::TOO_MANY_REQUESTS || response.status().is_server_error()
+                }
+                Err(error) => was_broken_off(error),
+            };
+            let asked =
+                answer.iter().find_map(|it| it.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok());
+            let pause = asked.map_or(tries * Duration::from_millis(500), Duration::from_secs);
+            if !may_pass || tries == TRIES || pause > LONGEST_PAUSE {
+                return answer.map_err(|error| unreachable(&self.host, error));
             }
             tokio::time::sleep(pause).await;
         }
     }
 
     /// The Authorization header that answers a challenge.
-    async fn log_in(&self, challenge: &str) -> Result<Option<String>> {
+    async fn log_in(&self, challenge: &str, for_push: bool) -> Result<Option<String>> {
         let credential = match &self.login {
             Some((user, password)) => {
                 Some(DockerCredential::UsernamePassword(user.clone(), password.clone()))
@@ -159,7 +192,11 @@ impl Repository {
             None => {
                 let server = if self.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &self.host }
                     .to_owned();
-                files::blocking(move || docker_credential::get_credential(&server).ok()).await
+                // A public image needs none, so this fault is told only if the registry refuses.
+                files::blocking(move || dockers_login(&server)).await.unwrap_or_else(|fault| {
+                    let _ = self.login_fault.set(fault);
+                    None
+                })
             }
         };
         let Some(realm) =
@@ -177,25 +214,25 @@ impl Repository {
             "{} wants a login without TLS, at {realm}",
             self.host
         );
-        let pull = format!("repository:{}:pull", self.path);
-        let mut fields = vec![("scope", parameter(challenge, "scope").unwrap_or(&pull))];
+        let scope = format!("repository:{}:{}", self.path, if for_push { "pull,push" } else { "pull" });
+        let mut fields = vec![("scope", parameter(challenge, "scope").unwrap_or(&scope))];
+        fields.extend((for_push && fields[0].1 != scope).then_some(("scope", &*scope)));
         fields.extend(parameter(challenge, "service").map(|service| ("service", service)));
         let client = self.client().await?;
-        let request = match &credential {
-            None => client.get(realm).query(&fields),
-            Some(DockerCredential::UsernamePassword(user, password)) => {
-                client.get(realm).query(&fields).basic_auth(user, Some(password))
-            }
-            Some(DockerCredential::IdentityToken(token)) => {
-                fields.extend([
-                    ("grant_type", "refresh_token"),
-                    ("client_id", "xianyun"),
-                    ("refresh_token", token),
-                ]);
-                client.post(realm).form(&fields)
-            }
+        let request = || {
+            Ok(match &credential {
+                None => client.get(realm.clone()).query(&fields),
+                Some(DockerCredential::UsernamePassword(user, password)) => {
+                    client.get(realm.clone()).query(&fields).basic_auth(user, Some(password))
+                }
+                Some(DockerCredential::IdentityToken(token)) => {
+                    let grant =
+                        [("grant_type", "refresh_token"), ("client_id", "xianyun"), ("refresh_token", token)];
+                    client.post(realm.clone()).form(&[&fields[..], &grant].concat())
+                }
+            })
         };
-        let response = request.send().await.map_err(|error| unreachable(&self.host, error))?;
+        let response = self.send_patiently(request).await?;
         if !response.status().is_success() {
             bail!(self.refusal(response).await);
         }
@@ -216,9 +253,12 @@ impl Repository {
             .map(|text| format!(" ({})", clip(text, 200)))
             .unwrap_or_default();
         let advice = match status.as_u16() {
-            401 | 403 => format!(
-                "the image is private or does not exist; check its name, or run `docker login {host}`"
-            ),
+            401 | 403 => match self.login_fault.get() {
+                Some(fault) => format!("it wants a login, and {fault}"),
+                None => format!(
+                    "the image is private or does not exist; check its name, or run `docker login {host}`"
+                ),
+            },
             404 => "it has no such image; check the name and the tag".to_owned(),
             429 => format!("it limits requests; wait, run `docker login {host}`, or set {MIRROR_VARIABLE}"),
             _ => "try again later".to_owned(),
@@ -226,13 +266,10 @@ impl Repository {
         Refusal { status, message: format!("{host} answered {status}{said}: {advice}") }
     }
 
-    pub async fn manifest(&self, version: &str) -> Result<Vec<u8>> {
+    /// The answer whose body is the manifest.
+    pub async fn manifest(&self, version: &str) -> Result<Response> {
         let url = self.url(&format!("manifests/{version}")).await?;
-        document(
-            self.send(Method::GET, url, |request| Ok(request.header(ACCEPT, MANIFEST_TYPES.join(", "))))
-                .await?,
-        )
-        .await
+        self.send(Method::GET, url, |request| Ok(request.header(ACCEPT, MANIFEST_TYPES.join(", ")))).await
     }
 
     /// The answer whose body is the blob.
@@ -267,12 +304,48 @@ impl Repository {
     }
 }
 
+/// What `docker login` has stored for a server, or why that cannot be read.
+fn dockers_login(server: &str) -> Result<Option<DockerCredential>, String> {
+    use docker_credential::CredentialRetrievalError as Fault;
+    let folder = std::env::var_os("DOCKER_CONFIG").map(PathBuf::from);
+    let Some(folder) = folder.or_else(|| Some(std::env::home_dir()?.join(".docker"))) else {
+        return Ok(None);
+    };
+    let path = folder.join("config.json");
+    let Ok(config) = std::fs::read(&path) else { return Ok(None) };
+    let what = match docker_credential::get_credential_from_reader(&*config, server) {
+        Ok(credential) => return Ok(Some(credential)),
+        Err(Fault::NoCredentialConfigured) => return Ok(None),
+        Err(Fault::HelperFailure { stdout, .. }) if stdout.contains("credentials not found") => {
+            return Ok(None);
+        }
+        Err(Fault::HelperCommunicationError) => "cannot be run; install it, or take it out of that file",
+        // What it printed may hold a secret.
+        Err(Fault::HelperFailure { .. } | Fault::MalformedHelperResponse) => {
+            "failed; run it by hand to see why"
+        }
+        Err(_) => return Err(format!("{} cannot be read", path.display())),
+    };
+    let config: Value = serde_json::from_slice(&config).unwrap_or_default();
+    let helper = config["credHelpers"][server].as_str().or(config["credsStore"].as_str()).unwrap_or_default();
+    Err(format!("docker-credential-{helper}, which {} names, {what}", path.display()))
+}
+
+/// A server that is unknown, closed or silent will be so at the next try too.
+fn was_broken_off(error: &reqwest::Error) -> bool {
+    let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+    let is_reset = |cause: &io::Error| {
+        matches!(cause.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof)
+    };
+    !error.is_timeout() && (!error.is_connect() || causes.any(|it| it.downcast_ref().is_some_and(is_reset)))
+}
+
 /// Leaves out the URL, which after a redirect may hold a signature.
 fn unreachable(host: &str, error: reqwest::Error) -> anyhow::Error {
     anyhow!("cannot reach {host}: {}", anyhow::Error::from(error.without_url()).root_cause())
 }
 
-async fn document(mut response: Response) -> Result<Vec<u8>> {
+pub(super) async fn document(mut response: Response) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         bytes.extend(chunk);
@@ -288,4 +361,48 @@ async fn document(mut response: Response) -> Result<Vec<u8>> {
 /// A quoted parameter of a WWW-Authenticate header.
 fn parameter<'a>(challenge: &'a str, name: &str) -> Option<&'a str> {
     challenge.split_once(&format!("{name}=\""))?.1.split('"').next()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::images::scripted::{Answer, Registry};
+
+    fn challenge() -> Answer {
+        Some((401, "WWW-Authenticate: Bearer realm=\"SELF/token\"\r\n".to_owned(), ""))
+    }
+
+    /// It does not read the user's own logins.
+    fn repository(registry: &Registry) -> Repository {
+        Repository::of(&registry.image()).logged_in(Some(("me".to_owned(), "secret".to_owned())))
+    }
+
+    #[tokio::test]
+    async fn a_closed_connection_and_a_token_servers_fault_are_tried_again() {
+        let registry = Registry::start(|_, before| match before {
+            0 => None,
+            1 => challenge(),
+            2 => Some((503, String::new(), "")),
+            _ => Some((200, String::new(), r#"{"token": "t"}"#)),
+        });
+        let registry = registry.await;
+        repository(&registry).manifest("1").await.unwrap();
+        assert_eq!(registry.requests(), 5);
+    }
+
+    #[tokio::test]
+    async fn a_push_does_not_use_the_token_of_a_pull() {
+        let registry = Registry::start(|head, _| match head.split(' ').next()? {
+            _ if head.contains("/token") && head.contains("push") => {
+                Some((200, String::new(), r#"{"token": "push"}"#))
+            }
+            _ if head.contains("/token") => Some((200, String::new(), r#"{"token": "pull"}"#)),
+            _ if !head.contains("Bearer") => challenge(),
+            "PUT" if head.contains("Bearer pull") => Some((403, String::new(), "")),
+            _ => Some((200, String::new(), "")),
+        });
+        let repository = repository(&registry.await);
+        assert!(repository.has_blob("sha256:0").await);
+        repository.push_manifest("1", b"").await.unwrap();
+    }
 }

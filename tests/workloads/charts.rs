@@ -139,6 +139,19 @@ fn a_repositorys_faults_are_named_and_harmless() {
 }
 
 #[test]
+fn a_chart_whose_entry_in_the_index_is_stale_is_used_as_helm_uses_it() {
+    let (agent, _cache) = &mut agent();
+    let server = Server::repository(agent);
+    let index = publish(agent, "db", "1.0.0", &[]).with_file_name("index.yaml");
+    let stale = fs::read(&index).unwrap();
+    publish(agent, "db", "1.0.0", &[config_map("added", "later")]);
+    fs::write(index, stale).unwrap();
+    deploy_from(agent, "stale-index", json!({"chart": "db", "repository": server.url(), "version": "1.0.0"}));
+    agent.deploy();
+    assert_eq!(installed(agent, "stale-index", "added"), "later");
+}
+
+#[test]
 fn a_registrys_faults_are_named_and_harmless() {
     let (agent, cache) = &mut agent();
     let Some(registry) = Registry::start(&agent.project) else { return };

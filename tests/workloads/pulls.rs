@@ -5,7 +5,7 @@ use std::fs;
 
 use super::servers::{Mood, Registry, Server};
 use super::*;
-use crate::support::{Run, cache, write};
+use crate::support::{Run, cache, free_port, write};
 
 struct Puller {
     agent: Agent,
@@ -38,6 +38,8 @@ impl Puller {
         self.agent.configure("builds: {web: {image: web, context: web}}");
         let mut command = project.command(&["build"]);
         command.env("XIANYUN_CACHE", self.cache.path()).env("XIANYUN_REGISTRY_MIRROR", self.server.url());
+        // What the mirror does not give is asked of Docker Hub, which must not be reached.
+        command.env("HTTPS_PROXY", format!("http://127.0.0.1:{}", free_port())).env("NO_PROXY", "");
         Run::of(command.env("DOCKER_CONFIG", project.root().join("docker")))
     }
 
@@ -87,6 +89,16 @@ fn a_401_says_to_log_in_and_dockers_login_is_used() {
     assert_has(&puller.pull("base:1").expect_code(1).stdout, &["401", "docker login 127.0.0.1:"]);
     let logins = json!({"auths": {format!("127.0.0.1:{}", puller.server.port): {"auth": "bWU6c2VjcmV0"}}});
     write(&puller.agent.project.root().join("docker/config.json"), logins.to_string());
+    puller.pull("base:1").ok();
+}
+
+#[test]
+fn a_credential_helper_that_is_missing_is_named() {
+    let Some(puller) = Puller::start() else { return };
+    write(&puller.agent.project.root().join("docker/config.json"), r#"{"credsStore": "missing"}"#);
+    puller.server.set(Mood::WantsLogin);
+    assert_has(&puller.pull("base:1").expect_code(1).stdout, &["docker-credential-missing", "cannot be run"]);
+    puller.server.set(Mood::WantsToken);
     puller.pull("base:1").ok();
 }
 

@@ -122,8 +122,8 @@ fn respond(
             );
         }
         Mood::CutsOff if is_archive => body.truncate(length / 2),
-        // This byte is the time of packing, so the archive still opens.
-        Mood::Garbles if is_archive => body[4] ^= 1,
+        // This byte is in the checksum, so the archive still unpacks.
+        Mood::Garbles if is_archive => body[length - 6] ^= 1,
         _ => {}
     }
     if status != "200 OK" {

@@ -59,6 +59,8 @@ pub struct Scope {
     pub has_ingress: bool,
     /// Whether pods can reach anything outside the cluster.
     pub has_route_out: bool,
+    /// Whether the process that pulls for the node has ended.
+    pub has_lost_mirror: bool,
     /// The storage classes whose claims xianyun's own provisioner is about to serve.
     pub provided_classes: Vec<String>,
     /// For each image that the project builds, the project's files behind the paths that logs name.

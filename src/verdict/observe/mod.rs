@@ -21,6 +21,7 @@ use super::judge::{
 use super::stacks;
 use crate::application::Application;
 use crate::application::routes::{is_route, serving};
+use crate::cluster::mirror_process;
 use crate::deploy::Environment;
 use crate::images::build::{self, Origins};
 use crate::k8s::api::{self, Api};
@@ -61,6 +62,7 @@ pub fn scope(env: &Environment) -> Result<Scope> {
         checked: checked.collect(),
         has_ingress: config.cluster.ingress.is_some(),
         has_route_out: env.cluster.has_network(),
+        has_lost_mirror: mirror_process::is_lost(env.cluster.dir()),
         ..Scope::default()
     })
 }

@@ -17,6 +17,11 @@ pub fn is_wanted(dir: &Path) -> bool {
     LaunchConfig::load(dir).is_ok_and(|config| config.network)
 }
 
+/// Whether it should be running, and is not.
+pub fn is_lost(dir: &Path) -> bool {
+    is_wanted(dir) && !files::is_locked(&RunFile::MirrorLock.path(dir))
+}
+
 /// Whether there still is a node to serve.
 pub fn has_node(dir: &Path) -> bool {
     is_supervised(dir)

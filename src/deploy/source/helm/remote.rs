@@ -179,7 +179,12 @@ impl Fetch<'_> {
         if let Some(expected) =
             digests.first().filter(|_| !digests.iter().any(|it| it.eq_ignore_ascii_case(&found)))
         {
-            bail!("its digest is {found}, but the repository's index says {expected}, so it was not used");
+            // Repositories do replace an archive and leave its entry as it was, and helm never looks.
+            let is_whole =
+                listed.iter().any(|it| it.version.is_some() && it.version.as_ref() == version.as_ref().ok());
+            let differs = format!("its digest is {found}, but the repository's index says {expected}");
+            ensure!(is_whole, "{differs}, so it was not used");
+            tracing::warn!("the chart {name}: {differs}");
         }
         version.map(|_| bytes)
     }

@@ -9,8 +9,8 @@ use crate::k8s::pod;
 use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalList, OptionalText};
 use crate::rollout::neighbours;
-use crate::verdict::judge::Cause;
 use crate::verdict::judge::names::{alternatives, nearest};
+use crate::verdict::judge::{Cause, Spot};
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod, Secret};
 
 pub(super) fn references(case: Case<'_>) -> Option<Cause> {
@@ -78,6 +78,10 @@ pub(super) fn image(case: Case<'_>) -> Option<Cause> {
         Some(Cause::in_pod(case.workload, &format!("{}/{field}", container.pointer()), hint))
     };
 
+    if case.scope.has_lost_mirror && container.waiting()?.reason.text().contains("ImagePull") {
+        let hint = "the process that pulls images for the node has stopped; deploy again, which starts it";
+        return Some(Cause::at(case.workload.clone(), Spot::Nowhere, hint));
+    }
     let statuses = case.snapshot().all::<Node>("").filter_map(|node| node.status.as_ref());
     let listed = statuses.flat_map(|status| status.images.list()).flat_map(|each| each.names.list());
     let running = case.snapshot().everywhere::<Pod>().flat_map(|pod| pod::containers(pod));
@@ -117,6 +121,10 @@ pub(super) fn image(case: Case<'_>) -> Option<Cause> {
         )
     } else if said(&["not found", "manifest unknown"]) {
         format!("{registry} has no {image}; check its name and tag")
+    } else if case.scope.has_route_out {
+        format!(
+            "{image} could not be pulled from {registry}; check the name, or deploy again if the fault has passed"
+        )
     } else {
         format!(
             "the node has no {image}, and cannot reach {registry}; check the name, or add it to `builds` or \

@@ -30,6 +30,16 @@ fn unready() -> Problem {
 }
 
 #[test]
+fn a_pull_that_fails_for_want_of_the_mirror_says_to_deploy_again() {
+    let waiting = json!({"state": {"waiting": {"reason": "ErrImagePull", "message": "EOF"}}});
+    let mut scene = Scene::of(&[pod("web", json!({"image": "nginx:1"}), waiting)]).unseen();
+    let hint = |scene: &Scene| scene.cause(Problem::new(Reason::MissingImage, "", true), "").unwrap().hint;
+    assert!(hint(&scene).contains("cluster.network"));
+    (scene.scope.has_route_out, scene.scope.has_lost_mirror) = (true, true);
+    assert!(hint(&scene).contains("has stopped; deploy again"));
+}
+
+#[test]
 fn a_taint_that_kubernetes_set_is_the_nodes_and_may_pass() {
     let taints = json!([{"key": "node.kubernetes.io/disk-pressure", "effect": "NoSchedule"}]);
     let objects =
