@@ -5,6 +5,7 @@ mod builds;
 mod checks;
 mod client;
 mod derive;
+mod disk;
 mod objects;
 mod ordinary;
 mod peers;
@@ -55,6 +56,11 @@ enum Command {
     },
     /// The processor time that the derive adds to `cargo check`, with 50 and 500 commands
     Derive,
+    /// The size of the state folder after 30 and after 100 source edits
+    Disk {
+        /// A build of xianyun
+        xianyun: std::path::PathBuf,
+    },
     /// Start-up and an ordinary run of generated CLIs with 50 and 500 commands
     Scale {
         /// How far the generated CLIs are optimised; 0 builds them far sooner. The libraries always are
@@ -89,8 +95,10 @@ enum Command {
 
 fn main() -> Result<()> {
     let Cli { options, command } = Cli::parse();
-    let times_a_client =
-        !matches!(command, Some(Command::Derive | Command::Traffic { .. } | Command::TrafficLoad(_)));
+    let times_a_client = !matches!(
+        command,
+        Some(Command::Derive | Command::Disk { .. } | Command::Traffic { .. } | Command::TrafficLoad(_))
+    );
     ensure!(
         !(times_a_client && cfg!(debug_assertions)),
         "run with --release: a slow client hides the servers' differences"
@@ -100,6 +108,7 @@ fn main() -> Result<()> {
         Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
         Some(Command::Checks { xianyun }) => checks::run(&options, &xianyun),
         Some(Command::Derive) => derive::run(&options),
+        Some(Command::Disk { xianyun }) => disk::run(&xianyun),
         Some(Command::Scale { opt_level }) => scale::run(&options, opt_level),
         Some(Command::Status { xianyun }) => status::run(&options, &xianyun),
         Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),

@@ -6,6 +6,7 @@ mod add_ons;
 mod apps;
 mod archives;
 mod builds;
+mod built_images;
 mod calls;
 mod causes;
 mod charts;

@@ -1,5 +1,6 @@
 //! What provides a cluster.
 
+mod ctr;
 pub mod external;
 pub mod interface;
 mod kind;

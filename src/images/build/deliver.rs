@@ -5,14 +5,12 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use super::buildah::Buildah;
 use super::containers::deployed_name;
 use super::record::Record;
-use super::{Builder, Builds, docker};
+use super::{Builder, Builds, docker, retire};
 use crate::cluster::Cluster;
 use crate::images::oci::{self, Descriptor, Manifest};
 use crate::images::reference::{Reference, is_loopback};
@@ -20,9 +18,6 @@ use crate::images::registry::{Refusal, Repository};
 use crate::k8s::json::Fields;
 use crate::project::Project;
 use crate::sys::files;
-
-/// When a node has this many images of one build, the older half goes, unless a pod uses them.
-const MAX_ON_NODE: usize = 20;
 
 impl Builds<'_> {
     /// Loads or pushes a build's last image, unless the cluster has it.
@@ -46,6 +41,10 @@ impl Builds<'_> {
             }
             self.session.progress(format_args!("pushing {image}"));
         }
+        let old = retire::take_old(&mut record.delivered);
+        if !old.is_empty() {
+            record.store(cluster, name)?;
+        }
         let delivered = async {
             match self.builder().await? {
                 Builder::Buildah(buildah) if is_pushed => push(buildah, &id, &reference, &mut record).await,
@@ -60,24 +59,13 @@ impl Builds<'_> {
                 }
             }
         };
-        delivered
-            .await
-            .with_context(|| format!("cannot {} {image}", if is_pushed { "push" } else { "load" }))?;
-        record.delivered.push(image);
-        if record.delivered.len() > MAX_ON_NODE {
-            let in_use = if is_pushed { BTreeSet::new() } else { images_in_use(cluster).await? };
-            let old = Vec::from_iter(
-                record.delivered.extract_if(..MAX_ON_NODE / 2, |image| !in_use.contains(image)),
-            );
-            record.store(cluster, name)?;
-            let old = Vec::from_iter(
-                old.iter().flat_map(|image| image.parse()).map(|image: Reference| image.to_string()),
-            );
-            if let Err(error) = cluster.remove_images(&old).await {
-                tracing::warn!("old images stay on the node: {error:#}");
-            }
-        }
-        record.store(cluster, name)
+        // A registry keeps what it was given.
+        let (delivered, kept) =
+            tokio::join!(delivered, retire::free(cluster, if is_pushed { Vec::new() } else { old }));
+        record.delivered.splice(..0, kept);
+        record.delivered.extend(delivered.is_ok().then(|| image.clone()));
+        record.store(cluster, name)?;
+        delivered.with_context(|| format!("cannot {} {image}", if is_pushed { "push" } else { "load" }))
     }
 }
 
@@ -96,14 +84,6 @@ pub async fn check_registry(project: &Project, cluster: &Cluster) -> Result<Stri
         }
         _ => Ok(format!("{registry} answers")),
     }
-}
-
-async fn images_in_use(cluster: &Cluster) -> Result<BTreeSet<String>> {
-    let pods = kube::Api::<Pod>::all(cluster.client().await?).list(&ListParams::default()).await?;
-    let specs = pods.into_iter().filter_map(|pod| pod.spec);
-    let containers =
-        specs.flat_map(|spec| spec.containers.into_iter().chain(spec.init_containers.unwrap_or_default()));
-    Ok(containers.filter_map(|container| container.image).collect())
 }
 
 /// An image that was exported without the layers that its destination has.

@@ -9,8 +9,10 @@ mod context;
 mod deliver;
 mod docker;
 mod dockerfile;
+mod mentions;
 mod origins;
 mod record;
+mod retire;
 pub mod sandbox;
 mod transcript;
 

@@ -16,6 +16,7 @@ use xianyun_cli_def::config::ClusterConfig;
 use xianyun_cli_def::reports::Level;
 
 use self::creation::{Creation, POLL, START_TIMEOUT};
+use super::ctr;
 use super::interface::ClusterDriver;
 use crate::cluster::capabilities::{BuildsWith, Capabilities};
 use crate::cluster::machine::docker::{container_program, docker_answers};
@@ -171,7 +172,13 @@ impl ClusterDriver for Kind {
         if names.is_empty() {
             return Ok(());
         }
-        spawn::output(node_images(site, &["remove"]).await?.args(names)).await.map(drop)
+        let listing = spawn::output(&mut node_images(site, &["list"]).await?).await?;
+        let listing = String::from_utf8_lossy(&listing);
+        let names = ctr::names_to_remove(&listing, names);
+        if !names.is_empty() {
+            spawn::output(node_images(site, &["remove"]).await?.args(names)).await?;
+        }
+        Ok(())
     }
 }
 

@@ -30,6 +30,7 @@ use xianyun_cli_def::reports::Level;
 
 use self::launch::{LaunchConfig, RunFile};
 use self::processes::{POLL, failure, has_processes, is_supervised, stop};
+use super::ctr;
 use super::interface::{ClusterDriver, Processes};
 use crate::cluster::capabilities::{BuildsWith, Capabilities};
 use crate::cluster::machine::cgroup_source::Cgroups;
@@ -164,7 +165,14 @@ impl ClusterDriver for Native {
             return Ok(());
         }
         let (tools, socket) = containerd(site.dir())?;
-        spawn::output(components::ctr(&tools, &socket).args(["images", "remove"]).args(names)).await.map(drop)
+        let listing = spawn::output(components::ctr(&tools, &socket).args(["images", "list"])).await?;
+        let listing = String::from_utf8_lossy(&listing);
+        let names = ctr::names_to_remove(&listing, names);
+        if !names.is_empty() {
+            let remove = ["images", "remove", "--sync"];
+            spawn::output(components::ctr(&tools, &socket).args(remove).args(names)).await?;
+        }
+        Ok(())
     }
 
     async fn follow_config(&self, site: &Site, session: &Session) -> Result<()> {
