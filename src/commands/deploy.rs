@@ -186,7 +186,7 @@ impl Run<'_> {
         // The cluster may have been stopped while this waited for the lock.
         self.env.cluster.kubeconfig()?;
         let crashes = History::catch_up(self.env).await?;
-        let Prepared { built, failures } = images::prepare(self.env, deployers).await?;
+        let Prepared { built, unused, failures } = images::prepare(self.env, deployers).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },
@@ -227,6 +227,7 @@ impl Run<'_> {
             let state = states.get(name).copied().unwrap_or(DeployState::Skipped);
             report.deployers.push(Deployed { name: name.clone(), state });
         }
+        images::hint_at_builds(self.env, unused, &mut report.failures)?;
         report.notes.dedup();
         Ok(report)
     }

@@ -13,6 +13,7 @@ use crate::verdict::checks::Checks;
 use crate::verdict::verify;
 
 pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> Result<Impact> {
+    let project = &*project.with_checks_from(args.checks_from.as_deref())?;
     if args.fresh {
         return Ok(throwaway::review(session, project, args).await?.0);
     }
@@ -21,6 +22,7 @@ pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> 
 }
 
 pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) -> Result<VerifyReport> {
+    let project = &*project.with_checks_from(args.checks_from.as_deref())?;
     if args.fresh {
         return throwaway::command(session, project, args).await;
     }
@@ -46,6 +48,7 @@ impl Report for VerifyReport {
                 .map(|seconds| format!("the youngest container has run for about {seconds} s\n")),
         );
         text += if self.passed { "verify passed\n" } else { "verify failed\n" };
+        text.extend(self.checks_changed.iter().map(|change| format!("check changed: {change}\n")));
         text.extend(self.not_checked.iter().map(|gap| format!("not checked: {gap}\n")));
         with_findings(text, &self.failures, &self.notes)
     }

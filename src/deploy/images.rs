@@ -18,7 +18,8 @@ use crate::images::{load, mirror};
 use crate::k8s::json::Fields;
 use crate::k8s::location;
 use crate::k8s::object::Object;
-use crate::session::output::clip;
+use crate::project::Project;
+use crate::session::output::{clip, some_of};
 use crate::sys::files;
 
 const PULLS_AT_ONCE: usize = 4;
@@ -30,6 +31,8 @@ const BUILD_KEY: &str = "build ";
 pub struct Prepared {
     /// The builds that ran.
     pub built: Vec<String>,
+    /// The builds that these deployers do not use.
+    pub unused: BTreeSet<String>,
     pub failures: Vec<Failure>,
 }
 
@@ -91,26 +94,60 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
             })
         }));
     let pulls = stream::iter(pulls).buffered(PULLS_AT_ONCE).collect::<Vec<_>>();
-    let (mut prepared, pulled) = tokio::join!(build_and_deliver(env, &used), pulls);
+    let (mut prepared, pulled) = tokio::join!(build_and_deliver(env, project, &used), pulls);
     prepared.failures.extend(pulled.into_iter().flatten());
     Ok(prepared)
 }
 
 /// The same for the objects of a check, which then name the built images.
-pub async fn prepare_check(env: &Environment, objects: &mut [Object]) -> Vec<Failure> {
-    let prepared = build_and_deliver(env, &build::used_by(&env.project, objects)).await;
-    build::substitute(&env.project, &env.cluster, objects);
-    prepared.failures
+pub async fn prepare_check(env: &Environment, objects: &mut [Object]) -> Result<Vec<Failure>> {
+    let project = env.project.with_builds_of_checks(&only_for_checks(env, objects)?)?;
+    let prepared = build_and_deliver(env, &project, &build::used_by(&project, objects)).await;
+    build::substitute(&project, &env.cluster, objects);
+    Ok(prepared.failures)
 }
 
-async fn build_and_deliver(env: &Environment, names: &BTreeSet<String>) -> Prepared {
-    let builds = env.builds();
+/// The builds that a check's objects use, and that nothing deployed does.
+pub fn only_for_checks(env: &Environment, objects: &[Object]) -> Result<BTreeSet<String>> {
+    undeployed(env, build::used_by(&env.project, objects))
+}
+
+fn undeployed(env: &Environment, mut builds: BTreeSet<String>) -> Result<BTreeSet<String>> {
+    for deployer in env.project.config.deployers.keys() {
+        if !builds.is_empty() {
+            let images = Entry::load(&env.cluster, deployer)?.unwrap_or_default().images;
+            builds.retain(|name| !images.contains_key(&format!("{BUILD_KEY}{name}")));
+        }
+    }
+    Ok(builds)
+}
+
+/// An image that is missing may be one that a build makes under another name.
+pub fn hint_at_builds(env: &Environment, unused: BTreeSet<String>, failures: &mut [Failure]) -> Result<()> {
+    let Some(failure) = failures.iter_mut().find(|it| it.reason == Reason::MissingImage) else {
+        return Ok(());
+    };
+    let named = |name: &String| format!("{name} ({})", env.project.config.builds[name].image);
+    let unused = Vec::from_iter(undeployed(env, unused)?.iter().map(named));
+    if !unused.is_empty() {
+        let hint = format!(
+            "no deployer uses these builds: {}; if one is meant to make this image, correct its `image`",
+            some_of(&unused)
+        );
+        failure.hint = Some(failure.hint.iter().cloned().chain([hint]).collect::<Vec<_>>().join("; "));
+    }
+    Ok(())
+}
+
+async fn build_and_deliver(env: &Environment, project: &Project, names: &BTreeSet<String>) -> Prepared {
+    let builds = Builds::new(&env.session, project, &env.cluster);
     let report = builds.build(names).await;
     let built =
         report.builds.into_iter().filter(|build| build.state == BuildState::Built).map(|build| build.name);
     let mut failures = if report.failures.is_empty() { builds.deliver(names).await } else { report.failures };
     hidden::clear(&env.project, &mut failures);
-    Prepared { built: built.collect(), failures }
+    let unused = project.config.builds.keys().filter(|name| !names.contains(*name)).cloned().collect();
+    Prepared { built: built.collect(), unused, failures }
 }
 
 /// The images that a workload's pods will pull now, each with its field and whether it is pulled at

@@ -65,7 +65,7 @@ impl Checkout {
         git::output(git::plumbing(&self.top).args(arguments))
     }
 
-    fn line(&self, arguments: &[&str]) -> Option<String> {
+    pub(super) fn line(&self, arguments: &[&str]) -> Option<String> {
         Some(String::from_utf8_lossy(&self.git(arguments).ok()?).trim_end().to_owned())
     }
 
@@ -81,7 +81,12 @@ impl Checkout {
 
     /// Whether a folder differs from `commit`, or has untracked files.
     pub fn is_dirty(&self, commit: &str, folder: &Path) -> Result<bool> {
-        git::is_dirty(&self.top, &self.git_dir, &self.common_dir, commit, folder)
+        Ok(!self.changed_files(commit, folder, &[".".into()])?.is_empty())
+    }
+
+    /// What differs from `commit` or is untracked, at these paths from `folder`. The answer's are from the top.
+    pub fn changed_files(&self, commit: &str, folder: &Path, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        git::changed_files([&self.top, &self.git_dir, &self.common_dir], commit, folder, paths)
     }
 
     /// Whether this absolute path is ignored and not tracked.

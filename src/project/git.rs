@@ -1,7 +1,7 @@
 //! Running git on a repository that an agent can edit.
 //!
 //! A repository's config can name programs. [`plumbing`] switches off those that reading refs, objects
-//! or the index could start. Filters cannot be switched off, so [`is_dirty`] hides that config from git.
+//! or the index could start. Filters cannot be switched off, so [`changed_files`] hides that config from git.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -55,9 +55,14 @@ pub fn paths(output: &[u8], terminator: u8) -> Vec<PathBuf> {
     items.map(|item| OsStr::from_bytes(item).into()).collect()
 }
 
-/// Whether `folder` differs from `commit`, or has untracked files. git works through a git folder of
+/// What differs from `commit` at these paths from `folder`, or is untracked. git works through a git folder of
 /// xianyun's own, which links to the repository's objects, index and ignore rules alone.
-pub fn is_dirty(top: &Path, git_dir: &Path, common_dir: &Path, commit: &str, folder: &Path) -> Result<bool> {
+pub fn changed_files(
+    [top, git_dir, common_dir]: [&Path; 3],
+    commit: &str,
+    folder: &Path,
+    paths: &[PathBuf],
+) -> Result<Vec<PathBuf>> {
     let private = files::scratch()?;
     let own = |name: &str| private.path().join(name);
     fs::create_dir(own("refs"))?;
@@ -82,12 +87,17 @@ pub fn is_dirty(top: &Path, git_dir: &Path, common_dir: &Path, commit: &str, fol
     status.env("GIT_DIR", private.path()).env("GIT_WORK_TREE", top);
     // To look inside a submodule, git would run there with that repository's config.
     status.args([
+        "--literal-pathspecs",
         "status",
         "--porcelain",
+        "-z",
+        "--no-renames",
         "--untracked-files=normal",
-        "--ignore-submodules=dirty",
-        "--",
-        ".",
     ]);
-    Ok(!output(&mut status)?.is_empty())
+    let entries = output(status.args(["--ignore-submodules=dirty", "--"]).args(paths))?;
+    // Each begins with two letters and a space.
+    Ok(entries
+        .split(|&byte| byte == 0)
+        .filter_map(|entry| Some(OsStr::from_bytes(entry.get(3..)?).into()))
+        .collect())
 }

@@ -1,6 +1,8 @@
 //! Finding and loading a project's `xianyun.yaml`.
 
 pub mod checkout;
+mod checks_from;
+pub mod commit;
 mod edits;
 pub mod env_file;
 mod git;
@@ -16,6 +18,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use xianyun_cli_def::config::{Config, MAX_BYTES};
 
+use self::checks_from::ChecksFrom;
 pub use self::variables::Variables;
 use self::worktree::GitFacts;
 use crate::sys::budget::Budget;
@@ -46,6 +49,7 @@ pub struct Project {
     pub git: Arc<GitFacts>,
     /// Gives the project a cluster for this one call, in place of its own. No other call has the same text.
     pub throwaway: Option<String>,
+    pub checks_from: Option<ChecksFrom>,
 }
 
 impl Project {
@@ -71,6 +75,7 @@ impl Project {
             budget: Budget::default(),
             git: Arc::default(),
             throwaway: None,
+            checks_from: None,
         }
         .filled_in(Vec::new()))
     }
@@ -83,7 +88,9 @@ impl Project {
     /// The real place of a path from the file. It need not exist, but must lie inside the
     /// project's folder after symlinks.
     pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
-        resolve_in(&self.root, path.as_ref())
+        let earlier =
+            self.checks_from.iter().map(|from| &from.root).find(|root| path.as_ref().starts_with(root));
+        resolve_in(earlier.unwrap_or(&self.root), path.as_ref())
     }
 }
 

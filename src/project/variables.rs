@@ -37,7 +37,20 @@ impl Variables {
         self.values.get(name).map(String::as_str).ok_or_else(|| format!("{name} has no value"))
     }
 
-    fn fill(&self, text: &mut String) {
+    /// With the `variables` of another version of the file, for its checks.
+    pub(super) fn for_checks_of(&self, config: &Config, text: &str) -> Self {
+        let mut values = config.variables.clone();
+        values.extend(self.private.iter().cloned());
+        let are_used = config.has_variables() || (self.are_used && !self.private.is_empty());
+        let known = are_used.then(|| values.keys().map(String::as_str).collect());
+        let fault = config
+            .check_templates(text, known.as_ref())
+            .err()
+            .map(|it| format!("those checks cannot run\n{it}"));
+        Self { private: self.private.clone(), are_used, fault: self.fault.clone().or(fault), values }
+    }
+
+    pub(super) fn fill(&self, text: &mut String) {
         if let Ok(filled) = expand(text, |name, _| self.get(name).map(str::to_owned)) {
             *text = filled;
         }

@@ -21,7 +21,8 @@ pub struct Impact {
 
 impl Impact {
     pub fn new(project: &Project) -> Self {
-        let impact = Self { project_fingerprint: project.fingerprint.clone(), ..Self::default() };
+        let pins = project.checks_from.iter().map(|from| from.commit.id.clone()).collect();
+        let impact = Self { project_fingerprint: project.fingerprint.clone(), pins, ..Self::default() };
         match project.linked_worktree() {
             Some(checkout) => {
                 let worktree = Listed { top: checkout.top.clone(), branch: checkout.branch() };

@@ -1,5 +1,6 @@
 //! The verdict on what was last deployed.
 
+mod changed_checks;
 pub mod checks;
 mod gaps;
 pub mod health;
@@ -16,9 +17,12 @@ mod staleness;
 pub mod wait;
 mod wiring;
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use xianyun_cli_def::workloads::{Failure, Reason, VerifyReport, Wait};
 
+use self::changed_checks::Standard;
 use self::checks::Checks;
 use self::history::History;
 use self::run::Run;
@@ -45,6 +49,11 @@ pub async fn verify(
     let _lock = env.cluster.hold(&env.session).await?;
     env.cluster.kubeconfig()?;
 
+    let standard = Arc::new(Standard::of(env, checks)?);
+    let since_base = tokio::task::spawn_blocking({
+        let standard = standard.clone();
+        move || standard.since_base()
+    });
     let mut report = VerifyReport::default();
     let (crashes, deployed) =
         tokio::try_join!(History::catch_up(env), staleness::check(env, everything, &mut report))?;
@@ -70,5 +79,13 @@ pub async fn verify(
         report.notes.extend(checks.names().next().map(|_| "not every check was run".to_owned()));
     }
     report.passed = report.failures.is_empty();
+    match since_base.await? {
+        Ok(changed) => report.checks_changed = changed,
+        Err(why) => report.not_checked.push(format!("whether the checks were changed: {why:#}")),
+    }
+    standard.since_failure(env, &mut report)?;
+    report.notes.extend(
+        env.project.checks_from.iter().map(|from| format!("the checks are those of {}", from.commit.short())),
+    );
     Ok(report)
 }

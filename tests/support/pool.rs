@@ -52,6 +52,7 @@ impl Drop for Lease {
         }
         project.configure(pooled.cluster);
         let _ = fs::remove_dir_all(project.sandbox.cluster_dir(NAME).join("deployed"));
+        let _ = fs::remove_file(project.sandbox.cluster_dir(NAME).join("failed-checks.json"));
         let now = namespaces(project);
         let made: Vec<&str> = now.difference(&pooled.namespaces).map(String::as_str).collect();
         if !made.is_empty() {

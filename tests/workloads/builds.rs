@@ -254,3 +254,16 @@ fn an_external_cluster_gets_its_images_through_the_registry() {
     puller.configure("builds: {pulled-back: {image: pulled-back}}");
     assert_eq!(state_after_build(&mut puller), "built");
 }
+
+#[test]
+fn a_missing_image_mentions_a_build_that_nothing_uses() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let web = with_container(deployment("web", "true"), "image", "acme/schema:1".into());
+    agent.project.write("unpaired.yaml", yaml(&[web]));
+    agent.project.write("db/Dockerfile", "FROM localhost/busybox:1\n");
+    agent.configure(
+        "builds: {db: {image: shop/db, context: db}}
+deployers: {unpaired: {manifests: [unpaired.yaml], namespace: unpaired}}",
+    );
+    assert_failure(&agent.failure("deploy", json!({})), "missing_image", &["db (shop/db)"]);
+}

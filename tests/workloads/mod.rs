@@ -9,6 +9,7 @@ mod builds;
 mod built_images;
 mod calls;
 mod causes;
+mod changed_checks;
 mod charts;
 mod checks;
 mod ci;

@@ -49,6 +49,7 @@ pub async fn command(session: &Session, name: Option<String>) -> Result<InitRepo
         budget: Budget::default(),
         git: Default::default(),
         throwaway: None,
+        checks_from: None,
     };
     let driver = suitable_driver().await;
     let mut draft = files::blocking(move || survey(&project)).await;

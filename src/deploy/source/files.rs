@@ -128,7 +128,8 @@ impl Sources {
 /// A setting of xianyun.yaml, or else the nearest one above it that is written.
 pub fn setting(project: &Project, path: &[&str]) -> Node {
     let name = project.file.file_name().unwrap_or_default().to_string_lossy();
-    let file = Node::file(&name, 1, &project.text);
+    let earlier = project.checks_from.as_ref().filter(|_| path.first() == Some(&"checks"));
+    let file = Node::file(&name, 1, earlier.map_or(&project.text, |from| &from.text));
     let top = file.documents().pop().unwrap_or(file);
     (0..=path.len()).rev().find_map(|length| top.at(&path[..length])).unwrap_or(&top).clone()
 }

@@ -94,7 +94,13 @@ impl Command {
             container["workingDir"] = json!(workdir);
             let context =
                 build::build_of(project, &image).map(|build| &*project.config.builds[build].context);
-            copies = Copies::read(project, name, &run.files, workdir, context.unwrap_or(Path::new("")))?;
+            copies = Copies::read(
+                &project.of_checks(),
+                name,
+                &run.files,
+                workdir,
+                context.unwrap_or(Path::new("")),
+            )?;
         }
         let Copies { config_maps, volume, mounts, copied } = copies;
         let digest = files::digest([made_from, json!([volume, mounts]).to_string()]);

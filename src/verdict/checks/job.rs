@@ -19,7 +19,7 @@ use crate::k8s::object::Object;
 use crate::k8s::redact::Redactor;
 
 pub async fn read(env: &Environment, file: &Path, namespace: &str) -> Result<Vec<Object>> {
-    let sources = Sources::read(&env.project, Source::Manifests(&[file.to_owned()]))?;
+    let sources = Sources::read(&env.project.of_checks(), Source::Manifests(&[file.to_owned()]))?;
     let mut objects = source::place(env, source::manifests(&sources)?, namespace).await?;
     ensure!(
         objects.len() == 1 && objects[0].id.group_kind() == ("batch", "Job"),
@@ -55,7 +55,7 @@ pub async fn run(
     timeout: Duration,
 ) -> Result<Vec<Failure>> {
     let mut objects = objects.to_vec();
-    let failures = images::prepare_check(env, &mut objects).await;
+    let failures = images::prepare_check(env, &mut objects).await?;
     if !failures.is_empty() {
         return Ok(failures);
     }

@@ -158,6 +158,11 @@ impl Checks {
         self.all.keys()
     }
 
+    /// What a check puts into the cluster.
+    pub fn objects_of(&self, name: &str) -> &[Object] {
+        self.all.get(name).map_or(&[], Prepared::objects)
+    }
+
     /// Whether one of them runs a Job or a test pod.
     pub fn has_job(&self) -> bool {
         self.all.values().any(|check| !check.objects().is_empty())
@@ -244,7 +249,7 @@ impl Checks {
                 }
             };
             let asked = snapshot.get::<Service>(&id.namespace, &id.name)?;
-            let port = service::ports(asked).iter().find(|each| each.port == i32::from(port))?;
+            let port = service::tcp_port(asked, port)?;
             let pod = *service::pods(snapshot, asked).first()?;
             Some((
                 snapshot.workload_of(pod).text_key(),

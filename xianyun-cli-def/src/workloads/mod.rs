@@ -109,6 +109,9 @@ pub struct VerifyArgs {
     /// Deploy and judge on a throwaway cluster with empty volumes
     #[arg(long)]
     pub fresh: bool,
+    /// Run this commit's checks instead
+    #[arg(long, value_name = "REF")]
+    pub checks_from: Option<String>,
     /// Longest wait for each rollout and check, such as 30s
     #[arg(long)]
     pub timeout: Option<Wait>,

@@ -84,6 +84,9 @@ pub struct VerifyReport {
     /// The checks whose `needs` did not pass.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks_skipped: Vec<String>,
+    /// Checks that were removed or changed, which a reviewer should look at.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks_changed: Vec<String>,
     /// With a pass, how long the youngest container had run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub watched_seconds: Option<u32>,
