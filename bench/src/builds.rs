@@ -77,8 +77,9 @@ fn deploy(client: &mut Client) -> Result<Duration> {
     Ok(client.call("deploy", json!({}))?.0)
 }
 
-struct Bench {
-    project: Project,
+/// examples/notes, deployed, with a registry of stand-in images.
+pub struct Bench {
+    pub project: Project,
     config: String,
     ingress: u16,
     registry: Registry,
@@ -101,7 +102,7 @@ fn free_port() -> Result<u16> {
 }
 
 impl Bench {
-    fn start(xianyun: &Path, test_images: &Path) -> Result<Self> {
+    pub fn start(xianyun: &Path, test_images: &Path) -> Result<Self> {
         let project = Project::new(xianyun)?;
         let (folder, ingress) = (project.path(), free_port()?);
         let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples/notes/.");
@@ -137,7 +138,11 @@ impl Bench {
         Ok(bench)
     }
 
-    fn xianyun(&self) -> Command {
+    pub fn registry(&self) -> &str {
+        &self.registry.address
+    }
+
+    pub fn xianyun(&self) -> Command {
         let mut command = self.project.xianyun();
         command
             .env("XIANYUN_REGISTRY_MIRROR", &self.registry.address)
@@ -145,7 +150,7 @@ impl Bench {
         command
     }
 
-    /// The same buildah as xianyun's, run as a person would. It keeps its base image and its layers.
+    /// Writes `buildah`: the same as xianyun's, run as a person would. It keeps its base images and its layers.
     fn write_hook(&self) -> Result<()> {
         let packages = fs::read_dir(self.project.cache().join("programs"))?.map(|entry| Ok(entry?.path()));
         let packages = packages.collect::<Result<Vec<PathBuf>>>()?;
@@ -168,15 +173,21 @@ impl Bench {
 [ -n "$INSIDE" ] || INSIDE=1 exec unshare --mount sh "$0" "$@"
 mount -t tmpfs tmpfs /var/lib
 export LD_LIBRARY_PATH={libraries:?} CONTAINERS_CONF={folder}/containers.conf CONTAINERS_REGISTRIES_CONF={folder}/registries.conf
-buildah="{} --root={folder}/storage --runroot={folder}/run --storage-driver=overlay"
-$buildah build --quiet --layers --network=host --cgroup-manager=cgroupfs --ulimit=nofile=1024:1024 --ulimit=nproc=1024:1024 --signature-policy=policy.json -t notes/api:dev api
-[ "$1" = build ] && exit
-rm -f api.tar
-$buildah push --quiet --signature-policy=policy.json notes/api:dev docker-archive:api.tar:docker.io/notes/api:dev
+command=$1 flags=
+shift
+[ $command != build ] || flags='--layers --network=host --cgroup-manager=cgroupfs --ulimit=nofile=1024:1024 --ulimit=nproc=1024:1024'
+exec {} --root={folder}/storage --runroot={folder}/run --storage-driver=overlay $command --quiet --signature-policy={folder}/policy.json $flags "$@"
 "#,
             program.context("buildah has not been fetched")?.display()
         );
-        self.project.write("hook.sh", script)
+        self.project.write("buildah", script)?;
+        let hook = r#"set -e
+sh buildah build -t notes/api:dev api
+[ "$1" = build ] && exit
+rm -f api.tar
+sh buildah push notes/api:dev docker-archive:api.tar:docker.io/notes/api:dev
+"#;
+        self.project.write("hook.sh", hook)
     }
 
     fn configure(&self, with_hook: bool) -> Result<()> {

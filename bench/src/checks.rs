@@ -42,7 +42,10 @@ pub fn run(options: &Options, xianyun: &Path) -> Result<()> {
     ensure!(result["structuredContent"]["data"]["verify"]["passed"] == true, "`deploy` gave {result}");
     let mut verify = |check: &str| {
         let (time, result) = client.call("verify", json!({"checks": [check]}))?;
-        ensure!(result["structuredContent"]["data"]["checks_passed"] == json!([check]), "`verify` gave {result}");
+        ensure!(
+            result["structuredContent"]["data"]["checks_passed"] == json!([check]),
+            "`verify` gave {result}"
+        );
         Ok(time)
     };
 
@@ -68,7 +71,11 @@ pub fn run(options: &Options, xianyun: &Path) -> Result<()> {
     report::ratios([
         ("ten steps add, in ms", eleven.median() - one.median() - requests.median(), AtMost(50.0)),
         ("`run` adds, in ms", bare.median() - one.median(), AtMost(1000.0)),
-        ("`run` with `like` and `files` adds, in ms", like.median() - one.median() - SLEEP_MS, AtMost(1000.0)),
+        (
+            "`run` with `like` and `files` adds, in ms",
+            like.median() - one.median() - SLEEP_MS,
+            AtMost(1000.0),
+        ),
     ]);
     Ok(())
 }

@@ -11,6 +11,7 @@ mod ordinary;
 mod peers;
 mod project;
 mod report;
+mod repository;
 mod scale;
 mod status;
 mod traffic;
@@ -53,6 +54,22 @@ enum Command {
     Checks {
         /// A release build of xianyun
         xianyun: std::path::PathBuf,
+    },
+    /// A source edit and no edit among 30,000 files, against examples/notes, `git status` and Tilt
+    Repository {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+        /// The folder that scripts/install-test-images has filled
+        test_images: std::path::PathBuf,
+        /// The tilt executable; with it, the run takes several minutes more
+        tilt: Option<std::path::PathBuf>,
+    },
+    /// A first build of 50,000 files, against bare buildah
+    FirstBuild {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+        /// The folder that scripts/install-test-images has filled
+        test_images: std::path::PathBuf,
     },
     /// The processor time that the derive adds to `cargo check`, with 50 and 500 commands
     Derive,
@@ -107,6 +124,12 @@ fn main() -> Result<()> {
         None => peers::run(&options),
         Some(Command::Builds { xianyun, test_images }) => builds::run(&options, &xianyun, &test_images),
         Some(Command::Checks { xianyun }) => checks::run(&options, &xianyun),
+        Some(Command::Repository { xianyun, test_images, tilt }) => {
+            repository::run(&options, &xianyun, &test_images, tilt.as_deref())
+        }
+        Some(Command::FirstBuild { xianyun, test_images }) => {
+            repository::first_build(&options, &xianyun, &test_images)
+        }
         Some(Command::Derive) => derive::run(&options),
         Some(Command::Disk { xianyun }) => disk::run(&xianyun),
         Some(Command::Scale { opt_level }) => scale::run(&options, opt_level),

@@ -53,7 +53,8 @@ pub async fn command(session: &Session, name: Option<&str>, yes: bool) -> Result
         let (now, remains) = review(session, &target).await?;
         impact.ensure_same(&now)?;
         remains.remove(&operation).await?;
-        cluster.delete().await
+        cluster.delete().await?;
+        crate::images::build::release_caches().await
     };
     match result.await {
         Ok(()) => operation.forget()?,

@@ -190,6 +190,14 @@ fn writable(folder: &Path) -> Result<String> {
         "cannot write in {}",
         nearest.display()
     );
+    let disk = rustix::fs::statvfs(nearest)?;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize) >> 20;
+    // Less than etcd takes at once for one file of its log. Some file systems report no size at all.
+    ensure!(
+        free >= 64 || disk.f_blocks == 0,
+        "the disk is full: {free} MiB are left for {}; free some",
+        folder.display()
+    );
     Ok(folder.display().to_string())
 }
 

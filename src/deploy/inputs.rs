@@ -29,6 +29,7 @@ pub fn with(project: &Project, deployers: &[DeployerSnapshot]) -> Vec<PathBuf> {
     for build in config.builds.values() {
         let dockerfile = build.dockerfile();
         inputs.extend([build.context.clone(), dockerfile.with_added_extension("dockerignore"), dockerfile]);
+        inputs.extend(build.secrets.values().map(|secret| secret.file.clone()));
     }
     let of_checks = config.checks.values().flat_map(|check| check.files());
     inputs.extend(of_checks.chain(&config.env_file).chain(&config.cluster.images).cloned());

@@ -5,7 +5,7 @@ use std::fs;
 use testbed::{eventually, signal};
 
 use super::*;
-use crate::support::{images, write};
+use crate::support::{images, processes, write};
 
 const DOCKERFILE: &str = "FROM localhost/busybox:1\nCOPY index.html /www/\n";
 
@@ -34,7 +34,7 @@ fn pods(agent: &Agent, namespace: &str, app: &str) -> String {
 }
 
 /// An agent whose project has one build of this Dockerfile. `build` needs no node.
-fn builder(name: &str, dockerfile: &str) -> Option<Agent> {
+pub fn builder(name: &str, dockerfile: &str) -> Option<Agent> {
     Sandbox::new().project("shop", "").can_run_pods().then(|| {
         let agent = Agent::shared_without_pods();
         agent.project.write("web/Dockerfile", dockerfile);
@@ -44,7 +44,7 @@ fn builder(name: &str, dockerfile: &str) -> Option<Agent> {
     })
 }
 
-fn state_after_build(agent: &mut Agent) -> Value {
+pub fn state_after_build(agent: &mut Agent) -> Value {
     agent.ok("build", json!({}))["builds"][0]["state"].clone()
 }
 
@@ -68,12 +68,14 @@ fn a_source_edit_is_outdated_until_deployed_and_restarts_only_its_own_pods() {
 }
 
 #[test]
-fn a_file_that_is_not_in_the_image_restarts_nothing() {
+fn a_file_that_the_dockerfile_cannot_read_is_no_change() {
     let Some(mut agent) = Agent::shared() else { return };
     project(&agent, "uncopied", &[server("web", "docker.io/shop/uncopied")]);
     agent.deploy();
     let before = pods(&agent, "uncopied", "web");
     agent.project.write("web/README.md", "about");
+    agent.ok("verify", json!({}));
+    agent.project.write("web/Dockerfile", format!("# Only a comment is new.\n{DOCKERFILE}"));
     assert_eq!(agent.deploy()["built"], json!(["uncopied"]));
     assert_eq!(pods(&agent, "uncopied", "web"), before);
 }
@@ -120,6 +122,32 @@ deployers: {chart: {helm: {chart: chart}, namespace: everywhere}, base: {kustomi
 checks: {job: {job: check.yaml, namespace: everywhere}}",
     );
     assert_eq!(agent.ok("deploy", json!({"verify": true}))["verify"]["checks_passed"], json!(["job"]));
+}
+
+#[test]
+fn two_job_checks_build_their_images_at_once() {
+    let Some(mut agent) = Agent::shared() else { return };
+    for (name, seconds) in [("one", 0), ("two", 2)] {
+        agent.project.write(
+            format!("{name}/Dockerfile"),
+            format!("FROM localhost/busybox:1\nRUN sleep {seconds}; echo {name} >/n\n"),
+        );
+        let job =
+            with_container(job(name, &format!("grep {name} /n")), "image", format!("both/{name}").into());
+        agent.project.write(format!("{name}.yaml"), yaml(&[job]));
+    }
+    agent.project.write("app.yaml", yaml(&[config_map("app", "a")]));
+    agent.configure(
+        "builds: {one: {image: both/one, context: one}, two: {image: both/two, context: two}}
+deployers: {both: {manifests: [app.yaml], namespace: both}}
+checks: {one: {job: one.yaml, namespace: both}, two: {job: two.yaml, namespace: both}}",
+    );
+    agent.deploy();
+    for name in ["one", "two"] {
+        let file = agent.project.root().join(name).join("Dockerfile");
+        write(&file, fs::read_to_string(&file).unwrap() + "RUN touch /edited\n");
+    }
+    assert_eq!(agent.ok("verify", json!({}))["checks_passed"], json!(["one", "two"]));
 }
 
 #[test]
@@ -219,6 +247,32 @@ fn a_killed_build_leaves_no_process_or_mount_and_the_next_one_works() {
 
     agent.project.write("web/Dockerfile", DOCKERFILE);
     assert_eq!(state_after_build(&mut agent), "built");
+}
+
+#[test]
+fn a_killed_builder_is_named_and_no_step_is_blamed() {
+    let Some(agent) = builder("starved", "FROM localhost/busybox:1\nRUN sleep 86398\n") else { return };
+    let sandbox = &agent.project.sandbox;
+    // The command's child is the sandbox, whose child is its first process, whose child is buildah.
+    for depth in 1..=3 {
+        let mut command = agent.project.command(&["build", "--output=json"]);
+        let build =
+            command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::null()).spawn().unwrap();
+        eventually("the step runs", || sandbox.cluster_process("sleep 86398").is_some());
+        let builder_below = |pid| {
+            let mut children = processes::children(pid).into_iter();
+            children.find(|child| {
+                ["image-builder", "/run/buildah"]
+                    .iter()
+                    .any(|it| processes::command_line(*child).contains(it))
+            })
+        };
+        signal((0..depth).fold(build.id(), |pid, _| builder_below(pid).unwrap()), "KILL");
+        let report: Value = serde_json::from_slice(&build.wait_with_output().unwrap().stdout).unwrap();
+        assert_failure(&report["failures"][0], "build_failed", &["the builder was killed by signal 9"]);
+        assert!(report["failures"][0]["line"].is_null(), "{report}");
+        eventually("the step has ended", || sandbox.cluster_process("sleep 86398").is_none());
+    }
 }
 
 #[test]

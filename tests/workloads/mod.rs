@@ -5,6 +5,7 @@ mod add_ons;
 #[cfg(target_os = "linux")]
 mod apps;
 mod archives;
+mod build_cache;
 mod builds;
 mod built_images;
 mod calls;
@@ -16,6 +17,7 @@ mod ci;
 mod confinement;
 mod demo;
 mod diagnoses;
+mod dockerfiles;
 mod docs;
 mod drift;
 mod edit_mode;

@@ -1,33 +1,28 @@
-//! Building with the pinned buildah. Each cluster has an image store of its own, so one project's
-//! layers and cache mounts are never another's.
+//! Running the pinned buildah. It makes one layer at a time, and is asked to remember none.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
-use serde_json::{Value, json};
+use anyhow::{Context as _, Result, anyhow};
+use serde_json::json;
 use tempfile::TempDir;
-use xianyun_cli_def::config::Build;
 
-use super::context::Context;
-use super::dockerfile::BuildError;
+use super::cache::{Cache, driver, entries};
+use super::layer::Layer;
 use super::sandbox::Job;
-use super::transcript::Transcript;
+use super::transcript::{Killed, Transcript, disk_full, says_disk_is_full};
 use crate::cluster::Cluster;
 use crate::cluster::machine::needs::{self, BuildTools};
 use crate::cluster::machine::subordinate_files::remove_tree;
 use crate::images::oci::{self, Descriptor};
 use crate::images::reference::sha256_of;
 use crate::images::store::Store;
-use crate::k8s::json::Fields;
+use crate::k8s::redact::Redactor;
 use crate::programs;
 use crate::session::Session;
 use crate::sys::{files, spawn};
-
-/// Beyond either, the store is emptied before the next build.
-const MAX_STORE_BYTES: i64 = 20 << 30;
-const MAX_STORE_LAYERS: usize = 2000;
 
 // Places inside the sandbox.
 const STORE: &str = "/var/lib/containers";
@@ -35,72 +30,95 @@ const JOB: &str = "/run/job";
 const INPUT: &str = "/run/input";
 
 pub struct Buildah {
+    pub cache: Cache,
+    /// The cache's, held shared.
+    lock: File,
     tools: BuildTools,
-    folder: PathBuf,
     program: PathBuf,
     libraries: Vec<PathBuf>,
     pasta: Option<PathBuf>,
 }
 
-/// Where a cluster's builder keeps its images.
-pub fn folder(cluster: &Cluster) -> PathBuf {
-    cluster.dir().join("builder")
+/// What one run of buildah gets besides its store and its job's folder.
+#[derive(Default)]
+struct Reach {
+    mounts: Vec<(PathBuf, PathBuf)>,
+    has_network: bool,
+    redactor: Option<Arc<Redactor>>,
 }
 
-fn driver() -> &'static str {
-    if needs::snapshotter() == "overlayfs" { "overlay" } else { "vfs" }
-}
-
-/// Whether the store in this folder holds an image.
-pub fn has_image(folder: &Path, id: &str) -> bool {
-    !id.is_empty() && folder.join(format!("storage/{}-images/{id}", driver())).exists()
+/// An instruction of a layer has failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Failed {
+    pub keyword: String,
+    pub cause: String,
+    pub output: Vec<String>,
 }
 
 impl Buildah {
-    /// Fetches buildah, and clears up after earlier builds. Call it with the cluster's lock held.
-    pub async fn open(tools: BuildTools, cluster: &Cluster, session: &Session) -> Result<Self> {
+    /// Fetches buildah, and clears up after earlier builds if no other is running.
+    pub async fn open(tools: BuildTools, cache: Cache, cluster: &Cluster, session: &Session) -> Result<Self> {
         let libraries =
             futures_util::future::try_join_all(programs::BUILDAH_LIBRARIES.iter().map(|it| it.path(session)));
         let (program, libraries) = tokio::try_join!(programs::BUILDAH.path(session), libraries)?;
         let pasta = if cluster.has_network() { Some(programs::PASTA.path(session).await?) } else { None };
-        let buildah = Self { tools, folder: folder(cluster), program, libraries, pasta };
-
-        let layers = buildah.listing("layers");
-        if layers.len() > MAX_STORE_LAYERS
-            || layers.iter().map(|layer| layer["diff-size"].count()).sum::<i64>() > MAX_STORE_BYTES
-        {
-            session.progress("emptying the build cache, which is full");
-            remove_tree(&buildah.folder).await?;
-        }
-        remove_tree(&buildah.folder.join("jobs")).await?;
-        if !buildah.listing("containers").is_empty() {
-            // A build was cut off. Only its cache mounts are worth keeping.
-            buildah.run(&buildah.job()?, None, &["rm", "--all"]).await?.into_result()?;
-            for entry in fs::read_dir(buildah.folder.join("tmp"))?.flatten() {
-                if !entry.file_name().to_string_lossy().starts_with("buildah-cache") {
-                    remove_tree(&entry.path()).await?;
-                }
-            }
-        }
+        // Earlier versions kept a store in each cluster.
+        remove_tree(&cluster.dir().join("builder")).await?;
+        let buildah = Self { lock: cache.lock_shared().await?, cache, tools, program, libraries, pasta };
+        buildah.if_alone(buildah.clear_up(session)).await?;
         Ok(buildah)
     }
 
-    /// The store's own list of its layers or containers.
-    fn listing(&self, kind: &str) -> Vec<Value> {
-        let read = |name: String| {
-            let bytes = fs::read(self.folder.join(format!("storage/{}-{kind}/{name}.json", driver())))
-                .unwrap_or_default();
-            serde_json::from_slice::<Vec<Value>>(&bytes).unwrap_or_default()
+    /// Does this if nobody else uses the cache, and keeps them waiting meanwhile.
+    pub async fn if_alone(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        self.lock.unlock()?;
+        let result = async {
+            let Some(_alone) = self.cache.lock_alone()? else { return Ok(()) };
+            work.await
         };
-        [read(kind.to_owned()), read(format!("volatile-{kind}"))].concat()
+        let result = result.await;
+        let lock = self.lock.try_clone()?;
+        files::blocking(move || lock.lock_shared()).await?;
+        result
+    }
+
+    async fn clear_up(&self, session: &Session) -> Result<()> {
+        let folder = &self.cache.folder;
+        if self.cache.is_full() {
+            session.progress("emptying the build cache, which is full");
+            remove_tree(folder).await?;
+        }
+        remove_tree(&folder.join("jobs")).await?;
+        if !self.cache.listing("containers").is_empty() {
+            // A build was cut off. Only its cache mounts are worth keeping.
+            for path in entries(&folder.join("tmp")) {
+                if !path.file_name().unwrap_or_default().to_string_lossy().starts_with("buildah-cache") {
+                    remove_tree(&path).await?;
+                }
+            }
+            self.run(&self.job()?, Reach::default(), &["rm", "--all"]).await?.into_result()?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the layers that no cluster's last builds have used. Call it alone.
+    pub async fn collect_garbage(&self) -> Result<()> {
+        let garbage = self.cache.garbage();
+        if !garbage.is_empty() {
+            let args = [vec!["rmi".to_owned(), "--force".to_owned()], garbage].concat();
+            // It fails for a base that went with its last child.
+            self.run(&self.job()?, Reach::default(), &args).await?;
+        }
+        self.cache.forget_lost()
     }
 
     /// A folder for one run's files, with buildah's configuration in it.
-    fn job(&self) -> Result<TempDir> {
+    pub fn job(&self) -> Result<TempDir> {
         for part in ["jobs", "tmp"] {
-            files::create_private_dir(&self.folder.join(part))?;
+            files::create_private_dir(&self.cache.folder.join(part))?;
         }
-        let job = TempDir::new_in(self.folder.join("jobs"))?;
+        let job = TempDir::new_in(self.cache.folder.join("jobs"))?;
         let write = |name: &str, content: String| files::write_below(job.path(), name, content);
         let storage = format!(
             "[storage]\ndriver = {:?}\ngraphroot = \"{STORE}/storage\"\nrunroot = \"{STORE}/run\"\n",
@@ -122,10 +140,10 @@ impl Buildah {
         Ok(job)
     }
 
-    async fn run(&self, job: &TempDir, input: Option<&Path>, args: &[impl AsRef<str>]) -> Result<Transcript> {
+    async fn run(&self, job: &TempDir, reach: Reach, args: &[impl AsRef<str>]) -> Result<Transcript> {
         let mut mounts =
-            BTreeMap::from([(STORE.into(), self.folder.clone()), (JOB.into(), job.path().to_owned())]);
-        mounts.extend(input.map(|input| (INPUT.into(), input.to_owned())));
+            BTreeMap::from([(STORE.into(), self.cache.folder.clone()), (JOB.into(), job.path().to_owned())]);
+        mounts.extend(reach.mounts);
         mounts.insert("/run/buildah".into(), self.program.clone());
         for library in &self.libraries {
             mounts
@@ -146,7 +164,7 @@ impl Buildah {
             ("_CONTAINERS_ROOTLESS_UID", "0".to_owned()),
         ];
         let mut args = Vec::from_iter(args.iter().map(|arg| arg.as_ref().to_owned()));
-        let pasta = self.pasta.clone().filter(|_| args[0] == "build");
+        let pasta = self.pasta.clone().filter(|_| reach.has_network);
         // On Fedora, the default file would mount the host's subscription keys.
         args.insert(0, format!("--default-mounts-file={JOB}/empty.conf"));
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
@@ -155,7 +173,7 @@ impl Buildah {
         fs::write(job.path().join("job.json"), serde_json::to_vec(&description)?)?;
         let mut command = spawn::myself()?;
         command.args(["image-builder", "job.json"]).current_dir(job.path());
-        Transcript::of(command).await
+        Transcript::of(command, &self.cache.folder, reach.redactor).await
     }
 
     /// Takes a pulled image into the store, and gives its id there.
@@ -179,13 +197,9 @@ impl Buildah {
         self.import(key, archive, |_| Ok(format!("{transport}:{INPUT}:{name}"))).await
     }
 
-    fn memo(&self, key: &str) -> PathBuf {
-        self.folder.join("bases").join(files::digest([key]))
-    }
-
-    /// The id of the image that was imported under this key, if the store still has it.
+    /// The snapshot that was imported under this key, if the store still has it.
     pub fn imported(&self, key: &str) -> Option<String> {
-        fs::read_to_string(self.memo(key)).ok().filter(|id| has_image(&self.folder, id))
+        self.cache.recall(&files::digest([key]))
     }
 
     async fn import(
@@ -194,71 +208,58 @@ impl Buildah {
         input: &Path,
         prepare: impl FnOnce(&Path) -> Result<String>,
     ) -> Result<String> {
-        let memo = self.memo(key);
-        files::create_private_dir(&self.folder.join("bases"))?;
-        let _lock = files::lock(&memo.with_extension("lock")).await?;
+        let memo = files::digest([key]);
+        let _lock = self.cache.lock_step(&memo).await?;
         if let Some(id) = self.imported(key) {
             return Ok(id);
         }
         let job = self.job()?;
         let args = ["pull", "--quiet", &format!("--signature-policy={JOB}/open.json"), &prepare(job.path())?];
-        let id = self
-            .run(&job, Some(input), &args)
-            .await?
-            .into_result()
-            .context("cannot unpack the base image")?;
-        files::write_private(&memo, &id)?;
+        let reach = Reach { mounts: vec![(INPUT.into(), input.to_owned())], ..Reach::default() };
+        let id = self.run(&job, reach, &args).await?.into_result().context("cannot unpack the base image")?;
+        self.cache.remember(&memo, &id)?;
         Ok(id)
     }
 
-    /// Builds from the bases with these ids, and gives the image's id.
-    pub async fn build(&self, build: &Build, context: &Context, bases: &[String]) -> Result<String> {
-        let job = self.job()?;
-        // Under this name, since buildah would pass a `Dockerfile.in` through the C preprocessor.
-        fs::write(job.path().join("Dockerfile"), context.dockerfile.with_bases(bases))?;
-        fs::write(job.path().join("ignore"), context.patterns.join("\n"))?;
-        // The sandbox's network is the one that it calls the host's. Only Docker's format has SHELL.
+    /// Makes a layer, and gives its snapshot. What it may copy is in the job's folder `context`.
+    pub async fn commit(&self, job: &TempDir, layer: &Layer, redactor: &Arc<Redactor>) -> Result<String> {
+        files::create_private_dir(&job.path().join("context"))?;
+        fs::write(job.path().join("Dockerfile"), layer.dockerfile())?;
+        // The sandbox's network is the one that it calls the host's.
         let flags =
-            ["build", "--layers", "--format=docker", "--pull=never", "--network=host", "--http-proxy=false"];
+            ["build", "--pull=never", "--network=host", "--http-proxy=false", "--identity-label=false"];
         let mut args = Vec::from(flags.map(str::to_owned));
-        for (flag, file) in [
-            ("signature-policy", "closed.json"),
-            ("file", "Dockerfile"),
-            ("ignorefile", "ignore"),
-            ("iidfile", "id"),
-        ] {
+        for (flag, file) in [("signature-policy", "closed.json"), ("file", "Dockerfile"), ("iidfile", "id")] {
             args.push(format!("--{flag}={JOB}/{file}"));
         }
-        args.extend(build.target.iter().map(|target| format!("--target={target}")));
-        args.extend(build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
-        args.push(INPUT.to_owned());
-
-        let mut transcript = self.run(&job, Some(&context.folder), &args).await?;
-        if transcript.succeeded {
-            let id = fs::read_to_string(job.path().join("id"))?;
-            return Ok(sha256_of(id.trim()).context("buildah gave no image id")?.to_owned());
+        // Without a name it would be deleted with its last child.
+        args.push(format!(
+            "--tag=localhost/step:{}",
+            files::digest([job.path().as_os_str().as_encoded_bytes(), layer.key().as_bytes()])
+        ));
+        args.push(format!("--build-context=files={JOB}/context"));
+        args.extend(layer.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+        for (index, content) in layer.secrets.iter().enumerate() {
+            fs::write(job.path().join(format!("secret{index}")), content)?;
+            args.push(format!("--secret=id=secret{index},src={JOB}/secret{index}"));
         }
-        let last = transcript
-            .lines
-            .pop_back()
-            .unwrap_or_default()
-            .replace(INPUT, &build.context.display().to_string());
-        let cause = last.trim_start_matches("Error: ").trim_start_matches("while running runtime: ");
-        let step =
-            transcript.step.and_then(|(stage, step, keyword)| context.dockerfile.step(stage, step, &keyword));
-        let message = match step {
-            Some(step) => format!(
-                "`{} {}` failed: {cause}",
-                step.keyword,
-                crate::session::output::clip(&step.arguments, 200)
-            ),
-            None => cause.to_owned(),
-        };
-        Err(BuildError { line: step.map(|step| step.line()), message, output: transcript.lines.into() }
-            .into())
+        let mut reach =
+            Reach { has_network: layer.has_network, redactor: Some(redactor.clone()), ..Reach::default() };
+        for (index, view) in layer.views.iter().enumerate() {
+            reach.mounts.push((format!("{INPUT}{index}").into(), view.clone()));
+            args.push(format!("--build-context=view{index}={INPUT}{index}"));
+        }
+        args.push(format!("{JOB}/context"));
+
+        let transcript = self.run(job, reach, &args).await?;
+        if !transcript.succeeded() {
+            return Err(failure(transcript));
+        }
+        let id = fs::read_to_string(job.path().join("id"))?;
+        Ok(sha256_of(id.trim()).context("buildah gave no image id")?.to_owned())
     }
 
-    /// Writes an image as an OCI layout in the folder `layout` of the result. The layers with the
+    /// Writes a snapshot as an OCI layout in the folder `layout` of the result. The layers with the
     /// digests in `skipped` become empty files, which spares reading and compressing them.
     pub async fn export<'a>(&self, id: &str, skipped: impl Iterator<Item = &'a String>) -> Result<TempDir> {
         let job = self.job()?;
@@ -267,12 +268,33 @@ impl Buildah {
         }
         let (policy, to) = (format!("--signature-policy={JOB}/open.json"), format!("oci:{JOB}/layout"));
         let args = ["push", "--quiet", "--compression-level=1", &policy, id, &to];
-        self.run(&job, None, &args).await?.into_result().context("cannot export the image")?;
+        self.run(&job, Reach::default(), &args).await?.into_result().context("cannot export the image")?;
         Ok(job)
     }
+}
 
-    /// Deletes these images, and the layers that only they had. One that is another's base stays.
-    pub async fn remove(&self, ids: &[String]) -> Result<()> {
-        self.run(&self.job()?, None, &[&["rmi".to_owned()], ids].concat()).await.map(drop)
+/// Tells an instruction's own failure from the builder's or the machine's.
+fn failure(mut transcript: Transcript) -> anyhow::Error {
+    let Some(step) = transcript.failed_step.take() else {
+        let cause = transcript.into_result().err().unwrap_or_else(|| anyhow!("it gave no reason"));
+        return cause.context("the builder failed");
+    };
+    let cause = match step.rsplit_once("while running runtime: ") {
+        Some((_, cause)) => cause,
+        None => step.split_once("\": ").map_or(&*step, |(_, cause)| cause),
+    };
+    if says_disk_is_full(cause) || transcript.was_disk_low {
+        return disk_full();
     }
+    if cause.contains("signal: killed") {
+        return Killed(libc::SIGKILL).into();
+    }
+    let hint = if cause.trim() == "exit status 137" {
+        "; it was killed, as happens when memory is short"
+    } else {
+        ""
+    };
+    let keyword = step.split(' ').next().unwrap_or_default().to_owned();
+    transcript.lines.drain(..transcript.lines.len().saturating_sub(30));
+    Failed { keyword, cause: format!("{}{hint}", cause.trim()), output: transcript.lines.into() }.into()
 }

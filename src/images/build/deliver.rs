@@ -97,12 +97,14 @@ struct Export {
 
 impl Export {
     async fn of(buildah: &Buildah, id: &str, known: &BTreeMap<String, Descriptor>) -> Result<Self> {
-        let job = buildah.export(id, known.keys()).await?;
+        let image = buildah.cache.image(id).context("the build cache has lost it; run this again")?;
+        let job = buildah.export(&image.snapshot, known.keys()).await?;
         let read = |file: &str| fs::read(job.path().join("layout").join(file));
         let index = Manifest::parse(&read("index.json")?)?;
         let written = Manifest::parse(&read(&index.for_this_machine()?.path()?)?)?;
-        let config = written.config.context("the image has no config")?;
-        let settings: Value = serde_json::from_slice(&read(&config.path()?)?)?;
+        let config = Descriptor::of("application/vnd.oci.image.config.v1+json", image.config.as_bytes());
+        fs::write(job.path().join("layout").join(config.path()?), &image.config)?;
+        let settings: Value = serde_json::from_str(&image.config)?;
 
         let (mut new_blobs, mut ordered, mut layers) = (vec![config.clone()], Vec::new(), BTreeMap::new());
         for (content, layer) in settings["rootfs"]["diff_ids"].list().iter().zip(written.layers) {

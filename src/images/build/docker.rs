@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result};
 use tokio::process::Command;
 use xianyun_cli_def::config::Build;
 
-use super::context::Context;
-use super::dockerfile::BuildError;
-use super::transcript::Transcript;
+use super::dockerfile::{Base, BuildError};
+use super::inputs::Inputs;
+use super::transcript::{Transcript, disk_full};
 use crate::cluster::Cluster;
 use crate::images::reference::{Reference, sha256_of};
 use crate::sys::{files, spawn};
@@ -31,22 +31,39 @@ pub async fn load_base(archive: &Path) -> Result<()> {
 }
 
 /// Builds from the bases with these names, and gives the image's id.
-pub async fn build(cluster: &Cluster, build: &Build, context: &Context, bases: &[String]) -> Result<String> {
-    let job = files::scratch()?;
+pub async fn build(
+    cluster: &Cluster,
+    build: &Build,
+    inputs: &Inputs,
+    bases: &[(&Base, String)],
+) -> Result<String> {
+    let (job, Inputs { context, secrets, .. }) = (files::scratch()?, inputs);
     let (dockerfile, id_file) = (job.path().join("Dockerfile"), job.path().join("id"));
     fs::write(&dockerfile, context.dockerfile.with_bases(bases))?;
-    fs::write(dockerfile.with_added_extension("dockerignore"), context.patterns.join("\n"))?;
+    fs::write(dockerfile.with_added_extension("dockerignore"), context.ignored.list.join("\n"))?;
     let mut command = docker(&["build"])?;
     command.arg("--file").arg(dockerfile).arg("--iidfile").arg(&id_file);
     command.args((!cluster.has_network()).then_some("--network=none"));
     command.args(build.target.iter().map(|target| format!("--target={target}")));
     command.args(build.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
+    for (index, (id, secret)) in secrets.0.iter().enumerate() {
+        // Under a name that has no comma.
+        let copy = job.path().join(format!("secret{index}"));
+        fs::write(&copy, secret)?;
+        command.arg(format!("--secret=id={id},src={}", copy.display()));
+    }
     command.arg(&context.folder);
 
-    let mut transcript = Transcript::of(command).await?;
-    if !transcript.succeeded {
+    let mut transcript = Transcript::of(command, job.path(), Some(secrets.redactor()?.into())).await?;
+    if !transcript.succeeded() {
+        // Docker's own error is its last line, and a step that has failed is named there by its exit code.
+        if transcript.ran_out_of_space
+            && !transcript.lines.back().is_some_and(|line| line.contains("exit code"))
+        {
+            return Err(disk_full());
+        }
         let line = transcript.lines.iter().find_map(|line| line.strip_prefix("Dockerfile:")?.parse().ok());
-        let message = transcript.lines.pop_back().unwrap_or_default();
+        let message = transcript.failed_step.or_else(|| transcript.lines.pop_back()).unwrap_or_default();
         return Err(BuildError { line, message, output: transcript.lines.into() }.into());
     }
     let id = fs::read_to_string(id_file)?;

@@ -8,13 +8,14 @@ use std::sync::OnceLock;
 use glob::Pattern;
 
 use super::build_of;
-use super::context::Context;
-use super::dockerfile::layout::{Stage, Supplier, Transfer};
+use super::context::{Context, clean};
+use super::dockerfile::Stage;
+use super::dockerfile::step::{Supplier, Transfer};
 use crate::project::Project;
 use crate::sys::paths::normalize;
 
 /// Folders that hold nothing but libraries, wherever they are.
-const LIBRARY_FOLDERS: [&str; 7] =
+pub(super) const LIBRARY_FOLDERS: [&str; 7] =
     ["node_modules", "site-packages", "dist-packages", "third_party", "_vendor", ".cargo", ".git"];
 /// Beside one of these, `vendor` holds libraries. Elsewhere it may be about vendors.
 const PACKAGE_FILES: [&str; 6] =
@@ -44,7 +45,7 @@ impl<'a> Origins<'a> {
     pub fn of(project: &'a Project, image: &str) -> Option<Self> {
         let build = build_of(project, image)?;
         let context = Context::read(project, &project.config.builds[build]).ok()?;
-        Some(Self { project, build, stages: context.dockerfile.layout(), context, files: OnceLock::new() })
+        Some(Self { project, build, stages: context.outline.stages.clone(), context, files: OnceLock::new() })
     }
 
     /// The file, from the project's folder, that a path in the image was copied from. A library's file gives `None`.
@@ -98,8 +99,12 @@ impl<'a> Origins<'a> {
             return None;
         }
         let stage = &self.stages[&index];
-        for transfer in stage.transfers.iter().rev() {
-            for before in transfer.sources.iter().rev().flat_map(|source| self.before(transfer, source, path))
+        for transfer in stage.transfers().rev() {
+            for before in transfer
+                .sources
+                .iter()
+                .rev()
+                .flat_map(|source| self.before(transfer, &clean(Path::new(source)), path))
             {
                 let found = match &transfer.from {
                     Supplier::Context => self.own(&before).filter(|_| !self.context.is_ignored(&before)),
@@ -115,7 +120,7 @@ impl<'a> Origins<'a> {
 
     fn in_supplier(&self, supplier: &Supplier, path: &Path, seen: &mut Seen) -> Option<PathBuf> {
         match supplier {
-            Supplier::Context => None,
+            Supplier::Context | Supplier::Scratch => None,
             Supplier::Stage(index) => self.in_stage(*index, path, seen),
             Supplier::Image(image) => {
                 let other = Self::of(self.project, image)?;
@@ -161,10 +166,10 @@ impl<'a> Origins<'a> {
         let mut fitting: Vec<_> = namesakes.filter(|file| self.goes_by(file, path)).collect();
         if fitting.len() > 1 {
             // The context may hold other programs too.
-            let transfers = || self.stages.values().flat_map(|stage| &stage.transfers);
+            let transfers = || self.stages.values().flat_map(Stage::transfers);
             let copied =
                 || transfers().filter(|it| matches!(it.from, Supplier::Context)).flat_map(|it| &it.sources);
-            fitting.retain(|file| copied().any(|source| file.starts_with(source)));
+            fitting.retain(|file| copied().any(|source| file.starts_with(clean(Path::new(source)))));
         }
         let [file] = fitting[..] else { return None };
         self.own(file)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::context::Fingerprint;
+use super::context::listing::{Fingerprint, Selection};
 use crate::cluster::Cluster;
 use crate::images::oci::Descriptor;
 use crate::sys::files;
@@ -15,8 +15,12 @@ use crate::sys::files;
 pub struct Record {
     /// A digest of all that the last image was built from.
     pub inputs: String,
+    /// What that image read from its context.
+    #[serde(default)]
+    pub reads: Vec<Selection>,
+    /// The state that this was in.
     pub context: Fingerprint,
-    /// The ids of its images that the builder still has, oldest first.
+    /// The ids of its last images, oldest first.
     pub ids: Vec<String>,
     /// The names under which the cluster has its images, oldest first.
     pub delivered: Vec<String>,
@@ -32,6 +36,12 @@ impl Record {
 
     pub fn store(&self, cluster: &Cluster, name: &str) -> Result<()> {
         files::store(&path(cluster, name), self)
+    }
+
+    /// Keeps another task, such as a second Job check's, from the same build.
+    pub async fn lock(cluster: &Cluster, name: &str) -> Result<std::fs::File> {
+        files::create_private_dir(&cluster.dir().join("contexts"))?;
+        files::lock(&cluster.dir().join("contexts").join(format!("{name}.lock"))).await
     }
 
     /// The id of the last image.

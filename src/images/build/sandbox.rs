@@ -30,9 +30,11 @@ pub fn run(_job: &Path) -> Result<u8> {
     anyhow::bail!("buildah runs only on Linux")
 }
 
-/// Runs the job in this file, and gives its exit code. The process must have only one thread.
+/// Runs the job in this file, and gives 0, 1, or 128 and the signal that ended it. The process must have only one thread.
 #[cfg(target_os = "linux")]
 pub fn run(file: &Path) -> Result<u8> {
+    use std::os::unix::process::ExitStatusExt;
+
     use anyhow::Context;
 
     use crate::sys::namespaces::{self, Namespaces};
@@ -51,7 +53,9 @@ pub fn run(file: &Path) -> Result<u8> {
             .stdin(std::process::Stdio::inherit())
             .status()?
     };
-    Ok(status.code().unwrap_or(1) as u8)
+    // buildah passes on a step's code, which must not look like a signal of its own.
+    let code = status.code().map(|code| if std::process::id() == 1 { code.min(1) } else { code });
+    Ok(code.unwrap_or_else(|| 128 + status.signal().unwrap_or_default()) as u8)
 }
 
 #[cfg(target_os = "linux")]

@@ -27,6 +27,17 @@ pub struct Build {
     /// Values for the Dockerfile's `ARG`s.
     #[serde(default, deserialize_with = "or_empty")]
     pub args: BTreeMap<String, String>,
+    /// What the Dockerfile's `--mount=type=secret`s get, by id.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub secrets: BTreeMap<String, BuildSecret>,
+}
+
+/// A secret that a build's steps can read, and that reaches no layer.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BuildSecret {
+    /// The file that holds it, relative to this file. No build's context includes it.
+    pub file: PathBuf,
 }
 
 fn project_folder() -> PathBuf {
@@ -62,6 +73,11 @@ pub(super) fn check_builds(violations: &mut Violations, builds: &BTreeMap<String
                 &at("target"),
                 require(is_word(target), || format!("{target:?} is not a stage's name")),
             );
+        }
+        for (id, secret) in &build.secrets {
+            let is_valid = is_word(id.trim_start_matches('.'));
+            violations.require(&["builds", name, "secrets", id], is_valid, "this is not a secret's id");
+            violations.check(&["builds", name, "secrets", id, "file"], check_path(&secret.file));
         }
         for (key, value) in &build.args {
             let is_valid = is_word(key) && !value.contains('\0');

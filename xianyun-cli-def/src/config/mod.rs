@@ -19,7 +19,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::builds::Build;
+pub use self::builds::{Build, BuildSecret};
 pub use self::checks::*;
 pub use self::cluster::*;
 pub use self::deployers::*;

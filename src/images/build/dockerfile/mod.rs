@@ -1,35 +1,30 @@
-//! As much of a Dockerfile as xianyun needs: which images it starts from, and where each step is.
+//! Reading a Dockerfile by Docker's rules, into a plan in which nothing is left to decide.
 
-pub mod layout;
+mod stage;
+pub mod step;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::images::oci::ARCHITECTURE;
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
 
-const KEYWORDS: [&str; 18] = [
-    "ADD",
-    "ARG",
-    "CMD",
-    "COPY",
-    "ENTRYPOINT",
-    "ENV",
-    "EXPOSE",
-    "FROM",
-    "HEALTHCHECK",
-    "LABEL",
-    "MAINTAINER",
-    "ONBUILD",
-    "RUN",
-    "SHELL",
-    "STOPSIGNAL",
-    "USER",
-    "VOLUME",
-    "WORKDIR",
-];
+use self::stage::Follower;
+pub use self::stage::{Stage, variables_of};
+use self::step::Supplier;
+use self::syntax::Instruction;
+pub use self::syntax::unseen_character;
+use self::words::Scope;
+pub use self::words::Variables;
+use crate::images::oci::ARCHITECTURE;
+use crate::session::output::clip;
 
 /// A fault, at a line of the Dockerfile if it has one.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct BuildError {
     pub line: Option<usize>,
@@ -50,119 +45,165 @@ impl BuildError {
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Instruction {
-    /// In upper case.
-    pub keyword: String,
-    /// With its continuation lines joined.
-    pub arguments: String,
-    /// Its lines in the file, counted from 0.
-    lines: Range<usize>,
-}
-
-impl Instruction {
-    pub fn line(&self) -> usize {
-        self.lines.start + 1
-    }
-}
-
 /// An image that a stage starts from, copies from or mounts.
 #[derive(Clone, Debug)]
 pub struct Base {
     /// With its variables filled in.
     pub name: String,
-    pub instruction: Instruction,
+    /// Its instruction's lines, counted from 0.
+    lines: Range<usize>,
     /// What stands before it in the text, and how it is written there.
     written: (&'static str, String),
+}
+
+impl Base {
+    pub fn line(&self) -> usize {
+        self.lines.start + 1
+    }
+}
+
+/// What a build has to do.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The stages that the target needs, by index. The target is the last.
+    pub stages: BTreeMap<usize, Stage>,
+}
+
+impl Plan {
+    pub fn bases(&self) -> impl Iterator<Item = &Base> {
+        self.stages.values().flat_map(|stage| &stage.bases)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Dockerfile {
     lines: Vec<String>,
+    escape: char,
     /// Each stage's instructions, beginning with its FROM.
     stages: Vec<Vec<Instruction>>,
-    /// Those of the stages that the target needs.
-    pub bases: Vec<Base>,
-    /// The indexes of the stages that the target needs, from the target down.
-    needed: Vec<usize>,
-    /// The arguments that stand before any FROM, and those that the build gives.
-    variables: BTreeMap<String, String>,
-    args: BTreeMap<String, String>,
+    target: usize,
+    /// The arguments that stand before any FROM, and Docker's own.
+    globals: Variables,
+    /// Those that the build gives.
+    args: Variables,
 }
 
 impl Dockerfile {
-    pub fn parse(
-        text: &str,
-        target: Option<&str>,
-        args: &BTreeMap<String, String>,
-    ) -> Result<Self, BuildError> {
-        let lines = Vec::from_iter(text.trim_start_matches('\u{feff}').lines().map(str::to_owned));
-        let mut variables = BTreeMap::new();
-        for side in ["BUILD", "TARGET"] {
-            for (name, value) in
-                [("OS", "linux"), ("ARCH", ARCHITECTURE), ("PLATFORM", &format!("linux/{ARCHITECTURE}"))]
-            {
-                variables.insert(format!("{side}{name}"), value.to_owned());
-            }
+    pub fn parse(text: &str, target: Option<&str>, args: &Variables) -> Result<Self, BuildError> {
+        let lines = Vec::from_iter(text.lines().map(str::to_owned));
+        let escape = syntax::escape_character(&lines)?;
+        let instructions = syntax::instructions(&lines, escape)?;
+        let globals = built_in_arguments(target, args);
+        let mut file = Self { lines, escape, stages: Vec::new(), target: 0, globals, args: args.clone() };
+        for instruction in instructions {
+            let line = instruction.line();
+            file.add(instruction).map_err(|error| BuildError::at(line, format!("{error:#}")))?;
         }
-        let mut stages: Vec<Vec<Instruction>> = Vec::new();
-        for instruction in instructions(&lines)? {
-            match (instruction.keyword.as_str(), stages.last_mut()) {
-                ("FROM", _) => stages.push(vec![instruction]),
-                (_, Some(stage)) => stage.push(instruction),
-                ("ARG", None) => {
-                    for pair in shlex::split(&instruction.arguments).unwrap_or_default() {
-                        let (name, default) =
-                            pair.split_once('=').map_or((&*pair, None), |(name, value)| (name, Some(value)));
-                        let value = args.get(name).cloned().or_else(|| Some(expand(default?, &variables)));
-                        variables.extend(value.map(|value| (name.to_owned(), value)));
-                    }
-                }
-                (keyword, None) => {
-                    return Err(BuildError::at(
-                        instruction.line(),
-                        format!("{keyword} comes before any FROM"),
-                    ));
-                }
-            }
-        }
-        let names = Vec::from_iter(stages.iter().map(|stage| stage_name(&stage[0])));
-        let find = |name: &str| {
-            names.iter().rposition(|it| it.as_deref().is_some_and(|it| it.eq_ignore_ascii_case(name)))
-        };
-        let last = target.map_or(stages.len().checked_sub(1), find).ok_or_else(|| BuildError {
+        let last = target.map_or(file.stages.len().checked_sub(1), |name| file.stage_named(name, usize::MAX));
+        file.target = last.ok_or_else(|| BuildError {
             line: None,
             message: target.map_or("it has no FROM".to_owned(), |target| {
                 format!("it has no stage {target}, which `target` names")
             }),
             output: Vec::new(),
         })?;
+        Ok(file)
+    }
 
-        let (mut needed, mut bases) = (BTreeSet::from([last]), Vec::new());
-        let mut visited = Vec::new();
-        while let Some(index) = needed.pop_last() {
-            visited.push(index);
-            for instruction in &stages[index] {
-                for written in sources(instruction) {
-                    let name = expand(written.1.trim_matches(['"', '\'']), &variables);
-                    match find(&name).or_else(|| name.parse().ok()).filter(|&earlier| earlier < index) {
-                        Some(earlier) => drop(needed.insert(earlier)),
-                        None if name == "scratch" => {}
-                        None => bases.push(Base { name, instruction: instruction.clone(), written }),
-                    }
+    fn add(&mut self, instruction: Instruction) -> Result<()> {
+        match (instruction.keyword.as_str(), self.stages.last_mut()) {
+            ("FROM", _) => self.stages.push(vec![instruction]),
+            (_, Some(stage)) => stage.push(instruction),
+            (keyword, None) => {
+                ensure!(keyword == "ARG", "{keyword} comes before any FROM");
+                for word in words::split(&instruction.arguments[0], self.escape) {
+                    let pair = self.argument(word, self.global_scope())?;
+                    self.globals.extend(pair);
                 }
             }
         }
-        bases.sort_by_key(|base| base.instruction.line());
-        Ok(Self { lines, stages, bases, needed: visited, variables, args: args.clone() })
+        Ok(())
     }
 
-    /// The text with each of the [`Self::bases`] under the name given for it. Lines keep their numbers.
-    pub fn with_bases(&self, names: &[String]) -> String {
+    fn global_scope(&self) -> Scope<'_> {
+        Scope { variables: &self.globals, escape: self.escape, is_partial: false }
+    }
+
+    /// The name and value that one word of an `ARG` sets, if it has a value.
+    fn argument(&self, word: &str, scope: Scope) -> Result<Option<(String, String)>> {
+        let (name, default) = word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+        ensure!(!name.is_empty(), "a name is missing before a =");
+        let value = match (self.args.get(name), default) {
+            (Some(given), _) => Some(given.clone()),
+            (None, Some(default)) => Some(scope.expand(default)?),
+            (None, None) => self.globals.get(name).cloned(),
+        };
+        Ok(value.map(|value| (name.to_owned(), value)))
+    }
+
+    /// The last stage of this name, in any letter case, whose index is below `before`.
+    fn stage_named(&self, name: &str, before: usize) -> Option<usize> {
+        let is_it = |stage: &Vec<Instruction>| {
+            stage[0].arguments.get(1).is_some_and(|it| it.eq_ignore_ascii_case(name))
+        };
+        self.stages[..before.min(self.stages.len())].iter().rposition(is_it)
+    }
+
+    /// The plan, given the settings of the base images. It is exact once `settings` knows all its bases.
+    pub fn plan(&self, settings: impl Fn(&str) -> Option<Value>) -> Result<Plan, BuildError> {
+        let mut all = Vec::new();
+        for index in 0..=self.target {
+            all.push(self.stage(index, &all, &settings));
+        }
+        // A fault in a stage that the target does not need is none of this build's.
+        let (mut stages, mut needed) = (BTreeMap::new(), BTreeSet::from([self.target]));
+        for (index, stage) in all.into_iter().enumerate().rev() {
+            if needed.contains(&index) {
+                let stage = stage?;
+                needed.extend(&stage.needs);
+                stages.insert(index, stage);
+            }
+        }
+        Ok(Plan { stages })
+    }
+
+    fn stage(
+        &self,
+        index: usize,
+        earlier: &[Result<Stage, BuildError>],
+        settings: impl Fn(&str) -> Option<Value>,
+    ) -> Result<Stage, BuildError> {
+        let at = |it: &Instruction, error: anyhow::Error| {
+            BuildError::at(it.line(), format!("{error:#}{}", unseen_character(&it.text)))
+        };
+        let from = &self.stages[index][0];
+        let name = self.global_scope().expand(&from.arguments[0]).map_err(|error| at(from, error))?;
+        let base = match self.stage_named(&name, index) {
+            Some(parent) => Supplier::Stage(parent),
+            None => image(name, &from.arguments[0]).map_err(|error| at(from, error))?,
+        };
+        let stage = match &base {
+            Supplier::Stage(parent) => earlier[*parent].as_ref().map_err(Clone::clone)?.inherited(),
+            Supplier::Image(name) => match settings(name) {
+                Some(settings) => Stage::on(settings, false),
+                None => Stage::on(json!({"WorkingDir": usual_workdir(name)}), true),
+            },
+            Supplier::Context | Supplier::Scratch => Stage::on(Value::Null, false),
+        };
+        let mut follower = Follower { file: self, index, stage, has_cmd: false };
+        follower.start(from, base).map_err(|error| at(from, error))?;
+        for instruction in &self.stages[index][1..] {
+            follower.follow(instruction).map_err(|error| at(instruction, error))?;
+        }
+        Ok(follower.stage)
+    }
+
+    /// The text with each of these bases under the name given for it. Lines keep their numbers.
+    pub fn with_bases(&self, bases: &[(&Base, String)]) -> String {
         let mut lines = self.lines.clone();
-        for (Base { instruction, written: (prefix, written), .. }, name) in self.bases.iter().zip(names) {
+        for (Base { lines: range, written: (prefix, written), .. }, name) in bases {
             let is_comment = |line: &&mut String| line.trim_start().starts_with('#');
-            for line in lines[instruction.lines.clone()].iter_mut().filter(|line| !is_comment(line)) {
+            for line in lines[range.clone()].iter_mut().filter(|line| !is_comment(line)) {
                 let old = format!("{prefix}{written}");
                 let is_boundary =
                     |c: Option<char>| c.is_none_or(|c| c.is_whitespace() || ",=\\`".contains(c));
@@ -178,184 +219,34 @@ impl Dockerfile {
         }
         lines.join("\n") + "\n"
     }
-
-    /// The instruction that a builder calls by these numbers, from 1, and this keyword.
-    pub fn step(&self, stage: usize, step: usize, keyword: &str) -> Option<&Instruction> {
-        // A base image's ONBUILD steps come first, and shift the numbers.
-        let candidates = self.stages.get(stage.checked_sub(1)?)?.iter().take(step);
-        candidates.rev().find(|instruction| instruction.keyword.eq_ignore_ascii_case(keyword))
-    }
 }
 
-fn instructions(lines: &[String]) -> Result<Vec<Instruction>, BuildError> {
-    let mut directives = lines.iter().map_while(|line| line.strip_prefix('#')?.split_once('='));
-    let is_backtick =
-        directives.any(|(name, value)| name.trim().eq_ignore_ascii_case("escape") && value.trim() == "`");
-    let escape = if is_backtick { '`' } else { '\\' };
-    let is_blank = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
-    let mut found = Vec::new();
-    let mut rest = lines.iter().enumerate();
-    while let Some((start, mut line)) = rest.find(|(_, line)| !is_blank(line)) {
-        let (mut text, mut end) = (String::new(), start);
-        loop {
-            let Some(continued) = line.trim_end().strip_suffix(escape) else { break text += line };
-            text += continued;
-            let Some(next) = rest.find(|(_, line)| !is_blank(line)) else { break };
-            (end, line) = next;
-        }
-        let (word, arguments) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
-        let keyword = word.to_uppercase();
-        if !KEYWORDS.contains(&keyword.as_str()) {
-            let near = KEYWORDS.iter().find(|known| strsim::damerau_levenshtein(known, &keyword) == 1);
-            let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
-            return Err(BuildError::at(start + 1, format!("{word} is not an instruction{hint}")));
-        }
-        if matches!(keyword.as_str(), "RUN" | "COPY" | "ADD" | "ONBUILD") {
-            for delimiter in heredocs(arguments) {
-                if !rest.any(|(_, line)| line.trim_start_matches('\t') == delimiter) {
-                    return Err(BuildError::at(
-                        start + 1,
-                        format!("no line {delimiter} ends the here-document"),
-                    ));
-                }
-            }
-        }
-        found.push(Instruction { keyword, arguments: arguments.trim().to_owned(), lines: start..end + 1 });
-    }
-    Ok(found)
+fn image(name: String, written: &str) -> Result<Supplier> {
+    ensure!(!name.is_empty(), "{written} is empty, so it names no image; give it a value in `args`");
+    Ok(if name == "scratch" { Supplier::Scratch } else { Supplier::Image(name) })
 }
 
-/// The delimiters of the here-documents that an instruction opens: its words like `<<EOF`, outside quotes.
-fn heredocs(arguments: &str) -> Vec<&str> {
-    let mut quote = None;
-    let words = arguments.split(|c: char| {
-        match quote {
-            None if c == '"' || c == '\'' => quote = Some(c),
-            Some(open) if c == open => quote = None,
-            _ => {}
-        }
-        quote.is_none() && c.is_whitespace()
-    });
-    let opened =
-        words.filter_map(|word| word.trim_start_matches(|c: char| c.is_ascii_digit()).strip_prefix("<<"));
-    let delimiters = opened.map(|word| word.trim_start_matches('-').trim_matches(['"', '\'']));
-    delimiters.filter(|word| !word.is_empty() && !word.contains('<')).collect()
+fn built_in_arguments(target: Option<&str>, args: &Variables) -> Variables {
+    let platform = format!("linux/{ARCHITECTURE}");
+    let facts = [
+        ("OS", "linux"),
+        ("OSVERSION", ""),
+        ("ARCH", ARCHITECTURE),
+        ("VARIANT", ""),
+        ("PLATFORM", &platform),
+    ];
+    let sides = ["BUILD", "TARGET"].into_iter();
+    let all = sides.flat_map(|side| facts.map(|(name, value)| (format!("{side}{name}"), value)));
+    all.chain([("TARGETSTAGE".to_owned(), target.unwrap_or("default"))])
+        .map(|(name, value)| (name.clone(), args.get(&name).map_or(value, String::as_str).to_owned()))
+        .collect()
 }
 
-fn stage_name(from: &Instruction) -> Option<String> {
-    let mut words = from.arguments.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case("as"));
-    words.nth(1).map(str::to_owned)
-}
-
-/// The stages and images that an instruction names, each with what stands before it.
-fn sources(instruction: &Instruction) -> Vec<(&'static str, String)> {
-    let words = instruction.arguments.split_whitespace();
-    let flags = words.clone().take_while(|word| word.starts_with("--"));
-    let found: Vec<(&str, &str)> = match instruction.keyword.as_str() {
-        "FROM" => words.filter(|word| !word.starts_with("--")).take(1).map(|word| ("", word)).collect(),
-        "COPY" => flags.filter_map(|flag| Some(("--from=", flag.strip_prefix("--from=")?))).collect(),
-        "RUN" => {
-            let options =
-                flags.filter_map(|flag| flag.strip_prefix("--mount=")).flat_map(|mount| mount.split(','));
-            options.filter_map(|option| Some(("from=", option.strip_prefix("from=")?))).collect()
-        }
-        _ => Vec::new(),
-    };
-    found.into_iter().map(|(prefix, written)| (prefix, written.to_owned())).collect()
-}
-
-/// Fills in `$NAME`, `${NAME}`, `${NAME:-default}` and `${NAME:+other}`.
-fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
-    /// Far more than any image's name, so that variables made of variables cannot grow without end.
-    const MAX_BYTES: usize = 4096;
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$').filter(|_| expanded.len() < MAX_BYTES) {
-        expanded += before;
-        let name_end =
-            |text: &str| text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len());
-        let inside;
-        (inside, rest) = after
-            .strip_prefix('{')
-            .and_then(|it| it.split_once('}'))
-            .unwrap_or(after.split_at(name_end(after)));
-        let (name, modifier) = inside.split_at(name_end(inside));
-        let value = variables.get(name).map_or("", String::as_str);
-        expanded += match modifier.trim_start_matches(':').split_at_checked(1) {
-            Some(("-", default)) if value.is_empty() => default,
-            Some(("+", other)) if !value.is_empty() => other,
-            _ => value,
-        };
-    }
-    expanded + rest
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const STAGES: &str = "\
-# syntax=docker/dockerfile:1
-ARG GO=1.22 BASE
-from --platform=$BUILDPLATFORM golang:${GO} AS golang
-RUN --mount=type=bind,from=tools:1,target=/t \\
-    # FROM comment
-    echo \"a <<b\" <<EOF
-FROM heredoc
-EOF
-
-FROM node:22 AS docs
-FROM ${BASE:-debian}
-COPY --from=GOLANG /a /a
-COPY --from=nginx:1 /b /b
-";
-
-    fn parse(text: &str) -> Result<Dockerfile, BuildError> {
-        Dockerfile::parse(text, None, &BTreeMap::new())
-    }
-
-    fn bases(dockerfile: &Dockerfile) -> Vec<(usize, &str)> {
-        dockerfile.bases.iter().map(|base| (base.instruction.line(), base.name.as_str())).collect()
-    }
-
-    #[test]
-    fn only_the_images_that_the_target_needs_are_bases() {
-        assert_eq!(
-            bases(&parse(STAGES).unwrap()),
-            [(3, "golang:1.22"), (4, "tools:1"), (11, "debian"), (13, "nginx:1")]
-        );
-        assert_eq!(
-            bases(&Dockerfile::parse(STAGES, Some("docs"), &BTreeMap::new()).unwrap()),
-            [(10, "node:22")]
-        );
-    }
-
-    #[test]
-    fn an_argument_overrides_its_default() {
-        let args = BTreeMap::from([("BASE".to_owned(), "alpine".to_owned())]);
-        assert_eq!(bases(&Dockerfile::parse(STAGES, None, &args).unwrap())[2], (11, "alpine"));
-    }
-
-    #[test]
-    fn a_file_from_windows_is_built_as_a_clean_one() {
-        let names = ["a", "b", "c", "d"].map(str::to_owned);
-        let clean = parse(STAGES).unwrap().with_bases(&names);
-        assert_eq!(
-            parse(&format!("\u{feff}{}", STAGES.replace('\n', "\r\n"))).unwrap().with_bases(&names),
-            clean
-        );
-        assert_eq!(bases(&parse(&clean).unwrap()), [(3, "a"), (4, "b"), (11, "c"), (13, "d")]);
-    }
-
-    #[test]
-    fn a_mistake_is_named_with_its_line() {
-        for (text, line, words) in [
-            ("FROM a\n\nRUNN x", Some(3), "did you mean RUN?"),
-            ("COPY a b\nFROM a", Some(1), "before any FROM"),
-            ("FROM a\nRUN <<EOF\nx", Some(2), "no line EOF"),
-            ("# nothing", None, "no FROM"),
-        ] {
-            let fault = parse(text).unwrap_err();
-            assert!(fault.line == line && fault.message.contains(words), "{fault:?}");
-        }
+/// For an image that has not been read. These official ones start elsewhere than at the root.
+fn usual_workdir(image: &str) -> &'static str {
+    match image.rsplit('/').next().and_then(|name| name.split([':', '@']).next()) {
+        Some("golang") => "/go",
+        Some("php") if image.contains("apache") || image.contains("fpm") => "/var/www/html",
+        _ => "/",
     }
 }

@@ -1,0 +1,262 @@
+//! `COPY` and `ADD`.
+//!
+//! A large copy from the context becomes several layers, so that an edit costs as much as the edit
+//! and not as much as the copy: its libraries, its other files, and for each what has changed since.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result, ensure};
+use serde_json::Value;
+
+use super::Steps;
+use crate::cluster::machine::needs;
+use crate::images::build::buildah::Failed;
+use crate::images::build::context::listing::{Content, Form, Selection};
+use crate::images::build::context::view::{self, File};
+use crate::images::build::context::{clean, has_wildcards, mode, table};
+use crate::images::build::dockerfile::step::{Run, Supplier, Transfer, is_url};
+use crate::images::build::layer::{Layer, flag, is_octal};
+use crate::images::build::origins::LIBRARY_FOLDERS;
+use crate::k8s::json::Fields;
+use crate::sys::files;
+
+/// From this many files on, copying them all takes longer than starting buildah once more.
+const MANY_FILES: usize = 1000;
+/// Beyond either, the changes get no layer of their own, and all is copied afresh.
+const MAX_CHANGED_FILES: usize = 500;
+const MAX_CHANGED_BYTES: u64 = 32 << 20;
+
+impl Steps<'_> {
+    /// Adds a step to a layer and makes that. It gives the layer that comes next.
+    pub(super) async fn copy(&mut self, mut layer: Layer, transfer: &Transfer) -> Result<Layer> {
+        if !is_octal(&transfer.mode) {
+            mode::apply(&transfer.mode, 0, false)?;
+        }
+        let (urls, sources): (Vec<_>, Vec<_>) = transfer.sources.iter().cloned().partition(|it| is_url(it));
+        ensure!(transfer.checksum.is_empty() || sources.is_empty(), "--checksum is only for a URL");
+        if !urls.is_empty() {
+            layer = self.download(layer, transfer, &urls).await?;
+        }
+        if transfer.from != Supplier::Context && !sources.is_empty() {
+            layer = self.copy_from_snapshot(layer, transfer).await?;
+        } else if !sources.is_empty() {
+            let form = match transfer {
+                Transfer { keeps_parents: true, .. } => Form::WithParents,
+                Transfer { unpacks: true, .. } => Form::Apart,
+                _ => Form::Merged,
+            };
+            let listing = self.read(Selection { form, sources, excludes: transfer.excludes.clone() }).await?;
+            layer = self.copy_content(layer, transfer, listing.content()?).await?;
+        }
+        if !transfer.documents.is_empty() {
+            let mut files = vec![File::folder(b"0".to_vec())];
+            for (name, text) in &transfer.documents {
+                let name = Path::new(name).file_name().context("its here-document has no name")?;
+                files.push(File::text(format!("0/{}", name.display()).into_bytes(), text));
+            }
+            layer = self.copy_content(layer, transfer, &Content::new(vec![files.len() == 2], files)).await?;
+        }
+        Ok(layer)
+    }
+
+    async fn copy_content(
+        &mut self,
+        mut layer: Layer,
+        transfer: &Transfer,
+        content: &Content,
+    ) -> Result<Layer> {
+        if content.parts.is_empty() {
+            return Ok(layer);
+        }
+        let part = |(index, is_file): (usize, &bool)| format!("{index}{}", if *is_file { "/*" } else { "" });
+        let sources = Vec::from_iter(content.parts.iter().enumerate().map(part));
+        let mut copy = Layer::default();
+        if transfer.unpacks && content.parts.contains(&true) {
+            copy.copy("ADD", transfer, &sources);
+        } else {
+            // From its main context, buildah would drop the set-user-id bits.
+            let owner = Some(transfer.owner.clone()).filter(|it| !it.is_empty()).unwrap_or("0:0".to_owned());
+            copy.copy("COPY --from=files", &Transfer { owner, ..transfer.clone() }, &sources);
+        }
+        let whole = with(&layer, &copy, format!("{} {}", content.digest, transfer.mode));
+        if let Some(snapshot) = self.recall(&whole.key())? {
+            return Ok(Layer::on(&snapshot));
+        }
+
+        let mut changed_modes = Vec::new();
+        for file in content.files.iter().filter(|_| !is_octal(&transfer.mode)) {
+            let is_kept = file.is_link() || !file.path.contains(&b'/');
+            let mode = if is_kept {
+                file.mode
+            } else {
+                mode::apply(&transfer.mode, file.mode, view::is_folder(file.mode))?
+            };
+            changed_modes.push(File { mode, ..file.clone() });
+        }
+        let all = Vec::from_iter(if changed_modes.is_empty() { &content.files } else { &changed_modes });
+        if content.parts != [false] || all.len() < MANY_FILES {
+            return Ok(Layer::on(&self.cached(&whole, &all).await?));
+        }
+        let is_library = |file: &File| {
+            file.path
+                .split(|byte| *byte == b'/')
+                .any(|name| LIBRARY_FOLDERS.iter().any(|it| it.as_bytes() == name))
+        };
+        let libraries = view::subset(&all, is_library);
+        let parts = match libraries.len() {
+            ..MANY_FILES => vec![all],
+            _ => vec![libraries, view::subset(&all, |file| !is_library(file))],
+        };
+        for files in parts.iter().filter(|files| files.len() > 1) {
+            layer = Layer::on(&self.copy_changes(&layer, &copy, files).await?);
+        }
+        self.remember(&whole.key(), &layer.from)?;
+        Ok(layer)
+    }
+
+    /// Copies only what differs from the last full copy of this step, if that is little and nothing is gone.
+    async fn copy_changes(&mut self, layer: &Layer, copy: &Layer, files: &[&File]) -> Result<String> {
+        let (cache, full) = (&self.buildah.cache, with(layer, copy, view::digest(files.iter().copied())));
+        if files.len() < MANY_FILES {
+            return self.cached(&full, files).await;
+        }
+        let slot = with(layer, copy, "the last full copy".to_owned()).key();
+        let _lock = cache.lock_step(&slot).await?;
+        if let Some(snapshot) = self.recall(&full.key())? {
+            return Ok(snapshot);
+        }
+        let inventory = cache.memo(&slot).with_extension("files");
+        if let Some((snapshot, before)) = cache.recall(&slot).zip(table::load(&inventory)) {
+            let changed = view::subset(files, |file| !file.is_in(&before));
+            let is_any_gone =
+                files.iter().filter(|file| before.contains_key(&file.row().0)).count() < before.len();
+            let bytes: u64 = changed.iter().map(|file| file.size).sum();
+            if !is_any_gone && changed.len() <= MAX_CHANGED_FILES && bytes <= MAX_CHANGED_BYTES {
+                let changes = with(&Layer::on(&snapshot), copy, view::digest(changed.iter().copied()));
+                let snapshot =
+                    if changed.is_empty() { snapshot } else { self.cached(&changes, &changed).await? };
+                self.remember(&full.key(), &snapshot)?;
+                return Ok(snapshot);
+            }
+        }
+        let snapshot = self.cached(&full, files).await?;
+        if !self.outcome.has_raced {
+            // In this order, the snapshot is never named beside another's inventory.
+            files::remove(&cache.memo(&slot))?;
+            table::store(&inventory, files.iter().map(|file| file.row()))?;
+            cache.remember(&slot, &snapshot)?;
+        }
+        Ok(snapshot)
+    }
+
+    async fn download(&mut self, mut layer: Layer, transfer: &Transfer, urls: &[String]) -> Result<Layer> {
+        let checksum = (!transfer.checksum.is_empty()).then(|| flag("checksum", &transfer.checksum));
+        // A download is a file that its owner alone may read and write.
+        let mode = match is_octal(&transfer.mode) {
+            true => transfer.mode.clone(),
+            false => format!("{:o}", mode::apply(&transfer.mode, 0o600, false)?),
+        };
+        layer.copy(
+            &format!("ADD {}", checksum.as_deref().unwrap_or_default()),
+            &Transfer { mode, ..transfer.clone() },
+            urls,
+        );
+        layer.has_network = true;
+        let (step, key) = (layer.key(), checksum.map(|_| layer.key()));
+        self.by_result(&layer, key, &step).await
+    }
+
+    async fn copy_from_snapshot(&mut self, layer: Layer, transfer: &Transfer) -> Result<Layer> {
+        let mut snapshot = self.snapshot_of(&transfer.from);
+        let sources = Vec::from_iter(transfer.sources.iter().map(|source| {
+            let parts = source.split("/./").map(|part| clean(Path::new(part)).display().to_string());
+            format!("/{}", Vec::from_iter(parts).join("/./"))
+        }));
+        if !is_octal(&transfer.mode) {
+            snapshot = self.with_mode(&snapshot, &transfer.mode, &sources).await?;
+        }
+        let mut flags = Vec::from_iter(transfer.keeps_parents.then(|| "--parents".to_owned()));
+        for (pattern, source) in
+            transfer.excludes.iter().flat_map(|it| sources.iter().map(move |source| (it, source)))
+        {
+            // Docker matches below each source, and buildah from the snapshot's root.
+            let (mark, pattern) = pattern.strip_prefix('!').map_or(("", &**pattern), |rest| ("!", rest));
+            let mut folders = match source.split_once("/./") {
+                pivot if transfer.keeps_parents => vec![pivot.map_or("", |(above, _)| above)],
+                _ => vec![source.as_str()],
+            };
+            let (above, name) = source.rsplit_once('/').unwrap_or_default();
+            folders.extend((has_wildcards(name) && !transfer.keeps_parents).then_some(above));
+            for folder in folders {
+                let whole = clean(Path::new(&format!("{folder}/{pattern}")));
+                flags.push(flag("exclude", &format!("{mark}{}", whole.display())));
+            }
+        }
+        let from = |snapshot: &str| {
+            let mut layer = layer.clone();
+            layer.copy(&format!("COPY --from={snapshot} {}", flags.join(" ")), transfer, &sources);
+            layer
+        };
+        let copy = from(&snapshot);
+        match self.by_result(&copy, Some(copy.key()), &from("any").key()).await {
+            // For Docker, patterns that match nothing are no fault.
+            Err(error)
+                if error.downcast_ref().is_some_and(|it: &Failed| it.cause.contains("copier: stat: [")) =>
+            {
+                Ok(layer)
+            }
+            Err(error) => Err(match error.downcast::<Failed>() {
+                Ok(failed) => {
+                    let cause = failed.cause.rsplit("copier: stat: ").next().unwrap_or_default().to_owned();
+                    Failed { cause, ..failed }.into()
+                }
+                Err(other) => other,
+            }),
+            next => next,
+        }
+    }
+
+    /// Makes a layer whose files xianyun cannot see beforehand. If `step` has copied the same files before,
+    /// that snapshot is used in its place, so that the steps after it are still in the cache.
+    async fn by_result(&mut self, layer: &Layer, key: Option<String>, step: &str) -> Result<Layer> {
+        let cache = &self.buildah.cache;
+        let _lock = cache.lock_step(step).await?;
+        if let Some(snapshot) = key.as_ref().map(|key| self.recall(key)).transpose()?.flatten() {
+            return Ok(Layer::on(&snapshot));
+        }
+        let made = self.make(layer, &[]).await?;
+        // buildah notes there a digest of the names, modes, owners and contents that it has copied.
+        let config: Value = serde_json::from_str(&cache.stored(&made)?.config)?;
+        let mut notes = config["history"].list().iter().rev().map(|entry| entry["created_by"].text());
+        let note = notes.find(|it| {
+            ["COPY ", "ADD "].iter().any(|word| it.starts_with(&format!("/bin/sh -c #(nop) {word}")))
+        });
+        let result = files::digest([step, note.unwrap_or(&made)]);
+        let snapshot = cache.recall(&result).unwrap_or(made);
+        for key in key.into_iter().chain([result]) {
+            self.remember(&key, &snapshot)?;
+        }
+        Ok(Layer::on(&snapshot))
+    }
+
+    /// A snapshot in which these paths have a symbolic mode applied. buildah knows only octal ones.
+    async fn with_mode(&mut self, snapshot: &str, mode: &str, paths: &[String]) -> Result<String> {
+        const BUSYBOX: &str = "/dev/pipes/busybox";
+        const SCRIPT: &str = r#"umask 0; IFS=; for path in $@; do [ ! -e "$path" ] || /dev/pipes/busybox chmod -R -- "$0" "$path" || exit; done"#;
+        let busybox = needs::static_busybox().context(
+            "a symbolic --chmod with --from needs a static busybox on this machine; write the mode in octal",
+        )?;
+        let mut layer = Layer::on(snapshot);
+        let mount = layer.secret_mount(&std::fs::read(busybox)?, BUSYBOX) + ",mode=0755";
+        let command =
+            [BUSYBOX, "sh", "-c", SCRIPT, mode].map(str::to_owned).into_iter().chain(paths.to_vec());
+        let run = Run { command: command.collect(), workdir: "/".into(), is_offline: true, ..Run::default() };
+        layer.run(&run, vec![mount], "", &Default::default());
+        self.cached(&layer, &[]).await
+    }
+}
+
+/// A layer with one more instruction, which reads the files with this digest.
+fn with(layer: &Layer, copy: &Layer, digest: String) -> Layer {
+    Layer { lines: [&layer.lines[..], &copy.lines].concat(), inputs: vec![digest], ..layer.clone() }
+}
