@@ -148,7 +148,7 @@ fn resident_memory(process: &Path) -> Result<String> {
 }
 
 fn traffic(dir: &Path) -> Result<Value> {
-    let run = File::open(dir.join("run"))?;
+    let run = File::open(dir.join("run/node"))?;
     let mut agent = UnixStream::connect(format!("/proc/self/fd/{}/agent.sock", run.as_raw_fd()))?;
     agent.write_all(b"\"traffic\"\n")?;
     let reply = BufReader::new(agent).lines().next().context("the agent gave no reply")??;

@@ -124,7 +124,9 @@ impl Cluster {
     }
 
     pub fn capabilities(&self) -> Result<Capabilities> {
-        Ok(self.provider()?.capabilities())
+        let mut capabilities = self.provider()?.capabilities();
+        capabilities.is_sealed &= !driver::native::has_open_node(self.dir());
+        Ok(capabilities)
     }
 
     /// Notes what this machine has and lacks for such a cluster.

@@ -4,6 +4,7 @@ mod capabilities;
 mod consent;
 mod driver;
 mod handle;
+pub mod host_paths;
 pub mod kubeconfig;
 mod lifecycle;
 pub mod machine;
@@ -13,6 +14,8 @@ mod operation;
 pub mod ports;
 mod published;
 mod record;
+#[cfg(target_os = "linux")]
+mod resolver;
 mod secondary;
 mod site;
 mod trust;

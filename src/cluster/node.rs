@@ -1,4 +1,4 @@
-//! What only a node of xianyun's own can do, through its agent.
+//! What only a node of xianyun's own can do.
 
 use std::io;
 use std::net::SocketAddrV4;
@@ -9,12 +9,30 @@ use tokio::net::UnixStream;
 
 use super::driver::native::add_ons::{ingress, storage};
 use super::driver::native::agent_client::{self, Request, has_agent};
+use super::driver::native::{has_node, live};
 use super::handle::Cluster;
+use super::host_paths::Approvals;
 use crate::k8s::node_network::NodeNetwork;
 use crate::k8s::served::Served;
 use crate::k8s::traffic::Traffic;
 
 impl Cluster {
+    /// The host paths that its node sees. `None` where xianyun has no say in that.
+    pub fn host_paths(&self) -> Result<Option<Approvals>> {
+        has_node(self.dir()).then(|| Approvals::load(self.dir())).transpose()
+    }
+
+    /// Returns once the node has followed the change. Call it with the lock held.
+    pub async fn change_host_paths(&self, change: impl FnOnce(&mut Approvals)) -> Result<()> {
+        // Deployers run side by side.
+        static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        let _turn = TURN.lock().await;
+        let mut approvals = Approvals::load(self.dir())?;
+        change(&mut approvals);
+        approvals.store(self.dir())?;
+        live::follow_host_paths(self.dir()).await
+    }
+
     /// What the pods have tried since the node started, up to this moment. `None` where it cannot be seen.
     pub async fn traffic(&self) -> Result<Option<Traffic>> {
         match has_agent(self.dir()) {

@@ -2,7 +2,7 @@
 //!
 //! pasta turns the namespace's packets into ordinary sockets of this user, so the host needs no
 //! link, route or firewall rule. Routes inside the namespace close the addresses that it must not
-//! reach, and neither a pod nor a build step has the right to change those.
+//! reach, and neither a node nor a build step has the right to change those.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::consent::RESOLVER;
+use super::resolver::Resolver;
 use crate::sys::namespaces::Network;
 
 /// Link-local addresses, where clouds keep their credentials, and multicast, which the host hears.
@@ -31,6 +32,7 @@ pub struct Uplink {
     network: Network,
     pasta: Option<Child>,
     closed: BTreeSet<String>,
+    _resolver: Resolver,
 }
 
 impl Uplink {
@@ -40,7 +42,9 @@ impl Uplink {
             "the network needs /dev/net/tun; `sudo modprobe tun; sudo chmod 666 /dev/net/tun` opens it",
         )?;
         let network = Network(network.0.try_clone()?);
+        network.within(|| run_ip(ip, &format!("link set lo up\naddress add {RESOLVER}/32 dev lo\n")))?;
         let mut uplink = Self {
+            _resolver: Resolver::start(&network).context("cannot answer DNS queries")?,
             program: pasta.to_owned(),
             ip: ip.to_owned(),
             network,
@@ -72,13 +76,7 @@ impl Uplink {
     fn start_pasta(&mut self) -> Result<()> {
         let mut command = Command::new(&self.program);
         command.args(["--foreground", "--quiet", "--config-net", "--ipv4-only", "--ns-ifname=uplink"]);
-        command.args([
-            "--address=10.243.0.2",
-            "--netmask=24",
-            "--gateway=10.243.0.1",
-            "--dns-forward",
-            RESOLVER,
-        ]);
+        command.args(["--address=10.243.0.2", "--netmask=24", "--gateway=10.243.0.1"]);
         // By default it would publish the namespace's ports on the host, and lead to the host's loopback.
         command.args(["--no-map-gw", "-t", "none", "-u", "none", "-T", "none", "-U", "none"]);
         command.args(["--runas=0", "--netns-only", "--no-netns-quit", "--netns=/proc/self/fd/0"]);

@@ -7,6 +7,7 @@ use xianyun_cli_def::reports::{State, UpReport};
 
 use crate::cluster::{Cluster, Operation, network};
 use crate::deploy::hooks::{self, HookKey};
+use crate::deploy::{Environment, host_paths};
 use crate::images;
 use crate::project::Project;
 use crate::session::output::{Report, table};
@@ -40,6 +41,9 @@ pub async fn start(session: &Session, project: &Project, cluster: &Cluster) -> R
 
 async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {
     cluster.start(operation).await?;
+    if host_paths::are_inherited(cluster)? {
+        host_paths::adopt(&Environment::on(operation.session(), project, cluster.clone()).await?).await?;
+    }
     images::mirror::ensure_running(cluster).await?;
     let images_loaded = images::load::changed_archives(cluster, project, operation.session()).await?;
     let why_no_pods = cluster.why_no_pods()?;

@@ -15,7 +15,8 @@ use super::rejection::{self, Quota};
 use super::source::Lookups;
 use super::source::helm::{self, Release};
 use super::{
-    DELETION_TIMEOUT, DeployerSnapshot, Environment, leftovers, namespaces, pod_security, risks, stamps,
+    DELETION_TIMEOUT, DeployerSnapshot, Environment, host_paths, leftovers, namespaces, pod_security, risks,
+    stamps,
 };
 use crate::application::Application;
 use crate::k8s::api::{self, Api, status_of};
@@ -165,6 +166,10 @@ async fn install(
     let due: Vec<usize> = (0..changes.objects.len()).filter(is_due).collect();
     let runs = |&index: &usize| upgrades || !changes.is_hook(index);
     let running = (0..changes.objects.len()).filter(runs).map(|index| &changes.objects[index]);
+    let paths = host_paths::Wanted::of(env, Some(&deployer.name), running.clone())?;
+    if let Some(error) = risks::unapproved(&risks::of_host_paths(&paths), &plan.risks) {
+        return Ok(vec![ApplyError { reason: Reason::NotApproved, quota: None, error }]);
+    }
     let opened = namespaces::to_open(env, running, &changes.objects).await?;
 
     // Noted first, so that `undeploy` finds whatever an interrupted deploy leaves.
@@ -176,6 +181,7 @@ async fn install(
         entry.store(&env.cluster, &deployer.name)?;
     }
 
+    paths.grant(env, &deployer.name).await?;
     for index in changes.in_state(State::Replaced).filter(|&index| !changes.is_hook(index)) {
         let live = changes.live(index).unwrap_or_default();
         env.api.delete_and_wait(&changes.objects[index].id, live.uid(), DELETION_TIMEOUT).await?;
@@ -217,9 +223,10 @@ async fn install(
     if is_whole {
         forget_deleted(entry, changes, &applied.pruned);
     }
+    let lasting = (0..changes.objects.len()).filter(|&index| !changes.is_hook(index));
+    let lasting = lasting.map(|index| &changes.objects[index]);
+    host_paths::keep_only(env, &deployer.name, lasting.clone().map(|object| &object.body)).await?;
     if !entry.opened.is_empty() {
-        let lasting = (0..changes.objects.len()).filter(|&index| !changes.is_hook(index));
-        let lasting = lasting.map(|index| &changes.objects[index]);
         let needed = &namespaces::to_open(env, lasting, &changes.objects).await? & &entry.opened;
         pod_security::close(env, &deployer.name, &(&entry.opened - &needed)).await?;
         entry.opened = needed;

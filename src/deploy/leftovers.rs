@@ -108,6 +108,7 @@ impl Retired {
             Release::new(env, &self.name, namespace).forget().await?;
         }
         pod_security::close(env, &self.name, &self.entry.opened).await?;
+        super::host_paths::keep_only(env, &self.name, []).await?;
         Entry::remove(&env.cluster, &self.name)
     }
 }

@@ -11,6 +11,7 @@ pub mod diff;
 mod environment;
 pub mod hidden;
 pub mod hooks;
+pub mod host_paths;
 pub mod images;
 pub mod inputs;
 pub mod ledger;

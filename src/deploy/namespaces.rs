@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::ledger::Entry;
 use super::pod_security::{Admission, admission, close, open, other_violations};
-use super::{Environment, risks};
+use super::risks::Risks;
+use super::{Environment, host_paths, risks};
 use crate::k8s::api::{Api, status_of};
 use crate::k8s::object::{Id, Object};
 
@@ -51,8 +52,23 @@ pub async fn to_open<'a>(
     Ok(needed)
 }
 
-/// Does the `work` of the check whose ledger entry is `holder`, with what its objects need opened.
+/// Does the `work` of the check whose ledger entry is `holder`, with what its objects need opened and mounted.
 pub async fn while_open<T>(
+    env: &Environment,
+    holder: &str,
+    objects: &[Object],
+    approved: &Risks,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let paths = host_paths::Wanted::of(env, None, objects)?;
+    risks::unapproved(&risks::of_host_paths(&paths), approved).map_or(Ok(()), Err)?;
+    paths.grant(env, holder).await?;
+    let result = while_admitted(env, holder, objects, work).await;
+    host_paths::keep_only(env, holder, []).await?;
+    result
+}
+
+async fn while_admitted<T>(
     env: &Environment,
     holder: &str,
     objects: &[Object],

@@ -7,7 +7,7 @@ use xianyun_cli_def::workloads::UndeployReport;
 
 use super::ledger::{self, CHECK_PREFIX, Entry};
 use super::source::helm::{self, Release};
-use super::{DELETION_TIMEOUT, Environment, leftovers, losses, plan, pod_security, stamps};
+use super::{DELETION_TIMEOUT, Environment, host_paths, leftovers, losses, plan, pod_security, stamps};
 use crate::cluster::{Cluster, Operation};
 use crate::k8s::api;
 use crate::k8s::json::Fields;
@@ -155,6 +155,7 @@ impl Removal {
             }
             let opened = Entry::load(&env.cluster, name)?.unwrap_or_default().opened;
             pod_security::close(env, name, &opened).await?;
+            host_paths::keep_only(env, name, []).await?;
             Entry::remove(&env.cluster, name)?;
             if !kept.is_empty() {
                 let kept = output::some_of(kept);

@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::changes::{Changes, State};
+use super::host_paths::Wanted;
 use super::ledger::Entry;
 use super::leftovers::Leftover;
 use super::pod_security::{self, Admission, LEVEL};
@@ -152,6 +153,8 @@ pub async fn of_changes(env: &Environment, changes: &mut Changes<'_>, approved: 
         subjects.push(Subject { object, live, is_changed: state != State::Same });
     }
     risks.extend(of_subjects(env, &subjects, &changes.objects, approved).await?);
+    let holder = Some(&*changes.deployer.name);
+    risks.extend(of_host_paths(&Wanted::of(env, holder, subjects.iter().map(|subject| subject.object))?));
     let saves_checkpoints = env.cluster.capabilities()?.saves_checkpoints;
     for id in changes.pruned_by_helm.iter().filter(|id| is_missed(id, saves_checkpoints)) {
         risks.insert((Danger::DeletesData, format!("{id}: the chart no longer holds it")));
@@ -271,7 +274,13 @@ async fn of_host_volumes(env: &Environment, objects: &[&Object]) -> Result<Risks
 pub async fn of_check(env: &Environment, objects: &[Object]) -> Result<Risks> {
     let subjects: Vec<_> =
         objects.iter().map(|object| Subject { object, live: None, is_changed: true }).collect();
-    of_subjects(env, &subjects, objects, &Risks::new()).await
+    let risks = of_subjects(env, &subjects, objects, &Risks::new()).await?;
+    Ok(&risks | &of_host_paths(&Wanted::of(env, None, objects)?))
+}
+
+/// Also for an object that stands unchanged, since a pod may have put it there.
+pub fn of_host_paths(wanted: &Wanted) -> Risks {
+    wanted.unapproved.iter().map(|what| (Danger::MountsHostPath, what.clone())).collect()
 }
 
 fn opening(namespace: &str) -> (Danger, String) {

@@ -5,6 +5,10 @@ pub mod budget;
 pub mod capture;
 pub mod files;
 #[cfg(target_os = "linux")]
+pub mod inheritance;
+#[cfg(target_os = "linux")]
+pub mod mounts;
+#[cfg(target_os = "linux")]
 pub mod namespaces;
 pub mod paths;
 pub mod spawn;

@@ -43,10 +43,16 @@ pub fn enter(new: Namespaces) -> io::Result<()> {
 pub struct Network(pub File);
 
 impl Network {
-    /// Gives this thread an empty network.
-    pub fn enter_new() -> io::Result<Self> {
-        enter(Namespaces::Network)?;
-        File::open("/proc/thread-self/ns/net").map(Self)
+    /// An empty one.
+    pub fn create() -> Result<Self> {
+        let create = std::thread::spawn(|| {
+            enter(Namespaces::Network)?;
+            File::open("/proc/thread-self/ns/net").map(Self)
+        });
+        create
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            .context("cannot make a network")
     }
 
     /// Runs `work` on a thread inside the network. The programs that it starts stay there.

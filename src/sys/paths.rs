@@ -72,3 +72,18 @@ pub fn normalize(path: &Path) -> PathBuf {
     }
     normal
 }
+
+/// A path without symlinks, whose last steps need not exist.
+pub fn real(path: &Path) -> PathBuf {
+    let resolve = |start: &Path| {
+        let mut real = start.canonicalize().ok()?;
+        real.extend(path.strip_prefix(start).ok()?);
+        Some(real)
+    };
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.to_owned())
+}
+
+/// The folders whose content xianyun runs or trusts.
+pub fn private() -> Result<[PathBuf; 2]> {
+    Ok([real(&home()?), real(&cache()?)])
+}

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
@@ -103,6 +104,10 @@ fn pods_run_sealed_and_nothing_of_them_outlasts_destroy() {
     wait_for_page(port, "first");
     assert_eq!(project.ok(&["kubectl", "logs", "deploy/web"]), "serving\n");
     assert_eq!(host_settings(&project), host_before);
+
+    let etcd = walkdir::WalkDir::new(sandbox.cluster_dir("shop").join("etcd")).into_iter();
+    let blocks: u64 = etcd.map(|entry| entry.unwrap().path().metadata().unwrap().blocks()).sum();
+    assert!(blocks * 512 < 80_000_000, "etcd reserves room for one log, not two");
 
     pods_find_services_by_name(&project);
     pod_security_is_baseline_in_every_namespace(&project);

@@ -103,11 +103,23 @@ fn settle(files: &Path) {
         TcpListener::bind(("0.0.0.0", PORT)).unwrap()
     });
     serve_page(outside.join().unwrap());
-    let dns = UdpSocket::bind("127.0.0.53:53").unwrap();
+    serve_dns("127.0.0.53", b"\x07outside\x04test\x00");
+}
+
+/// From now on the island's DNS server is another, which calls the other machine `moved.test`. The first
+/// server that the island lists is dead.
+pub fn move_dns_server() {
+    assert!(std::env::var_os(MARK).is_some(), "only an island has a resolv.conf of its own");
+    serve_dns("127.0.0.54", b"\x05moved\x04test\x00");
+    fs::write("/etc/resolv.conf", "nameserver 127.0.0.55\nnameserver 127.0.0.54\n").unwrap();
+}
+
+fn serve_dns(address: &str, known: &'static [u8]) {
+    let dns = UdpSocket::bind((address, 53)).unwrap();
     std::thread::spawn(move || {
         let mut query = [0; 512];
         while let Ok((length, asker)) = dns.recv_from(&mut query) {
-            let _ = dns.send_to(&dns_answer(&query[..length]), asker);
+            let _ = dns.send_to(&dns_answer(&query[..length], known), asker);
         }
     });
 }
@@ -121,11 +133,11 @@ fn serve_page(listener: TcpListener) {
     });
 }
 
-/// Knows the address of `outside.test`, and no other name.
-fn dns_answer(query: &[u8]) -> Vec<u8> {
+/// Knows the other machine's address under one name, and no other name.
+fn dns_answer(query: &[u8], known: &[u8]) -> Vec<u8> {
     let name_length = query[12..].iter().position(|&byte| byte == 0).unwrap();
     let question = &query[12..12 + name_length + 5];
-    let is_known = question.starts_with(b"\x07outside\x04test\x00");
+    let is_known = question.starts_with(known);
     let has_address = is_known && question.ends_with(&[0, 1, 0, 1]);
     let header = [
         query[0],

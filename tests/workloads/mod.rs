@@ -61,6 +61,8 @@ mod update;
 mod updates;
 mod variables;
 mod verdicts;
+#[cfg(target_os = "linux")]
+mod wall;
 mod worktrees;
 
 use serde_json::{Value, json};

@@ -7,7 +7,7 @@ use testbed::eventually;
 
 use super::servers::{Mood, Registry, Server};
 use super::*;
-use crate::support::island::{HOST, LINK_LOCAL, OUTSIDE, PORT, on_island, shell};
+use crate::support::island::{HOST, LINK_LOCAL, OUTSIDE, PORT, move_dns_server, on_island, shell};
 
 /// The loopback, the host's own address, the gateways that may stand for it, and a link-local address.
 const CLOSED: [&str; 5] = ["127.0.0.1", HOST, "10.243.0.1", "10.243.0.2", LINK_LOCAL];
@@ -76,6 +76,13 @@ fn pods_and_builds_reach_other_machines_only_after_a_yes_and_never_this_one() {
             node.apply_policies();
             assert_eq!(reached_by_a_pod(&agent, &all), open, "a policy closes, and opens nothing");
         }
+
+        // The host moves to another DNS server, and lists one that is dead before it.
+        move_dns_server();
+        let lookup =
+            agent.project.ok(&["kubectl", "exec", "prober", "--", "nslookup", "-type=a", "moved.test."]);
+        assert_has(&lookup, &[OUTSIDE]);
+        assert_eq!(reached_by_a_build(&mut agent, &["moved.test"]), ["moved.test"]);
 
         shell("ip address add 198.51.100.9/24 dev wire");
         eventually("a new address of the host is closed", || {

@@ -67,7 +67,7 @@ impl Node {
 
     /// The reply, and the connection that it came on.
     pub fn request(&self, request: Value) -> (Value, BufReader<UnixStream>) {
-        let run = File::open(self.project.sandbox.cluster_dir("shop").join("run")).unwrap();
+        let run = File::open(self.project.sandbox.cluster_dir("shop").join("run/node")).unwrap();
         let mut stream =
             UnixStream::connect(format!("/proc/self/fd/{}/agent.sock", run.as_raw_fd())).unwrap();
         stream.write_all(format!("{request}\n").as_bytes()).unwrap();

@@ -15,6 +15,7 @@ use crate::sys::{files, random};
 
 pub const ROOT: &str = "/sys/fs/cgroup";
 const V2_CONTROLLERS: [&str; 6] = ["cpu", "cpuset", "hugetlb", "io", "memory", "pids"];
+const DELEGATED: [&str; 5] = [".", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads", "tasks"];
 
 /// One tree of cgroups, and a place in it.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -109,7 +110,8 @@ fn vacate_scope() -> Result<Hierarchy> {
     Ok(Hierarchy { controllers: None, group: scope })
 }
 
-pub fn create(dir: &Path, from: Cgroups) -> Result<()> {
+/// `owner` is this process's id for the node's root.
+pub fn create(dir: &Path, from: Cgroups, owner: u32) -> Result<()> {
     let name = format!("xianyun-{:016x}", random());
     let mut hierarchies = match from {
         Cgroups::Own => parents()?,
@@ -125,6 +127,10 @@ pub fn create(dir: &Path, from: Cgroups) -> Result<()> {
     for Hierarchy { controllers, group } in &groups.hierarchies {
         let parent = group.parent().context("a cgroup has no parent")?;
         fs::create_dir(group).with_context(|| format!("cannot create {}", group.display()))?;
+        // The node may subdivide it, and not change its own limits.
+        for file in DELEGATED.map(|name| group.join(name)).iter().filter(|file| file.exists()) {
+            std::os::unix::fs::chown(file, Some(owner), Some(owner))?;
+        }
         match controllers {
             None => hand_down_controllers(parent)?,
             // A new cpuset is empty, and takes no process.

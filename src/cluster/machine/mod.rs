@@ -7,10 +7,8 @@ pub mod cgroups;
 pub mod docker;
 pub mod findings;
 pub mod needs;
-#[allow(dead_code)]
 pub mod node_files;
 #[cfg(target_os = "linux")]
-#[allow(dead_code)]
 pub mod node_owners;
 pub mod packages;
 pub mod subordinate_files;

@@ -32,7 +32,7 @@ pub struct NodeTools {
     pub snapshotter: String,
     /// The major version of containerd. It is 0 until `up` has asked.
     pub containerd_major: u32,
-    /// For an ordinary user, the user namespace that the node runs in.
+    /// For an ordinary user, the user namespace that the supervisor runs in.
     pub ids: Option<IdMap>,
     pub cgroups: Cgroups,
 }
@@ -157,6 +157,9 @@ pub fn find() -> Result<NodeTools, Vec<Requirement>> {
     let mut cni = CNI_FOLDERS.into_iter().map(PathBuf::from);
     let cni = cni.find(|folder| CNI_PLUGINS.iter().all(|plugin| folder.join(plugin).is_file()));
     let ids = Some(survey.ids()).filter(|ids| *ids != IdMap::Root);
+    if ids.is_none() {
+        survey.obstacles.extend(forbidden_by("user.max_user_namespaces", "15000"));
+    }
     let tools = NodeTools {
         containerd: survey.program("containerd", packages::CONTAINERD),
         ctr: survey.program("ctr", packages::CONTAINERD),
@@ -232,14 +235,17 @@ fn setting(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().to_owned()
 }
 
+fn forbidden_by(name: &str, value: &str) -> Option<Requirement> {
+    let fix =
+        format!("echo {name}={value} | sudo tee /etc/sysctl.d/90-{name}.conf && sudo sysctl {name}={value}");
+    let is_off = setting(&format!("/proc/sys/{}", name.replace('.', "/"))) == "0";
+    is_off.then(|| Requirement::new(format!("user namespaces, which {name} forbids"), fix))
+}
+
 fn user_namespace_obstacle() -> Option<Requirement> {
-    for (name, value) in [("user.max_user_namespaces", "15000"), ("kernel.unprivileged_userns_clone", "1")] {
-        if setting(&format!("/proc/sys/{}", name.replace('.', "/"))) == "0" {
-            let fix = format!(
-                "echo {name}={value} | sudo tee /etc/sysctl.d/90-{name}.conf && sudo sysctl {name}={value}"
-            );
-            return Some(Requirement::new(format!("user namespaces, which {name} forbids"), fix));
-        }
+    let forbidden = forbidden_by("user.max_user_namespaces", "15000");
+    if let Some(obstacle) = forbidden.or_else(|| forbidden_by("kernel.unprivileged_userns_clone", "1")) {
+        return Some(obstacle);
     }
     // Ubuntu lets a program make one only if its AppArmor profile says so.
     if setting("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") != "1"
@@ -311,12 +317,17 @@ fn missing_privilege() -> Option<&'static str> {
     Some("Linux")
 }
 
-/// Root runs the node without a user namespace, so it needs these itself.
+/// Root's supervisor enters no user namespace, so it needs the capabilities itself.
 #[cfg(target_os = "linux")]
 fn missing_privilege() -> Option<&'static str> {
     use rustix::thread::{CapabilitySet, capabilities};
     let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
-    if !rustix::process::geteuid().is_root() {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|it| it.parse().unwrap_or(0_u32));
+    // For `mount_setattr`.
+    if (numbers.next(), numbers.next()) < (Some(5), Some(12)) {
+        Some("Linux 5.12 or later")
+    } else if !rustix::process::geteuid().is_root() {
         None
     } else if !capabilities(None).is_ok_and(|sets| sets.effective.contains(needed)) {
         Some("the capabilities SYS_ADMIN and NET_ADMIN")

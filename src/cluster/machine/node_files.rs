@@ -4,6 +4,9 @@
 
 use std::fs::File;
 use std::io;
+use std::ops::Deref;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path};
 
 use anyhow::Result;
@@ -16,6 +19,7 @@ use crate::sys::user_namespace::IdMap;
 /// cluster in `dir`, with their owners numbered as the node numbers them. It keeps the user's own files
 /// too. What it makes for the node it must chown, even to 0.
 #[cfg(target_os = "linux")]
+#[allow(dead_code)]
 pub fn enter(dir: &Path) -> Result<()> {
     if rustix::process::geteuid().is_root() {
         return match super::node_owners::first_id(dir)? {
@@ -33,6 +37,7 @@ pub fn enter(dir: &Path) -> Result<()> {
 
 /// Without a node, every file is the user's.
 #[cfg(not(target_os = "linux"))]
+#[allow(dead_code)]
 pub fn enter(_dir: &Path) -> Result<()> {
     Ok(())
 }
@@ -44,6 +49,34 @@ pub fn open(folder: &Path, relative: impl AsRef<Path>) -> io::Result<File> {
     match file.metadata()?.is_file() {
         true => Ok(file),
         false => Err(io::Error::other("it is no regular file")),
+    }
+}
+
+/// A socket that the node has made, with a path that leads to this very socket while it is held.
+pub struct Socket {
+    _file: File,
+    path: String,
+}
+
+impl Socket {
+    pub fn open(folder: &Path, relative: impl AsRef<Path>) -> io::Result<Self> {
+        #[cfg(target_os = "linux")]
+        let flags = OFlags::PATH;
+        #[cfg(not(target_os = "linux"))]
+        let flags = OFlags::NONBLOCK;
+        let file = open_below(folder, relative.as_ref(), flags)?;
+        if !file.metadata()?.file_type().is_socket() {
+            return Err(io::Error::other("it is no socket"));
+        }
+        Ok(Self { path: format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()), _file: file })
+    }
+}
+
+impl Deref for Socket {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.path
     }
 }
 
@@ -63,6 +96,7 @@ fn open_below(folder: &Path, relative: &Path, last: OFlags) -> io::Result<File> 
 mod tests {
     use std::fs;
     use std::os::unix::fs::symlink;
+    use std::os::unix::net::{UnixListener, UnixStream};
 
     use super::*;
 
@@ -82,5 +116,14 @@ mod tests {
         for path in ["file", "folder/secret", "../secret", "pipe", "logs"] {
             assert!(open(&node, path).is_err(), "{path}");
         }
+
+        let _listeners =
+            ["host.sock", "node/own.sock"].map(|it| UnixListener::bind(top.path().join(it)).unwrap());
+        symlink("../host.sock", node.join("link.sock")).unwrap();
+        assert!(Socket::open(&node, "link.sock").is_err());
+        assert!(
+            cfg!(not(target_os = "linux"))
+                || UnixStream::connect(&*Socket::open(&node, "own.sock").unwrap()).is_ok()
+        );
     }
 }

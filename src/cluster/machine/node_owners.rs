@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::{XattrFlags, lgetxattr, lremovexattr, lsetxattr};
+use rustix::fs::{XattrFlags, lgetxattr, lgetxattr_query, lremovexattr, lsetxattr};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +40,14 @@ struct Privileges {
 
 fn record_path(dir: &Path) -> PathBuf {
     dir.join("owners.json")
+}
+
+/// This process's id for the root of a node that it starts. Only the machine's own root shifts it: to the
+/// upper half of all ids, where no user is, and which leaves room for every id that a pod may ask for.
+pub fn root_of_node() -> Result<u32> {
+    let is_machines =
+        fs::read_to_string("/proc/self/uid_map")?.split_whitespace().eq(["0", "0", "4294967295"]);
+    Ok(if is_machines { 1 << 31 } else { 0 })
 }
 
 /// The id that the node's root has in the cluster's files. This finishes a shift that was cut off.
@@ -123,7 +131,7 @@ fn each_file(dir: &Path, mut visit: impl FnMut(&Path, &fs::Metadata) -> Result<(
 }
 
 fn attribute(path: &Path, name: &str) -> Result<Option<Vec<u8>>> {
-    let mut value = match lgetxattr(path, name, &mut [0; 0]) {
+    let mut value = match lgetxattr_query(path, name) {
         Err(Errno::NODATA | Errno::NOTSUP) => return Ok(None),
         length => vec![0; length?],
     };

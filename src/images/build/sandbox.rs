@@ -83,10 +83,9 @@ mod inside {
             std::process::exit(1)
         });
 
-        let network =
-            std::thread::spawn(Network::enter_new).join().ok().context("cannot make a network")??;
+        let network = Network::create()?;
         network.within(|| run_ip(&job.tools.ip, "link set lo up\n"))?;
-        // Before the host's resolv.conf is covered, which pasta reads.
+        // Before the host's resolv.conf is covered, which the resolver reads.
         let mut uplink =
             job.pasta.as_ref().map(|pasta| Uplink::start(pasta, &job.tools.ip, &network)).transpose()?;
         mount_all(job)?;

@@ -291,7 +291,7 @@ impl Checks {
                 runs.push(async move {
                     let (holder, run) =
                         (format!("{CHECK_PREFIX}{name}"), check.run(env, name, timeout, turns));
-                    Ok((name, namespaces::while_open(env, &holder, check.objects(), run).await?))
+                    Ok((name, namespaces::while_open(env, &holder, check.objects(), &self.risks, run).await?))
                 });
             }
             results.extend(api::each(runs).await?);

@@ -2,7 +2,6 @@
 //!
 //! A connection carries one request and one reply, each a line of JSON.
 
-use std::fs::File;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::Path;
@@ -10,10 +9,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use super::launch::RunFile;
+
+const MAX_REPLY_BYTES: u64 = 64 * 1024 * 1024;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -66,22 +67,20 @@ pub async fn connect(dir: &Path, address: SocketAddrV4) -> io::Result<UnixStream
 }
 
 async fn send(dir: &Path, request: &Request) -> io::Result<UnixStream> {
-    let run = File::open(RunFile::folder(dir))?;
-    let mut stream = UnixStream::connect(RunFile::AgentSocket.short_path(&run)).await?;
+    let socket = RunFile::AgentSocket.socket(dir)?;
+    let mut stream = UnixStream::connect(&*socket).await?;
     stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes()).await?;
     Ok(stream)
 }
 
 async fn reply<T: DeserializeOwned>(stream: &mut BufReader<UnixStream>) -> io::Result<T> {
     let mut line = Vec::new();
-    stream.read_until(b'\n', &mut line).await?;
+    stream.take(MAX_REPLY_BYTES).read_until(b'\n', &mut line).await?;
     Ok(serde_json::from_slice(&line)?)
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::AsyncReadExt;
-
     use super::*;
 
     /// What `connect` makes of an agent that sends these bytes and closes.

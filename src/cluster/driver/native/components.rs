@@ -17,6 +17,7 @@ use super::addresses::{INGRESS_GROUP, MIRROR_PORT, NODE_IP, POD_NETWORK, SERVICE
 use super::launch::{LaunchConfig, RunFile};
 use super::pki::{self, Identity};
 use crate::cluster::consent::RESOLVER;
+use crate::cluster::host_paths::NODE_STATE;
 use crate::cluster::machine::base_image::PAUSE_IMAGE;
 use crate::cluster::machine::cgroup_source::Cgroups;
 use crate::cluster::machine::needs::{CNI_PLUGINS, NodeTools};
@@ -185,17 +186,16 @@ impl Components<'_> {
         ]});
         self.write("cni/10-xianyun.conflist", network)?;
         let folder = Path::new(CNI_FOLDER);
-        // The node's first process is this very build, even after its file has been replaced.
-        files::write_private(
+        write_script(
             &folder.join("xianyun"),
-            "#!/bin/sh\nexec /proc/1/exe cluster-supervisor --cni /proc/1/cwd/..\n",
+            &format!("exec xianyun cluster-supervisor --cni {NODE_STATE}"),
         )?;
-        fs::set_permissions(folder.join("xianyun"), fs::Permissions::from_mode(0o700))?;
         Ok(CNI_PLUGINS.iter().try_for_each(|name| symlink(tools.cni.join(name), folder.join(name)))?)
     }
 
     pub fn containerd(&self, tools: &NodeTools) -> Result<Component> {
         self.set_up_cni(tools)?;
+        let runc = json!(if tools.cgroups == Cgroups::None { runc_without_cgroups()? } else { "runc" });
         // A JSON string is a TOML string too.
         let (cni_programs, cni_config) = (json!(CNI_FOLDER), json!(RunFile::folder(self.dir).join("cni")));
         let snapshotter = &tools.snapshotter;
@@ -207,7 +207,6 @@ impl Components<'_> {
         } else {
             format!("registry.mirrors.'*'.endpoint = [{mirror:?}]")
         };
-        let has_no_cgroups = tools.cgroups == Cgroups::None;
         let config = format!(
             r#"version = 2
 # This one would create /opt/containerd.
@@ -218,12 +217,12 @@ sandbox_image = "{PAUSE_IMAGE}"
 restrict_oom_score_adj = true
 # A profile would be loaded for the whole machine.
 disable_apparmor = true
-disable_cgroup = {has_no_cgroups}
 disable_hugetlb_controller = true
 {registry}
 containerd.snapshotter = "{snapshotter}"
 # Without a runtime here, containerd 2 drops the snapshotter when it migrates this file.
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.runc.options.BinaryName = {runc}
 cni.bin_dir = {cni_programs}
 cni.conf_dir = {cni_config}
 "#
@@ -253,7 +252,7 @@ cni.conf_dir = {cni_config}
             // One slow pull must not hold up the others.
             "serializeImagePulls": false,
             "registryPullQPS": 0,
-            "featureGates": {"KubeletInUserNamespace": tools.ids.is_some()},
+            "featureGates": {"KubeletInUserNamespace": true},
             "clusterDNS": [NODE_IP],
             "clusterDomain": "cluster.local",
             "volumePluginDir": "/var/lib/kubelet/volume-plugins",
@@ -332,6 +331,23 @@ cni.conf_dir = {cni_config}
         traefik.command.gid(INGRESS_GROUP).env("TMPDIR", RunFile::folder(self.dir));
         Ok(traefik)
     }
+}
+
+fn write_script(path: &Path, body: &str) -> Result<()> {
+    files::write_private(path, format!("#!/bin/sh\n{body}\n"))?;
+    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o700))?)
+}
+
+/// runc does without cgroups only for a container that names none and has no limits. containerd 2 cannot
+/// be told to leave those out, so this hides the two keys in each new container's spec.
+fn runc_without_cgroups() -> Result<&'static str> {
+    let path = "/run/runc-without-cgroups";
+    let script = r#"for arg; do
+    [ "$last" != --bundle ] || busybox sed -i -E 's/"(cgroupsPath|resources)":/"unused-\1":/g' "$arg/config.json"
+    last=$arg
+done
+exec runc "$@""#;
+    write_script(path.as_ref(), script).map(|()| path)
 }
 
 /// containerd's own client, in the kubelet's namespace.

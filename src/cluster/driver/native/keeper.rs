@@ -77,9 +77,6 @@ impl Keeper<'_> {
         let dir = self.dir;
         let components = Components { dir, config };
         let mut followed = Followed::default();
-        if config.node.is_some() {
-            self.until("supervisor", async || RunFile::PortsOpen.path(dir).exists()).await?;
-        }
 
         RunFile::Stage.write(dir, "starting the API server")?;
         self.start(components.etcd()?)?;
@@ -91,6 +88,10 @@ impl Keeper<'_> {
             self.load_base_images(tools).await?;
         }
         self.until("kube-apiserver", async || readiness::api_is_ready(client).await).await?;
+        #[cfg(target_os = "linux")]
+        if let Some((_, etcd)) = self.running().iter().find(|(name, _)| *name == programs::ETCD.name) {
+            super::spare_log::release(&dir.join("etcd"), *etcd);
+        }
 
         RunFile::Stage.write(dir, "starting the controllers")?;
         let scheduler_and_controllers = [components.controller_manager()?, components.scheduler()?];
@@ -162,9 +163,9 @@ impl Keeper<'_> {
     }
 
     fn start(&self, Component { name, command }: Component) -> Result<()> {
-        let log = launch::open_log(self.dir, name)?;
+        let log = launch::open_log(&launch::log_path(self.dir, name))?;
         let mut command = command.into_std();
-        // The input is the lock that shows the cluster's processes to be alive.
+        // Without a node, the input is the lock that shows the cluster's processes to be alive.
         command.stdin(Stdio::inherit()).stdout(log.try_clone()?).stderr(log);
         let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
         self.running().push((name, Pid::from_child(&child)));

@@ -1,7 +1,8 @@
 //! The files through which the commands and the supervisor talk.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
@@ -9,9 +10,12 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::machine::needs::NodeTools;
+use crate::cluster::machine::node_files::{self, Socket};
 use crate::cluster::site::RUN_FOLDER;
 use crate::programs::Program;
 use crate::sys::files;
+
+const MAX_RUN_FILE_BYTES: u64 = 64 * 1024;
 
 /// All that the supervisor needs to know. It never reads the project's file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +28,9 @@ pub struct LaunchConfig {
     pub network: bool,
     /// The port on 127.0.0.1 that reaches the ingress controller.
     pub ingress: Option<u16>,
+    /// xianyun's own folders, which no host path may reveal.
+    #[serde(default)]
+    pub private: Vec<PathBuf>,
 }
 
 impl LaunchConfig {
@@ -45,14 +52,16 @@ impl LaunchConfig {
     }
 }
 
-/// A file in `run/`, which is emptied at each start.
+/// A file in `run/`, which is emptied at each start. Those that a node writes lie in `run/node/`, which is all
+/// that it sees as its own `run/`.
 #[derive(Clone, Copy)]
 pub enum RunFile {
     ProcessesLock,
     SupervisorLock,
     /// Also the id of the process group that all components are in.
     SupervisorPid,
-    /// The node's first process, as the host numbers it.
+    SupervisorLog,
+    /// The node's guard, which shares its root and is the ancestor of all its processes.
     NodePid,
     /// What is being started.
     Stage,
@@ -67,6 +76,7 @@ pub enum RunFile {
     /// Held by that process while it lives.
     MirrorLock,
     MirrorPid,
+    MirrorLog,
     /// Where the node's agent listens, once the firewall is in place.
     AgentSocket,
     /// The API server's log of the requests of ServiceAccounts.
@@ -80,8 +90,22 @@ impl RunFile {
         dir.join(RUN_FOLDER)
     }
 
+    pub fn node_folder(dir: &Path) -> PathBuf {
+        Self::folder(dir).join("node")
+    }
+
+    fn home(self, dir: &Path) -> PathBuf {
+        use RunFile::{AgentSocket, AuditLog, ComponentsUpdated, Failure, Ready, Stage};
+        let is_nodes = matches!(self, AgentSocket | AuditLog | ComponentsUpdated | Failure | Ready | Stage);
+        Some(Self::node_folder(dir)).filter(|it| is_nodes && it.exists()).unwrap_or_else(|| Self::folder(dir))
+    }
+
     pub fn path(self, dir: &Path) -> PathBuf {
-        Self::folder(dir).join(self.name())
+        self.home(dir).join(self.name())
+    }
+
+    pub fn socket(self, dir: &Path) -> io::Result<Socket> {
+        Socket::open(&self.home(dir), self.name())
     }
 
     /// A path that is short enough for a socket, and holds while the folder `run` is open.
@@ -94,6 +118,7 @@ impl RunFile {
             Self::ProcessesLock => "processes.lock",
             Self::SupervisorLock => "supervisor.lock",
             Self::SupervisorPid => "supervisor.pid",
+            Self::SupervisorLog => "supervisor.log",
             Self::NodePid => "node.pid",
             Self::Stage => "stage",
             Self::Ready => "ready",
@@ -103,6 +128,7 @@ impl RunFile {
             Self::MirrorSocket => "mirror.sock",
             Self::MirrorLock => "mirror.lock",
             Self::MirrorPid => "mirror.pid",
+            Self::MirrorLog => "mirror.log",
             Self::AgentSocket => "agent.sock",
             Self::AuditLog => "audit.log",
             Self::IngressToken => "ingress.token",
@@ -110,7 +136,7 @@ impl RunFile {
     }
 
     pub fn read(self, dir: &Path) -> Option<String> {
-        fs::read_to_string(self.path(dir)).ok()
+        io::read_to_string(node_files::open(&self.home(dir), self.name()).ok()?.take(MAX_RUN_FILE_BYTES)).ok()
     }
 
     pub fn write(self, dir: &Path, text: impl ToString) -> Result<()> {
@@ -118,13 +144,13 @@ impl RunFile {
     }
 }
 
+/// A component's log. A node can leave links there, so the host's side opens it with `node_files::open`.
 pub fn log_path(dir: &Path, name: &str) -> PathBuf {
     dir.join("log").join(format!("{name}.log"))
 }
 
 /// An emptied log, open for appending so that it can be emptied again while in use.
-pub fn open_log(dir: &Path, name: &str) -> Result<File> {
-    let path = log_path(dir, name);
-    files::write_private(&path, "")?;
-    File::options().append(true).open(&path).with_context(|| format!("cannot open {}", path.display()))
+pub fn open_log(path: &Path) -> Result<File> {
+    files::write_private(path, "")?;
+    File::options().append(true).open(path).with_context(|| format!("cannot open {}", path.display()))
 }

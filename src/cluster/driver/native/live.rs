@@ -1,4 +1,4 @@
-//! The settings that a running node follows without a restart: `ports`, `ingress` and `network`.
+//! The settings that a running node follows without a restart: `ports`, `ingress`, `network` and host paths.
 
 use std::path::Path;
 use std::time::Instant;
@@ -60,6 +60,17 @@ pub async fn follow_config(site: &Site, session: &Session) -> Result<()> {
         announce(dir, &LaunchConfig { network: before.network && after.network, ..before })?;
     }
     result
+}
+
+/// Has a running node follow the record of approved host paths.
+pub async fn follow_host_paths(dir: &Path) -> Result<()> {
+    // A node that an earlier release started sees every path.
+    if !is_supervised(dir) || !RunFile::node_folder(dir).exists() {
+        return Ok(());
+    }
+    announce(dir, &LaunchConfig::load(dir)?)?;
+    answer(dir, RunFile::PortsOpen).await?;
+    answer(dir, RunFile::ComponentsUpdated).await
 }
 
 pub fn close_network(dir: &Path) -> Result<()> {

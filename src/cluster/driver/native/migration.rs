@@ -6,20 +6,28 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::launch::LaunchConfig;
+use crate::cluster::host_paths::Approvals;
 use crate::sys::files;
 
-/// Gives `plan.json` the fields that it has gained. A supervisor that still runs ignores them.
+/// Gives `plan.json` the fields that it has gained. A supervisor that still runs ignores them. The owners
+/// of a node's files change at its next start, in `machine::node_owners`.
 pub fn run(dir: &Path) -> Result<()> {
     let Some(mut plan) = files::load_unless_damaged::<Value>(&LaunchConfig::path(dir))? else {
         return Ok(());
     };
-    if plan.get("network").is_some() {
+    if plan.get("private").is_some() {
         return Ok(());
     }
-    plan["network"] = false.into();
-    // Only root could have a node then.
-    if let Some(node) = plan["node"].as_object_mut() {
-        node.extend([("containerd_major".to_owned(), json!(0)), ("cgroups".to_owned(), json!("own"))]);
+    plan["private"] = json!([]);
+    if plan["node"].is_object() {
+        Approvals { are_unknown: true, ..Approvals::load(dir)? }.store(dir)?;
+    }
+    if plan.get("network").is_none() {
+        plan["network"] = false.into();
+        // Only root could have a node then.
+        if let Some(node) = plan["node"].as_object_mut() {
+            node.extend([("containerd_major".to_owned(), json!(0)), ("cgroups".to_owned(), json!("own"))]);
+        }
     }
     // One that is damaged is made anew by the next start.
     serde_json::from_value::<LaunchConfig>(plan).map_or(Ok(()), |config| config.store(dir))

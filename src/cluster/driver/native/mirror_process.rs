@@ -41,11 +41,11 @@ pub async fn ensure_running(dir: &Path, settings: &str) -> Result<()> {
     command
         .env("XIANYUN_CACHE", paths::cache()?)
         .stdout(Stdio::null())
-        .stderr(launch::open_log(dir, "mirror")?);
+        .stderr(launch::open_log(&RunFile::MirrorLog.path(dir))?);
     let mut mirror = command.spawn().context("cannot start the image mirror")?;
     let deadline = Instant::now() + Duration::from_secs(60);
     while !RunFile::MirrorPid.path(dir).exists() {
-        let said = || files::tail(&launch::log_path(dir, "mirror"), 5);
+        let said = || files::tail(&RunFile::MirrorLog.path(dir), 5);
         ensure!(
             mirror.try_wait()?.is_none() && Instant::now() < deadline,
             "the image mirror did not start: {}",

@@ -9,7 +9,7 @@ pub mod agent_client;
 mod components;
 mod keeper;
 mod launch;
-mod live;
+pub mod live;
 mod migration;
 pub mod mirror_process;
 #[cfg(target_os = "linux")]
@@ -17,6 +17,8 @@ mod node;
 mod pki;
 pub mod processes;
 mod readiness;
+#[cfg(target_os = "linux")]
+mod spare_log;
 mod strays;
 pub mod supervisor;
 
@@ -36,6 +38,8 @@ use crate::cluster::capabilities::{BuildsWith, Capabilities};
 use crate::cluster::machine::cgroup_source::Cgroups;
 use crate::cluster::machine::findings::Findings;
 use crate::cluster::machine::needs::{self, NodeTools, why_no_pods};
+use crate::cluster::machine::node_files::{self, Socket};
+use crate::cluster::machine::subordinate_files::remove_tree;
 use crate::cluster::operation::Operation;
 use crate::cluster::record::{Phase, Record};
 use crate::cluster::site::Site;
@@ -43,7 +47,7 @@ use crate::cluster::{consent, ports};
 use crate::k8s::client;
 use crate::programs;
 use crate::session::Session;
-use crate::sys::{files, spawn};
+use crate::sys::{files, paths, spawn};
 
 /// Why the limits of the pods in this cluster have no effect.
 pub fn why_no_limits(dir: &Path) -> Option<&'static str> {
@@ -156,8 +160,8 @@ impl ClusterDriver for Native {
     }
 
     fn has_blob(&self, site: &Site, sha256: &str) -> bool {
-        let blobs = "node/var-lib/containerd/io.containerd.content.v1.content/blobs/sha256";
-        site.dir().join(blobs).join(sha256).exists()
+        let blobs = Path::new("containerd/io.containerd.content.v1.content/blobs/sha256");
+        node_files::open(&site.dir().join("node/var-lib"), blobs.join(sha256)).is_ok()
     }
 
     async fn remove_images(&self, site: &Site, names: &[String]) -> Result<()> {
@@ -198,6 +202,15 @@ impl ClusterDriver for Native {
     }
 }
 
+pub fn has_node(dir: &Path) -> bool {
+    LaunchConfig::load(dir).is_ok_and(|config| config.node.is_some())
+}
+
+/// Whether the node was last started by a release that let it see the machine's files.
+pub fn has_open_node(dir: &Path) -> bool {
+    RunFile::NodePid.path(dir).exists() && !RunFile::node_folder(dir).exists()
+}
+
 /// The port that the supervisor relays to the ingress controller.
 pub fn ingress(dir: &Path) -> Option<u16> {
     LaunchConfig::load(dir).ok().filter(|config| config.node.is_some())?.ingress
@@ -219,18 +232,19 @@ async fn launch(site: &Site, with_node: bool, operation: &Operation) -> Result<(
     let api_port =
         ports::pick(earlier_port, |port| ports.contains_key(&port) || site.wanted.ingress == Some(port))?;
     let is_delegated = node.as_ref().is_some_and(|tools| tools.cgroups == Cgroups::Delegated);
-    let config = LaunchConfig { programs, api_port, ports, node, network: false, ingress: None };
+    let private = paths::private()?.into();
+    let config = LaunchConfig { programs, api_port, ports, node, network: false, ingress: None, private };
     live::with_settings(config, site, session).await?.store(dir)?;
     pki::ensure(dir)?;
     write_kubeconfig(site, api_port)?;
 
     let run = RunFile::folder(dir);
-    files::remove(&run)?;
-    files::create_private_dir(&run)?;
-    // Every process of the cluster has this locked file as its input, so the lock is free
-    // exactly when the last of them is gone.
+    remove_tree(&run).await?;
+    files::create_private_dir(&if with_node { RunFile::node_folder(dir) } else { run.clone() })?;
+    // Every process of the cluster has this locked file as its input, or ends with the node's guard, which
+    // has. So the lock is free when the last of them is gone.
     let processes_lock = files::lock(&RunFile::ProcessesLock.path(dir)).await?;
-    let log = launch::open_log(dir, "supervisor")?;
+    let log = launch::open_log(&RunFile::SupervisorLog.path(dir))?;
     let mut supervisor = if is_delegated { in_delegated_scope()? } else { spawn::myself()? };
     supervisor
         .arg("cluster-supervisor")
@@ -270,10 +284,11 @@ fn in_delegated_scope() -> Result<tokio::process::Command> {
 }
 
 /// The node's tools, and its containerd's socket as the host sees it.
-fn containerd(dir: &Path) -> Result<(NodeTools, String)> {
+fn containerd(dir: &Path) -> Result<(NodeTools, Socket)> {
     let tools = LaunchConfig::load(dir)?.node.context("the cluster has no node")?;
-    let init = RunFile::NodePid.read(dir).context("the node is not running")?;
-    Ok((tools, format!("/proc/{init}/root{}", components::CONTAINERD_SOCKET)))
+    let guard = RunFile::NodePid.read(dir).context("the node is not running")?;
+    let socket = Socket::open(format!("/proc/{guard}/root").as_ref(), &components::CONTAINERD_SOCKET[1..]);
+    Ok((tools, socket.context("cannot reach the node's containerd")?))
 }
 
 fn write_kubeconfig(site: &Site, api_port: u16) -> Result<()> {
@@ -288,7 +303,7 @@ async fn wait_until_ready(dir: &Path, operation: &Operation) -> Result<()> {
         if let Some(failure) = failure(dir) {
             bail!(failure);
         }
-        ensure!(is_alive, "the supervisor ended: {}", files::tail(&launch::log_path(dir, "supervisor"), 10));
+        ensure!(is_alive, "the supervisor ended: {}", files::tail(&RunFile::SupervisorLog.path(dir), 10));
         if RunFile::Ready.path(dir).exists() {
             return Ok(());
         }

@@ -9,6 +9,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::launch::RunFile;
 use super::strays;
+use crate::cluster::host_paths::NODE_STATE;
 use crate::sys::files;
 
 pub const POLL: Duration = Duration::from_millis(50);
@@ -32,7 +33,9 @@ pub fn is_supervised(dir: &Path) -> bool {
 
 /// Why the cluster last stopped by itself, if it did.
 pub fn failure(dir: &Path) -> Option<String> {
-    RunFile::Failure.read(dir)
+    // The node has another name for the cluster's folder.
+    let [inside, outside] = [Path::new(NODE_STATE), dir].map(|dir| format!(" {}/log/", dir.display()));
+    RunFile::Failure.read(dir).map(|text| text.replace(&inside, &outside))
 }
 
 pub fn supervisor_pid(dir: &Path) -> Option<Pid> {

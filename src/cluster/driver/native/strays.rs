@@ -1,14 +1,16 @@
 //! Ending a cluster's processes when the files that would lead to them are damaged or gone.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::process::{Pid, Signal, kill_process};
+
+use crate::sys::paths;
 
 /// Kills each process whose standard input is the lock at this path, and gives whether there was
 /// one. Only a cluster's own processes have its lock there.
 pub fn kill_holders(lock: &Path) -> bool {
-    let Some(lock) = real_path(lock) else { return false };
+    let lock = paths::real(lock);
     let mut deleted = lock.clone().into_os_string();
     deleted.push(" (deleted)");
     let mut has_found = false;
@@ -21,13 +23,4 @@ pub fn kill_holders(lock: &Path) -> bool {
         }
     }
     has_found
-}
-
-/// A path without symlinks, whose last steps need not exist.
-fn real_path(path: &Path) -> Option<PathBuf> {
-    path.ancestors().find_map(|start| {
-        let mut real = start.canonicalize().ok()?;
-        real.extend(path.strip_prefix(start).ok()?);
-        Some(real)
-    })
 }

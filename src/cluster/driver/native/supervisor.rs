@@ -7,12 +7,19 @@ use anyhow::{Context, Result};
 use super::keeper;
 use super::launch::{LaunchConfig, RunFile};
 use super::processes::runtime;
+#[cfg(target_os = "linux")]
+use crate::cluster::host_paths::NODE_STATE;
 use crate::sys::files;
 
-/// Runs the cluster in `dir`: as its supervisor, or as the first process of its sealed node.
-pub fn supervise(dir: &Path, is_inside_node: bool) -> Result<u8> {
+/// Runs the cluster in `dir`: as its supervisor, or as the guard and then the first process of its node.
+pub fn supervise(dir: &Path, is_node: bool) -> Result<u8> {
     let config = LaunchConfig::load(dir)?;
-    let result = if is_inside_node { run_inside_node(dir, &config) } else { run(dir, &config) };
+    let result = match is_node {
+        false => run(dir, &config),
+        #[cfg(target_os = "linux")]
+        true if dir != Path::new(NODE_STATE) => return super::node::guard::run(dir, &config).map(|()| 0),
+        true => runtime()?.block_on(keeper::keep(dir, &config)),
+    };
     // The first failure is the cause, and later ones its effects.
     if let Err(error) = &result
         && !RunFile::Failure.path(dir).exists()
@@ -41,8 +48,8 @@ fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
     // Neither a closed terminal nor a cancelled call reaches a session of its own.
     rustix::process::setsid().context("cannot leave the caller's session")?;
     #[cfg(target_os = "linux")]
-    if let Some(ids) = config.node.as_ref().and_then(|tools| tools.ids.as_ref()) {
-        ids.enter()?;
+    if let Some(tools) = &config.node {
+        super::node::prepare(tools)?;
     }
     runtime()?.block_on(async {
         // Held to the process's end, past the note of any failure.
@@ -54,10 +61,4 @@ fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
         }
         keeper::keep(dir, config).await
     })
-}
-
-fn run_inside_node(dir: &Path, config: &LaunchConfig) -> Result<()> {
-    #[cfg(target_os = "linux")]
-    super::node::seal(dir, config).context("cannot set up the node")?;
-    runtime()?.block_on(keeper::keep(dir, config))
 }
