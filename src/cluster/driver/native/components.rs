@@ -80,7 +80,9 @@ impl Components<'_> {
             .flag("listen-peer-urls", peers)
             .flag("initial-advertise-peer-urls", peers)
             .flag("initial-cluster", format!("default={peers}"))
-            .args(["--logger=zap", "--enable-grpc-gateway=false"]))
+            .args(["--logger=zap", "--enable-grpc-gateway=false"])
+            // Each of these wakes an idle etcd ten times a second by default. A write is in its log at once.
+            .args(["--heartbeat-interval=200", "--backend-batch-interval=1s"]))
     }
 
     pub fn api_server(&self) -> Result<Component> {
@@ -133,6 +135,8 @@ impl Components<'_> {
                 "--enable-admission-plugins=NodeRestriction",
                 "--anonymous-auth=false",
                 "--allow-privileged",
+                // One user needs no queues, and they cost a fifth of its idle work.
+                "--enable-priority-and-fairness=false",
                 // Without it, one open watch holds up a shutdown for a minute.
                 "--shutdown-watch-termination-grace-period=2s",
             ]);
