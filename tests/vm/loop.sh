@@ -2,7 +2,7 @@
 # What scripts/test-vm runs in its guest: examples/shop from `up` to `destroy`, as an ordinary
 # user under systemd and cgroup v2.
 set -Eeuo pipefail
-trap 'echo "FAILED: $BASH_COMMAND"; tail -n 20 ~/.local/share/xianyun/clusters/shop/log/*' ERR
+trap 'echo "FAILED: $BASH_COMMAND"; tail -n 20 ~/.local/share/xianyun/clusters/shop/{log/*,run/*.log}' ERR
 
 # As under an MCP client, xianyun gets none of the session's variables.
 xianyun() {
