@@ -95,8 +95,16 @@ impl RunFile {
     }
 
     fn home(self, dir: &Path) -> PathBuf {
-        use RunFile::{AgentSocket, AuditLog, ComponentsUpdated, Failure, Ready, Stage};
-        let is_nodes = matches!(self, AgentSocket | AuditLog | ComponentsUpdated | Failure | Ready | Stage);
+        let is_nodes = matches!(
+            self,
+            Self::AgentSocket
+                | Self::AuditLog
+                | Self::ComponentsUpdated
+                | Self::Failure
+                | Self::IngressToken
+                | Self::Ready
+                | Self::Stage
+        );
         Some(Self::node_folder(dir)).filter(|it| is_nodes && it.exists()).unwrap_or_else(|| Self::folder(dir))
     }
 
