@@ -172,7 +172,7 @@ impl Draft {
         }
         let checks = self.first_checks(if has_ingress { &hosts } else { &[] });
         if checks.is_empty() {
-            return text + "\n# checks:\n#   home: {http: {service: web, port: 80, path: /}}\n";
+            return text + "\nchecks:\n#   home: {http: {service: web, port: 80, path: /}}\n";
         }
         text + &section("checks", checks.iter())
     }
