@@ -82,6 +82,15 @@ fn add_unpacks_an_archive_and_a_workdir_belongs_to_the_user() {
 }
 
 #[test]
+fn add_gives_its_owner_to_what_it_unpacks() {
+    let Some(mut agent) = builder("owned", "") else { return };
+    agent.project.write("web/a.tar", images::tar(&[("inside", b"x")]));
+    let steps = "WORKDIR /w\nADD --chown=5:6 a.tar index.html ./\nADD --chown=7 index.html renamed";
+    let expected = ["index.html 5:6", "inside 5:6", "renamed 7:7"];
+    assert_eq!(printed(&mut agent, steps, "stat -c '%n %u:%g' *"), expected);
+}
+
+#[test]
 fn a_base_s_onbuild_steps_run_once_and_what_they_copy_counts() {
     let Some(mut agent) = builder("upper", "FROM lower\n") else { return };
     let lower = "FROM localhost/busybox:1\nENV PAGE=index.html\nONBUILD COPY $PAGE /\nONBUILD RUN cat /index.html >>/all\n";

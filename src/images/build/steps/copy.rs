@@ -15,7 +15,7 @@ use crate::images::build::context::listing::{Content, Form, Selection};
 use crate::images::build::context::view::{self, File};
 use crate::images::build::context::{clean, has_wildcards, mode, table};
 use crate::images::build::dockerfile::step::{Run, Supplier, Transfer, is_url};
-use crate::images::build::layer::{Layer, flag, is_octal};
+use crate::images::build::layer::{Layer, SCRATCH, flag, is_octal};
 use crate::images::build::origins::LIBRARY_FOLDERS;
 use crate::k8s::json::Fields;
 use crate::sys::files;
@@ -71,7 +71,8 @@ impl Steps<'_> {
         let part = |(index, is_file): (usize, &bool)| format!("{index}{}", if *is_file { "/*" } else { "" });
         let sources = Vec::from_iter(content.parts.iter().enumerate().map(part));
         let mut copy = Layer::default();
-        if transfer.unpacks && content.parts.contains(&true) {
+        let may_unpack = transfer.unpacks && content.parts.contains(&true);
+        if may_unpack {
             copy.copy("ADD", transfer, &sources);
         } else {
             // From its main context, buildah would drop the set-user-id bits.
@@ -94,6 +95,15 @@ impl Steps<'_> {
             changed_modes.push(File { mode, ..file.clone() });
         }
         let all = Vec::from_iter(if changed_modes.is_empty() { &content.files } else { &changed_modes });
+        if may_unpack && !transfer.owner.is_empty() {
+            let snapshot = self.unpacked(transfer, content, &all).await?;
+            layer.copy(
+                &format!("COPY --from={snapshot}"),
+                &Transfer { mode: String::new(), ..transfer.clone() },
+                &sources,
+            );
+            return Ok(Layer::on(&self.cached(&layer, &[]).await?));
+        }
         if content.parts != [false] || all.len() < MANY_FILES {
             return Ok(Layer::on(&self.cached(&whole, &all).await?));
         }
@@ -112,6 +122,22 @@ impl Steps<'_> {
         }
         self.remember(&whole.key(), &layer.from)?;
         Ok(layer)
+    }
+
+    /// A snapshot of these files, in which each archive has become a folder of the same name. buildah would
+    /// give no owner to what it unpacks, but gives one to what it copies from there.
+    async fn unpacked(&mut self, transfer: &Transfer, content: &Content, files: &[&File]) -> Result<String> {
+        let mut layer = Layer { inputs: vec![view::digest(files.iter().copied())], ..Layer::on(SCRATCH) };
+        for (index, is_file) in content.parts.iter().enumerate() {
+            let part = index.to_string();
+            let file = files.iter().find(|file| *is_file && file.path().parent() == Some(Path::new(&part)));
+            let (source, destination) = match file {
+                Some(file) => (format!("{part}/*"), format!("/{}", file.path().display())),
+                None => (part.clone(), format!("/{part}")),
+            };
+            layer.copy("ADD", &Transfer { destination, owner: String::new(), ..transfer.clone() }, &[source]);
+        }
+        self.cached(&layer, files).await
     }
 
     /// Copies only what differs from the last full copy of this step, if that is little and nothing is gone.
