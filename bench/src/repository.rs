@@ -32,7 +32,7 @@ pub fn run(options: &Options, xianyun: &Path, test_images: &Path, tilt: Option<&
         project.write("api/app.py", format!("{source}# {round}\n"))?;
         notes.push_ms(deploy_and_verify(client)?);
     }
-    output(bench.xianyun().args(["undeploy", "--yes"]))?;
+    output(bench.xianyun().args(["undeploy", "--yes", "app", "migrate", "db"]))?;
 
     write_repository(&bench)?;
     edit(&bench, "first")?;
@@ -95,7 +95,7 @@ pub fn run(options: &Options, xianyun: &Path, test_images: &Path, tilt: Option<&
 pub fn first_build(options: &Options, xianyun: &Path, test_images: &Path) -> Result<()> {
     let bench = Bench::start(xianyun, test_images)?;
     let project = &bench.project;
-    output(bench.xianyun().args(["undeploy", "--yes"]))?;
+    output(bench.xianyun().args(["undeploy", "--yes", "app", "migrate", "db"]))?;
     write_packages(&project.path().join("many/node_modules"), 50_000)?;
     project.write("many/server.js", "require('package-0')")?;
     configure(&bench, json!({"builds": {"many": {"image": "many", "context": "many"}}}))?;
