@@ -1,6 +1,7 @@
 //! What the `xianyun` commands do. The commands themselves are declared in `xianyun-cli-def`.
 
 mod application;
+mod checkpoints;
 mod cluster;
 mod commands;
 mod deploy;
@@ -63,6 +64,9 @@ fn run(cli: Cli) -> Result<u8> {
             () if *cni => supervisor::run_cni_plugin(dir),
             () => supervisor::supervise(dir, *node),
         };
+    }
+    if let Command::CheckpointWorker { dir } = &cli.command {
+        return cluster::checkpoint_worker::run(dir);
     }
     if let Command::ImageBuilder { job } = &cli.command {
         return images::build::sandbox::run(job);

@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 use self::imports::Crate;
 
 /// From the top down.
-const LAYERS: [&str; 12] = [
+const LAYERS: [&str; 13] = [
     "commands",
     "verdict",
     "deploy",
     "images",
     "cluster",
+    "checkpoints",
     "rollout",
     "application",
     "k8s",

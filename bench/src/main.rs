@@ -2,6 +2,7 @@
 
 mod build;
 mod builds;
+mod checkpoints;
 mod checks;
 mod client;
 mod derive;
@@ -71,6 +72,18 @@ enum Command {
         /// The folder that scripts/install-test-images has filled
         test_images: std::path::PathBuf,
     },
+    /// What checkpoints cost in time, pause and disk, with 1 GB in the Postgres of examples/notes
+    Checkpoints {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+        /// The folder that scripts/install-test-images has filled
+        test_images: std::path::PathBuf,
+    },
+    /// The peak memory of saving and restoring 10 GB of volumes; it needs 21 GB of disk
+    CheckpointMemory {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+    },
     /// The processor time that the derive adds to `cargo check`, with 50 and 500 commands
     Derive,
     /// The size of the state folder after 30 and after 100 source edits
@@ -114,7 +127,14 @@ fn main() -> Result<()> {
     let Cli { options, command } = Cli::parse();
     let times_a_client = !matches!(
         command,
-        Some(Command::Derive | Command::Disk { .. } | Command::Traffic { .. } | Command::TrafficLoad(_))
+        Some(
+            Command::Checkpoints { .. }
+                | Command::CheckpointMemory { .. }
+                | Command::Derive
+                | Command::Disk { .. }
+                | Command::Traffic { .. }
+                | Command::TrafficLoad(_)
+        )
     );
     ensure!(
         !(times_a_client && cfg!(debug_assertions)),
@@ -130,6 +150,10 @@ fn main() -> Result<()> {
         Some(Command::FirstBuild { xianyun, test_images }) => {
             repository::first_build(&options, &xianyun, &test_images)
         }
+        Some(Command::Checkpoints { xianyun, test_images }) => {
+            checkpoints::run(&options, &xianyun, &test_images)
+        }
+        Some(Command::CheckpointMemory { xianyun }) => checkpoints::memory(&xianyun),
         Some(Command::Derive) => derive::run(&options),
         Some(Command::Disk { xianyun }) => disk::run(&xianyun),
         Some(Command::Scale { opt_level }) => scale::run(&options, opt_level),

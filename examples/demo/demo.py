@@ -18,7 +18,8 @@ from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 from mcp.types import ElicitResult, TextContent
 
-EXAMPLE = Path(__file__).resolve().parent.parent / "shop"
+HERE = Path(__file__).resolve().parent
+EXAMPLE = HERE.parent / "shop"
 
 
 class Agent:
@@ -49,7 +50,7 @@ def say(text: str) -> None:
     print(f"\n# {text}")
 
 
-async def check_a_change(agent: Agent, project: Path) -> None:
+async def check_a_change(agent: Agent, project: Path, is_short: bool) -> None:
     status = await agent.call("status")
     await agent.call("deploy")
     if not status.get("pods_can_run"):
@@ -69,9 +70,37 @@ async def check_a_change(agent: Agent, project: Path) -> None:
     say("The log line names the typo. Fixing it.")
     source.write_text(working)
     await agent.call("deploy", verify=True)
+    if not is_short:
+        await lose_data_and_get_it_back(agent, project)
 
 
-async def play(server: Path, project: Path, state: Path, given_answer: str | None) -> list[str]:
+async def lose_data_and_get_it_back(agent: Agent, project: Path) -> None:
+    async def expect_orders(expected: str) -> None:
+        answer = await agent.call("request", target="orders", path="/data/orders")
+        if answer.get("body") != expected:
+            agent.surprises.append("request")
+
+    say("Adding a service that keeps orders on a volume, and placing an order.")
+    config = project / "xianyun.yaml"
+    deployer = "deployers:\n  orders: {manifests: [orders], namespace: shop}\n"
+    config.write_text(config.read_text().replace("deployers:\n", deployer))
+    (project / "orders").mkdir()
+    shutil.copy(HERE / "orders.yaml", project / "orders")
+    await agent.call("deploy")
+    await agent.call("request", target="orders", path="/cgi-bin/order", body="one teapot")
+    await expect_orders("one teapot")
+
+    say("A new migration empties the orders. No review of its manifest could tell.")
+    shutil.copy(HERE / "cleanup.yaml", project / "orders")
+    deployed = await agent.call("deploy")
+    await expect_orders("")
+
+    say("That deploy saved a checkpoint first, as every change does. Going back to it.")
+    await agent.call("checkpoint_restore", checkpoint=deployed.get("checkpoint"))
+    await expect_orders("one teapot")
+
+
+async def play(server: Path, project: Path, state: Path, given_answer: str | None, is_short: bool) -> list[str]:
     """Gives the calls that did not end as expected."""
 
     async def ask_the_person(context: object, params: Any) -> ElicitResult:
@@ -96,7 +125,7 @@ async def play(server: Path, project: Path, state: Path, given_answer: str | Non
         say("Starting Kubernetes. The first run fetches its programs, which takes a while.")
         await agent.call("up")
         if not agent.surprises:
-            await check_a_change(agent, project)
+            await check_a_change(agent, project, is_short)
         say("Nothing so far needed a person. Deleting the cluster does.")
         await agent.call("destroy", fails=None)
         await agent.call("status")
@@ -107,6 +136,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/demo", description="Runs the whole loop on an example.")
     parser.add_argument("--server", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--answer", choices=["yes", "no"], help="answer the question about `destroy` for you")
+    parser.add_argument("--short", action="store_true", help="leave out losing data and restoring it")
     arguments = parser.parse_args()
     if arguments.answer is None and not sys.stdin.isatty():
         parser.error("there is no terminal to ask at; pass --answer yes or --answer no")
@@ -116,7 +146,7 @@ def main() -> int:
     project, state = folder / "shop", folder / "state"
     shutil.copytree(EXAMPLE, project)
     try:
-        surprises = asyncio.run(play(server, project, state, arguments.answer))
+        surprises = asyncio.run(play(server, project, state, arguments.answer, arguments.short))
     except KeyboardInterrupt:
         return 130
     finally:

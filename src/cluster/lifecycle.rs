@@ -21,6 +21,7 @@ impl Cluster {
         if let Some(conflict) = self.conflict()? {
             bail!(conflict);
         }
+        self.finish_restore().await?;
         self.ensure_room()?;
         let site = self.claim().await?;
         self.start_watcher()?;

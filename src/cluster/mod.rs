@@ -1,6 +1,7 @@
 //! A project's cluster, whichever driver provides it. No code outside this folder knows the drivers.
 
 mod capabilities;
+mod checkpoints;
 mod consent;
 mod driver;
 mod handle;
@@ -25,6 +26,7 @@ mod usage;
 pub mod watcher;
 
 pub use self::capabilities::{BuildsWith, Capabilities};
+pub use self::checkpoints::worker as checkpoint_worker;
 pub use self::driver::native::{mirror_process, supervisor};
 pub use self::driver::suitable_driver;
 pub use self::handle::Cluster;

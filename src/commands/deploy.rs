@@ -10,7 +10,7 @@ use xianyun_cli_def::workloads::{
     DeployArgs, DeployReport, DeployState, Deployed, Failure, Reason, VerifyReport, Wait,
 };
 
-use super::failures::{coloured, crashes, with_findings};
+use super::failures::{checkpoint, coloured, crashes, with_findings};
 use super::worktrees;
 use crate::cluster::Operation;
 use crate::deploy::apply::{self, Applied};
@@ -79,8 +79,9 @@ pub async fn command(env: &Environment, args: &DeployArgs) -> Result<DeployRepor
                 deployer.state = DeployState::Failed;
             }
         }
-        report.verify = Some(verdict);
+        report.verify = Some(VerifyReport { checkpoint: None, ..verdict });
     }
+    report.checkpoint = env.safeguard.id();
     Ok(report)
 }
 
@@ -109,6 +110,9 @@ pub async fn verify(
     if let Some(error) = risks::unapproved(&checks.risks_now(env).await?, approved) {
         let failure = Failure::new("verify", Reason::NotApproved, error.to_string());
         return Ok(VerifyReport { failures: vec![failure], ..VerifyReport::default() });
+    }
+    if checks.changes_anything() {
+        env.safeguard.save("deploy").await?;
     }
     verdict::verify(env, checks, everything, timeout).await
 }
@@ -186,7 +190,9 @@ impl Run<'_> {
         // The cluster may have been stopped while this waited for the lock.
         self.env.cluster.kubeconfig()?;
         let crashes = History::catch_up(self.env).await?;
-        let Prepared { built, unused, failures } = images::prepare(self.env, deployers).await?;
+        let prepare = images::prepare(self.env, deployers);
+        let Prepared { built, unused, failures } =
+            self.env.safeguard.save_during("deploy", prepare, |prepared| !prepared.built.is_empty()).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },
@@ -229,6 +235,7 @@ impl Run<'_> {
         }
         images::hint_at_builds(self.env, unused, &mut report.failures)?;
         report.notes.dedup();
+        report.checkpoint = self.env.safeguard.id();
         Ok(report)
     }
 
@@ -242,6 +249,7 @@ impl Run<'_> {
                 report.failures.push(Failure::new(name, Reason::NotApproved, error.to_string()));
                 continue;
             }
+            self.env.safeguard.save("deploy").await?;
             self.operation.step(format_args!("pruning {name}"));
             retired.prune(self.env).await?;
             let ids: Vec<_> = retired.leftovers.iter().map(|leftover| &leftover.id).collect();
@@ -315,7 +323,10 @@ impl Report for DeployReport {
     fn render(&self) -> String {
         let rows = self.deployers.iter().map(|deployer| [deployer.name.clone(), word(&deployer.state)]);
         let verdict = self.verify.as_ref().map(Report::render).unwrap_or_default();
-        let text = worktrees::heading(self.source.as_ref()) + &crashes(&self.crashes) + &table(rows);
+        let text = worktrees::heading(self.source.as_ref())
+            + &crashes(&self.crashes)
+            + &checkpoint(&self.checkpoint)
+            + &table(rows);
         with_findings(text, &self.failures, &self.notes) + &verdict
     }
 

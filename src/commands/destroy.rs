@@ -7,6 +7,7 @@ use xianyun_cli_def::reports::{State, StopReport};
 use crate::cluster::Cluster;
 use crate::deploy::removal::Remains;
 use crate::project::Project;
+use crate::session::output::some_of;
 use crate::session::{Impact, Session};
 
 /// The cluster to delete: the project's, or any of this user's by its name.
@@ -38,6 +39,14 @@ pub async fn review(session: &Session, Target { project, cluster }: &Target) -> 
     let impact = match cluster.capabilities()?.is_disposable {
         false => remains.describe(impact),
         true => impact.detail("State folder", cluster.dir().display().to_string()),
+    };
+    // A store that cannot be read is no reason to keep a cluster.
+    let checkpoints = cluster.checkpoints().and_then(|store| store.list()).unwrap_or_default();
+    let names = Vec::from_iter(checkpoints.iter().filter_map(|checkpoint| checkpoint.name.as_ref()));
+    let impact = match (checkpoints.len(), names.is_empty()) {
+        (0, _) => impact,
+        (count, true) => impact.detail("Checkpoints", count.to_string()),
+        (count, false) => impact.detail("Checkpoints", format!("{count}, among them {}", some_of(&names))),
     };
     Ok((impact, remains))
 }

@@ -35,6 +35,11 @@ pub fn crashes(crashes: &[String]) -> String {
     crashes.iter().map(|crash| format!("warning: {crash}\n")).collect()
 }
 
+/// The line that names the checkpoint which came before a command's changes.
+pub fn checkpoint(id: &Option<String>) -> String {
+    id.iter().map(|id| format!("checkpoint: {id}\n")).collect()
+}
+
 /// Colours what [`with_findings`] and the tables of states wrote.
 pub fn coloured(text: &str) -> String {
     let mut is_headline = false;
@@ -44,7 +49,7 @@ pub fn coloured(text: &str) -> String {
             _ if std::mem::replace(&mut is_headline, line.is_empty()) => Style::new().red().bold(),
             _ if starts(&["  file: ", "  hint: "]) => Style::new().cyan(),
             _ if starts(&["note: ", "warning: ", "not checked: "]) => Style::new().yellow(),
-            _ if starts(&["  pod: ", "  event: ", "took "]) => Style::new().dim(),
+            _ if starts(&["  pod: ", "  event: ", "took ", "checkpoint: "]) => Style::new().dim(),
             _ if starts(&["  "]) => Style::new(),
             "ready" | "passed" => Style::new().green(),
             "failed" => Style::new().red(),

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap_complete::Shell;
+use xianyun_cli_def::checkpoints::*;
 use xianyun_cli_def::reports::*;
 use xianyun_cli_def::workloads::*;
 use xianyun_cli_def::{Commands, ConfigCommands, PassThrough, Variables, Yes};
@@ -124,6 +125,10 @@ impl Commands for Session {
         crate::cluster::watcher::watch(self, &name).await
     }
 
+    async fn checkpoint_worker(&self, _dir: PathBuf) -> Result<()> {
+        bail!(NEEDS_A_PROCESS)
+    }
+
     async fn image_builder(&self, _job: PathBuf) -> Result<()> {
         bail!(NEEDS_A_PROCESS)
     }
@@ -230,6 +235,32 @@ impl WorkloadCommands for Session {
 
     async fn edit_mode_process_supervisor(&self, args: SupervisorArgs) -> Result<()> {
         run::supervise(&args).await
+    }
+}
+
+impl CheckpointCommands for Session {
+    async fn save(&self, name: String) -> Result<Checkpoint> {
+        checkpoint::save(self, name).await
+    }
+
+    async fn list(&self) -> Result<CheckpointList> {
+        checkpoint::list(self)
+    }
+
+    async fn review_restore(&self, args: &RestoreArgs) -> Result<Review> {
+        Ok(checkpoint::Target::find(self, &args.checkpoint)?.impact_of_restore()?.into())
+    }
+
+    async fn restore(&self, args: RestoreArgs) -> Result<RestoreReport> {
+        checkpoint::restore(self, &args).await
+    }
+
+    async fn review_delete(&self, wanted: &String, _: &Yes) -> Result<Review> {
+        Ok(checkpoint::Target::find(self, wanted)?.impact()?.into())
+    }
+
+    async fn delete(&self, wanted: String, Yes { yes }: Yes) -> Result<DeleteReport> {
+        checkpoint::delete(self, &wanted, yes).await
     }
 }
 

@@ -1,6 +1,7 @@
 //! One file for each command, with its review, its run and its table. [`handlers`] leads to them.
 
 mod build;
+mod checkpoint;
 mod ci;
 mod clusters;
 mod completions;

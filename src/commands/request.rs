@@ -57,13 +57,16 @@ fn impact(env: &Environment, args: &RequestArgs, route: &Entrance, request: &Req
     } else {
         impact
     };
-    Ok(if request.method.is_safe() { impact.unchanging() } else { impact })
+    Ok(if request.method.is_safe() { impact.unchanging() } else { env.safeguard.ask_if_unsaved(impact) })
 }
 
 pub async fn command(env: &Environment, args: &RequestArgs) -> Result<RequestReport> {
     let route = route(env, args).await?;
     let request = request(args, &route)?;
     plan::gate(env, &impact(env, args, &route, &request)?, &Risks::new(), true, args.yes.yes)?;
+    if !request.method.is_safe() {
+        env.safeguard.save("request").await?;
+    }
 
     proxies::catch_up(env).await?;
     let (api, mut exchange) = (&env.api, Exchange::new("request", &route, &args.path, Timestamp::now()));
@@ -110,7 +113,15 @@ pub async fn command(env: &Environment, args: &RequestArgs) -> Result<RequestRep
     let (body, answer) = (body(&response, &redactor), Answer::of(&response.body));
     let differences = expected(args).filter_map(|(path, wanted)| answer.difference(path, wanted, wanted));
     let unexpected = differences.map(|text| redactor.clipped(&text, LINE_BYTES)).collect();
-    Ok(RequestReport { status: response.status, headers, body, unexpected, logs, hint })
+    Ok(RequestReport {
+        status: response.status,
+        headers,
+        body,
+        unexpected,
+        logs,
+        hint,
+        checkpoint: env.safeguard.id(),
+    })
 }
 
 fn body(response: &Response, redactor: &Redactor) -> String {
@@ -226,9 +237,12 @@ impl Report for RequestReport {
             let _ = writeln!(text, "{name}: {}", one_line(value));
         }
         let _ = writeln!(text, "\n{}\n", self.body.trim_end());
-        for (label, lines) in
-            [("unexpected", &self.unexpected[..]), ("log", &self.logs[..]), ("hint", self.hint.as_slice())]
-        {
+        for (label, lines) in [
+            ("unexpected", &self.unexpected[..]),
+            ("log", &self.logs[..]),
+            ("hint", self.hint.as_slice()),
+            ("checkpoint", self.checkpoint.as_slice()),
+        ] {
             for line in lines {
                 let _ = writeln!(text, "{label}: {line}");
             }

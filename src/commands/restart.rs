@@ -4,7 +4,7 @@
 use anyhow::{Result, bail, ensure};
 use xianyun_cli_def::workloads::{RestartArgs, RestartReport};
 
-use super::failures::{coloured, with_findings};
+use super::failures::{checkpoint, coloured, with_findings};
 use crate::deploy::ledger::Entry;
 use crate::deploy::rerun::Rerun;
 use crate::deploy::risks::{self, Risks};
@@ -42,7 +42,7 @@ impl Target {
     fn impact(&self, env: &Environment) -> Result<Impact> {
         let what = if self.rerun.is_some() { "Runs again" } else { "Restarts the pods of" };
         let impact = env.cluster.describe(Impact::new(&env.project))?.detail(what, self.id.to_string());
-        Ok(risks::describe(env.ask_if_external(impact)?, &self.risks()))
+        Ok(risks::describe(env.safeguard.ask_if_unsaved(env.ask_if_external(impact)?), &self.risks()))
     }
 }
 
@@ -57,13 +57,19 @@ pub async fn command(env: &Environment, args: &RestartArgs) -> Result<RestartRep
     let deployer = &env.project.config.deployers[&name];
     let rules = Rules { stable_for: deployer.stable_for.map(|time| time.0), ..env.rules()? };
     let limits = [(name.clone(), time_limit(args.timeout, deployer.timeout, ROLLOUT_TIMEOUT))];
+    env.safeguard.save("restart").await?;
+    let mut report = RestartReport {
+        workload: id.to_string(),
+        checkpoint: env.safeguard.id(),
+        ..RestartReport::default()
+    };
     if let Some(rerun) = &rerun {
         rerun.start(env).await?;
     }
     let mut waiter = Waiter::open(env, vec![Subject { name, id: id.clone(), rules }], limits.into()).await?;
     if rerun.is_some() {
         let failures = waiter.until(Goal::Available, &Batch::default()).await?.failures();
-        return Ok(RestartReport { workload: id.to_string(), restarted: 1, failures });
+        return Ok(RestartReport { restarted: 1, failures, ..report });
     }
     let Some(workload) = Workload::find(waiter.rollout.snapshot(), &id) else { bail!("{id}: {GONE}") };
     ensure!(workload.wanted > 0, "{id} has no pods to restart");
@@ -76,7 +82,6 @@ pub async fn command(env: &Environment, args: &RestartArgs) -> Result<RestartRep
         true => vec![[stuck, serving].concat()],
         false => std::iter::once(stuck).chain(serving.into_iter().map(|pod| vec![pod])).collect(),
     };
-    let mut report = RestartReport { workload: id.to_string(), ..RestartReport::default() };
     let last = batches.len() - 1;
     for (index, batch) in
         batches.iter().enumerate().filter(|(index, batch)| !batch.is_empty() || *index == last)
@@ -133,7 +138,12 @@ impl Report for RestartReport {
     fn render(&self) -> String {
         let state = if self.failures.is_empty() { "ready" } else { "failed" };
         with_findings(
-            format!("{}: {} restarted, {state}\n", self.workload, self.restarted),
+            format!(
+                "{}{}: {} restarted, {state}\n",
+                checkpoint(&self.checkpoint),
+                self.workload,
+                self.restarted
+            ),
             &self.failures,
             &[],
         )

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use xianyun_cli_def::workloads::{VerifyArgs, VerifyReport};
 
-use super::failures::{coloured, crashes, with_findings};
+use super::failures::{checkpoint, coloured, crashes, with_findings};
 use super::{throwaway, worktrees};
 use crate::deploy::{Environment, plan};
 use crate::project::Project;
@@ -42,6 +42,7 @@ impl Report for VerifyReport {
         let skipped = self.checks_skipped.iter().map(|name| [name, "skipped"]);
         let mut text = worktrees::heading(self.source.as_ref())
             + &crashes(&self.crashes)
+            + &checkpoint(&self.checkpoint)
             + &table(passed.chain(skipped));
         text.extend(
             self.watched_seconds

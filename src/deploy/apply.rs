@@ -103,6 +103,7 @@ async fn render_for_install(env: &Environment, deployer: &DeployerSnapshot) -> R
     if deployer.config.helm.is_none() || !helm::brings_kinds(&env.api, &objects).await? {
         return Ok(objects);
     }
+    env.safeguard.save("deploy").await?;
     helm::create_unowned_definitions(&env.api, &objects).await?;
     deployer.render(env, Lookups::Install).await
 }
@@ -172,6 +173,9 @@ async fn install(
     }
     let opened = namespaces::to_open(env, running, &changes.objects).await?;
 
+    if upgrades || !due.is_empty() || changes.prunes && !changes.leftovers.is_empty() {
+        env.safeguard.save("deploy").await?;
+    }
     // Noted first, so that `undeploy` finds whatever an interrupted deploy leaves.
     let entry = &mut applied.entry;
     let dropped = note(entry, env, changes, &due);

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 
+use super::safeguard::Safeguard;
 use super::{EXTERNAL_CONSEQUENCE, hidden, ledger};
 use crate::cluster::Cluster;
 use crate::k8s::api::Api;
@@ -17,6 +18,7 @@ pub struct Environment {
     pub project: Project,
     pub cluster: Cluster,
     pub api: Api,
+    pub safeguard: Safeguard,
 }
 
 impl Environment {
@@ -32,7 +34,8 @@ impl Environment {
         let mut api = Api::new(cluster.client().await?);
         api.node = Some(std::sync::Arc::new(cluster.clone()));
         hidden::load(project, &cluster, &api)?;
-        Ok(Self { session: session.clone(), project: project.clone(), cluster, api })
+        let safeguard = Safeguard::new(session, project, &cluster);
+        Ok(Self { session: session.clone(), project: project.clone(), cluster, api, safeguard })
     }
 
     /// The namespaces that the project's file names or its deploys have used.

@@ -74,6 +74,9 @@ fn failure_path(cluster: &Cluster, key: HookKey) -> PathBuf {
 /// since a build that failed leaves the pods running the old source.
 pub async fn run_for_deploy(env: &Environment, key: HookKey) -> Result<Option<Failure>> {
     let (name, path) = (key.to_string(), failure_path(&env.cluster, key));
+    if env.project.config.hooks.all().into_iter().any(|(each, hooks)| each == key && !hooks.is_empty()) {
+        env.safeguard.save("deploy").await?;
+    }
     if key == HookKey::PreDeploy && !env.project.config.hooks.pre_deploy.is_empty() {
         let message = "the hooks of the last `deploy` did not finish; run it again";
         files::store(&path, &Failure::new(&name, Reason::HookFailed, message))?;

@@ -47,6 +47,10 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
     let Environment { cluster, project, session, .. } = env;
     cluster.follow_config(session).await?;
     mirror::ensure_running(cluster).await?;
+    // A load may take a name from an image that the checkpoint needs.
+    if !load::are_archives_loaded(cluster, project)? {
+        env.safeguard.save("deploy").await?;
+    }
     load::changed_archives(cluster, project, session).await?;
     let pulls = cluster.has_network() && cluster.capabilities()?.pulls_through_host;
     if cluster.why_no_pods()?.is_some() || (project.config.builds.is_empty() && !pulls) {

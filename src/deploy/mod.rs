@@ -28,6 +28,7 @@ pub mod rerun;
 pub mod retry;
 mod rights;
 pub mod risks;
+pub mod safeguard;
 mod snapshot;
 pub mod source;
 pub mod stamps;

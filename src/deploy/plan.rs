@@ -125,7 +125,8 @@ impl Plan {
         let names: Vec<&str> = self.deployers.iter().map(|deployer| deployer.name.as_str()).collect();
         let impact = env.cluster.describe(Impact::new(&env.project))?.detail("Deployers", names.join(", "));
         let impact = self.deployers.iter().fold(impact, |impact, deployer| impact.pin(deployer.digest()));
-        let impact = hooks::describe(env.ask_if_external(impact)?, &env.project);
+        let impact =
+            hooks::describe(env.safeguard.ask_if_unsaved(env.ask_if_external(impact)?), &env.project);
         Ok(risks::describe(env.cluster.ask_for_network(impact), &self.risks))
     }
 
@@ -134,7 +135,7 @@ impl Plan {
         let mut consequences = risks::consequences(&self.risks);
         consequences.extend(env.cluster.deploys_need_confirmation()?.then_some(super::EXTERNAL_CONSEQUENCE));
         consequences.extend(env.cluster.network_needs_consent().then_some(network::CONSEQUENCE));
-        env.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())?;
+        env.safeguard.confirm(consequences, impact, yes)?;
         env.cluster.allow_network()
     }
 }
@@ -226,5 +227,5 @@ pub fn gate(
     let is_external = changes_cluster && env.cluster.deploys_need_confirmation()?;
     let mut consequences = risks::consequences(risks);
     consequences.extend(is_external.then_some(super::EXTERNAL_CONSEQUENCE));
-    env.session.confirm(&consequences.join(" "), impact, yes || consequences.is_empty())
+    env.safeguard.confirm(consequences, impact, yes)
 }

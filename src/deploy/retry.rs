@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::k8s::api::Api;
+use super::Environment;
 use crate::k8s::typed::Typed;
 use crate::rollout::{Rollout, Rules, Subject, Workload};
 
 /// Deletes each workload's [stuck pods](Workload::stuck_pods) as soon as its controller has seen the
 /// change, which tells its old pods from its new. It waits for that for at most `limit`.
-pub async fn replace_stuck_pods(api: &Api, rollout: &mut Rollout<'_>, limit: Duration) -> Result<()> {
+pub async fn replace_stuck_pods(env: &Environment, rollout: &mut Rollout<'_>, limit: Duration) -> Result<()> {
     let (start, mut unseen, mut has_deleted) = (Instant::now(), rollout.subjects.clone(), false);
     loop {
         let (snapshot, mut stuck) = (rollout.snapshot(), Vec::new());
@@ -25,7 +25,8 @@ pub async fn replace_stuck_pods(api: &Api, rollout: &mut Rollout<'_>, limit: Dur
             !workload.is_observed
         });
         for pod in stuck {
-            api.delete(&pod.id(), pod.uid()).await?;
+            env.safeguard.save("deploy").await?;
+            env.api.delete(&pod.id(), pod.uid()).await?;
             has_deleted = true;
         }
         if unseen.is_empty() || start.elapsed() >= limit {

@@ -30,6 +30,18 @@ fn record_path(cluster: &Cluster) -> PathBuf {
     cluster.dir().join("images.json")
 }
 
+/// Whether no archive in `cluster.images` has been touched since it was loaded.
+pub fn are_archives_loaded(cluster: &Cluster, project: &Project) -> Result<bool> {
+    let loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();
+    Ok(project.config.cluster.images.iter().all(|path| {
+        let stamp = project.resolve(path).and_then(|file| archive::stamp(&file)).ok();
+        loaded
+            .archives
+            .get(&path.display().to_string())
+            .is_some_and(|known| Some(&known.stamp) == stamp.as_ref())
+    }))
+}
+
 /// Loads the archives in `cluster.images` that have changed, and gives their paths. Call it with
 /// the lock held.
 pub async fn changed_archives(

@@ -11,6 +11,7 @@ pub mod mounts;
 #[cfg(target_os = "linux")]
 pub mod namespaces;
 pub mod paths;
+pub mod pause;
 pub mod spawn;
 pub mod tls;
 pub mod watch;

@@ -48,6 +48,9 @@ pub fn not_checked(
         }
     }
     let limits = env.cluster.why_no_limits().map(str::to_owned);
+    let capabilities = env.cluster.capabilities()?;
+    let unsaved = (capabilities.is_disposable && !capabilities.saves_checkpoints)
+        .then(|| "whether data was lost: this driver has no checkpoints, so nothing was saved".to_owned());
     let declared = env.project.config.checks.keys();
     let left_out: Vec<&String> =
         declared.clone().filter(|name| !checks.names().any(|run| run == *name)).collect();
@@ -58,6 +61,7 @@ pub fn not_checked(
         .into_iter()
         .chain(some)
         .chain(limits)
+        .chain(unsaved)
         .chain(gaps.iter().map(|(why, ids)| format!("{}: {why}", some_of(ids))))
         .collect())
 }

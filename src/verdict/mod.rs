@@ -70,6 +70,10 @@ pub async fn verify(
     }
     let mut has_run_checks = false;
     if report.failures.is_empty() {
+        if checks.changes_anything() {
+            env.safeguard.save("verify").await?;
+            report.checkpoint = env.safeguard.id();
+        }
         let mut run = Run::open(env, &deployed, checks, timeout).await?;
         report.failures = run.failures(&mut report).await?;
         has_run_checks = run.has_run_checks;

@@ -90,7 +90,7 @@ pub async fn for_deployer(
     let mut subjects = subjects(env, name, entry)?;
     subjects.retain(|subject| !rollout::is_cron_job(&subject.id));
     let mut waiter = Waiter::open(env, subjects, [(name.to_owned(), limit)].into()).await?;
-    retry::replace_stuck_pods(&env.api, &mut waiter.rollout, limit).await?;
+    retry::replace_stuck_pods(env, &mut waiter.rollout, limit).await?;
     let outcome = waiter.until(Goal::Ready, batch).await?;
     if !matches!(outcome, Outcome::Complete)
         || goal == Goal::Ready

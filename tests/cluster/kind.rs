@@ -261,6 +261,8 @@ deployers: {web: {manifests: [web.yaml], namespace: built-by-docker}}",
     project.ok(&["deploy"]);
     assert!(!kind.file("calls").exists(), "{:?}", kind.changes());
 
+    assert_has(&project.ok(&["verify"]), &["not checked: whether data was lost", "nothing was saved"]);
+
     project.write("page", "two");
     kind.set("broken", true);
     assert_has(

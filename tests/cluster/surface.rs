@@ -26,14 +26,17 @@ fn the_surface_is_the_one_checked_in() {
 }
 
 #[test]
-fn exactly_five_tools_are_gated() {
+fn exactly_six_tools_are_gated() {
     let surface = Sandbox::new().folder("empty").ok(&["mcp", "tools", "--json"]);
     let surface: Value = serde_json::from_str(&surface).unwrap();
     let commands = surface["commands"].as_object().unwrap();
     let mut gated: Vec<_> =
         commands.iter().filter(|(_, it)| it["class"] == "gated").map(|(name, _)| name).collect();
     gated.sort();
-    assert_eq!(gated, ["destroy", "down", "set-kube-context", "undeploy", "update-etc-hosts"]);
+    assert_eq!(
+        gated,
+        ["checkpoint delete", "destroy", "down", "set-kube-context", "undeploy", "update-etc-hosts"]
+    );
 }
 
 #[test]
@@ -51,6 +54,7 @@ fn excluded_commands_are_neither_listed_nor_callable() {
         "stern",
         "edit-mode-process-supervisor",
         "cluster-supervisor",
+        "checkpoint-worker",
         "trust",
         "completions",
         "mcp",

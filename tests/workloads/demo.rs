@@ -29,6 +29,7 @@ fn the_demo_plays_the_loop_and_heeds_the_answer() {
         "outdated",
         "crash_loop",
         "/pagse",
+        "> checkpoint_restore",
         "cannot be undone",
         "aborted at the user's request",
     ];
@@ -36,6 +37,9 @@ fn the_demo_plays_the_loop_and_heeds_the_answer() {
     assert_has(&removed.unwrap().ok(), &["destroyed"]);
     assert_eq!(leftovers(), 0);
 
-    assert_has(&demo(&folder, &["--answer", "yes"]).ok(), &["Go ahead? [y/N] yes", "\"state\": \"absent\""]);
+    assert_has(
+        &demo(&folder, &["--answer", "yes", "--short"]).ok(),
+        &["Go ahead? [y/N] yes", "\"state\": \"absent\""],
+    );
     assert_eq!(leftovers(), 0);
 }

@@ -12,6 +12,8 @@ mod calls;
 mod causes;
 mod changed_checks;
 mod charts;
+#[cfg(target_os = "linux")]
+mod checkpoints;
 mod checks;
 mod ci;
 mod confinement;

@@ -43,10 +43,9 @@ checks:
     assert_failure(&agent.failure("verify", json!({})), "not_deployed", &[]);
     let ready = |name| json!({"name": name, "state": "ready"});
     let source = json!({"folder": agent.project.folder()});
-    assert_eq!(
-        agent.deploy(),
-        json!({"source": source, "deployers": [ready("db"), ready("api"), ready("web")]})
-    );
+    let mut deployed = agent.deploy();
+    assert!(deployed.as_object_mut().unwrap().remove("checkpoint").is_some());
+    assert_eq!(deployed, json!({"source": source, "deployers": [ready("db"), ready("api"), ready("web")]}));
     let mut verdict = agent.ok("verify", json!({}));
     assert!(verdict.as_object_mut().unwrap().remove("watched_seconds").unwrap().as_u64() >= Some(4));
     assert_eq!(verdict, json!({"source": source, "passed": true, "checks_passed": ["api", "db", "web"]}));

@@ -26,7 +26,8 @@ fn a_request_gives_the_answer_and_only_the_log_lines_that_it_caused() {
     assert_eq!(missing["status"], 404);
     assert_has(&missing["logs"].to_string(), &["web: ", "url:/absent"]);
     assert!(!missing["logs"].to_string().contains("response:200"), "{missing:#}");
-    assert_eq!(agent.ok("request", json!({"target": "web", "body": "a=1"}))["status"], 501);
+    let written = agent.ok("request", json!({"target": "web", "body": "a=1"}));
+    assert!(written["status"] == 501 && written["checkpoint"].is_string(), "{written}");
 }
 
 #[test]
@@ -72,7 +73,11 @@ fn a_restart_replaces_the_pods_and_leaves_the_verdict_standing() {
     shop(&mut agent, "restarted", &[]);
     let before = agent.kubectl("get -n restarted pods -l app=web -o name");
     let report = agent.ok("restart", json!({"workload": "deploy/web"}));
-    assert_eq!(report, json!({"workload": "Deployment restarted/web", "restarted": 1}));
+    let checkpoint = report["checkpoint"].as_str().unwrap();
+    assert_eq!(
+        report,
+        json!({"workload": "Deployment restarted/web", "restarted": 1, "checkpoint": checkpoint})
+    );
     assert!(!before.contains(agent.ok("logs", json!({"workload": "web"}))["pod"].as_str().unwrap()));
     assert_eq!(agent.ok("verify", json!({}))["passed"], true);
 

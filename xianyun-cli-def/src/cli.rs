@@ -24,7 +24,7 @@ pub struct Cli {
 
     /// Act on this git worktree of the project: a path inside it, or its branch
     #[arg(long, global = true, value_name = "PATH|BRANCH")]
-    #[mcp(description = "Its path or git branch")]
+    #[mcp(description = "Path or branch")]
     pub worktree: Option<String>,
 
     /// How to print the report
@@ -76,6 +76,11 @@ pub enum Command {
     #[command(flatten)]
     #[mcp(expose)]
     Workload(WorkloadCommand),
+
+    /// Save the cluster with its data, and go back to it
+    #[command(subcommand)]
+    #[mcp(expose)]
+    Checkpoint(crate::checkpoints::CheckpointCommand),
 
     /// Stop the cluster; its data stays
     #[mcp(
@@ -222,6 +227,14 @@ pub enum Command {
         name: String,
     },
 
+    /// Copy a native cluster's files as their owner; started for each checkpoint
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    CheckpointWorker {
+        /// The cluster's state folder
+        dir: PathBuf,
+    },
+
     /// Run buildah in namespaces of its own; started by `build` and `deploy`
     #[command(hide = true)]
     #[mcp(exclude)]
@@ -302,9 +315,11 @@ pub mod consequence {
     pub const DOWN: &str = "Stops the cluster and everything that runs in it. Its data stays.";
     /// Of `destroy`.
     pub const DESTROY: &str = "Deletes the cluster and all its data (of an external cluster, only what xianyun deployed). This cannot be undone.";
+    /// Of `checkpoint delete`.
+    pub const CHECKPOINT_DELETE: &str =
+        "Deletes this checkpoint, so that the cluster can never go back to it. This cannot be undone.";
     /// Of `undeploy`.
-    pub const UNDEPLOY: &str =
-        "Deletes these objects from the cluster, with any data in them. This cannot be undone.";
+    pub const UNDEPLOY: &str = "Deletes these objects from the cluster, with any data in them. Without a checkpoint, this cannot be undone.";
     /// Of `update-etc-hosts`.
     pub const UPDATE_ETC_HOSTS: &str =
         "Edits the hosts file, which changes where names lead for every program on this machine.";

@@ -2,6 +2,7 @@
 //!
 //! Every command is classified for MCP here, so checking this crate checks that none was missed.
 
+pub mod checkpoints;
 mod cli;
 pub mod config;
 pub mod image_name;

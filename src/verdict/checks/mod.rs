@@ -200,7 +200,7 @@ impl Checks {
             impact = Entrance::ask_for_ingress(env, impact)?;
         }
         if self.changes_anything() {
-            impact = env.ask_if_external(impact)?;
+            impact = env.safeguard.ask_if_unsaved(env.ask_if_external(impact)?);
         }
         if !self.has_job() {
             impact = impact.unchanging();

@@ -24,7 +24,7 @@ pub enum WorkloadCommand {
     /// Build what has changed, apply the deployers in `needs` order and wait for their rollouts; a failure comes with its cause
     #[mcp(expose, idempotent, review, timeout = "1h", output = DeployReport)]
     Deploy(DeployArgs),
-    /// Judge the rollouts that were last deployed, then run the checks; a failure comes with its cause
+    /// Judge what was last deployed, then run the checks; a failure comes with its cause
     #[mcp(expose, idempotent, review, timeout = "1h", output = VerifyReport)]
     Verify(VerifyArgs),
     /// Build the images whose source has changed, without deploying them

@@ -37,6 +37,9 @@ pub struct DeployReport {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     pub verify: Option<VerifyReport>,
+    /// The checkpoint from before its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
 }
 
 /// How far one deployer got.
@@ -93,12 +96,16 @@ pub struct VerifyReport {
     /// What this verdict does not cover.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_checked: Vec<String>,
-    /// What went wrong.
+    /// What went wrong, as in the result of `deploy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub failures: Vec<Failure>,
     /// What else the caller should know.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The checkpoint from before its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
 }
 
 /// What must change for a verdict to pass.
@@ -211,8 +218,9 @@ pub enum Reason {
 pub struct BuildReport {
     /// Each build.
     pub builds: Vec<Built>,
-    /// What went wrong.
+    /// What went wrong, as in the result of `deploy`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub failures: Vec<Failure>,
 }
 
@@ -384,6 +392,9 @@ pub struct RequestReport {
     /// For a server error: the likely fix.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hint: Option<String>,
+    /// The checkpoint from before its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
 }
 
 /// The result of `restart`.
@@ -397,6 +408,9 @@ pub struct RestartReport {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
     pub failures: Vec<Failure>,
+    /// The checkpoint from before its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
 }
 
 /// The result of `undeploy`.
@@ -407,6 +421,9 @@ pub struct UndeployReport {
     /// What was kept, and why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The checkpoint from before its changes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
 }
 
 /// The result of `update`.

@@ -190,6 +190,7 @@ impl Components<'_> {
         ]});
         self.write("cni/10-xianyun.conflist", network)?;
         let folder = Path::new(CNI_FOLDER);
+        files::remove(folder)?;
         write_script(
             &folder.join("xianyun"),
             &format!("exec xianyun cluster-supervisor --cni {NODE_STATE}"),

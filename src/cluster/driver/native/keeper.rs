@@ -16,11 +16,12 @@ use super::add_ons::ingress::GatewayApi;
 use super::addresses::{INGRESS_PORT, NODE_IP};
 use super::agent_client::has_agent;
 use super::components::{
-    AGENT, CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, PROXY_HEALTH_PORT, import_image,
+    AGENT, CONTAINERD_SOCKET, Component, Components, ETCD_SOCKET, PROXY_HEALTH_PORT, ctr, import_image,
 };
 use super::launch::{self, LaunchConfig, RunFile};
 use super::processes::POLL;
 use super::{add_ons, readiness};
+use crate::checkpoints::Layout;
 use crate::cluster::machine::base_image;
 use crate::cluster::machine::needs::NodeTools;
 use crate::k8s::client;
@@ -29,6 +30,8 @@ use crate::sys::{files, spawn};
 
 const STAGE_TIMEOUT: Duration = Duration::from_secs(240);
 const GRACE: Duration = Duration::from_secs(7);
+/// Inside the node. A restore makes it, with the images that the node lacks.
+const RESTORED: &str = "/var/lib/restored";
 const MAX_LOG_BYTES: u64 = 32 * 1024 * 1024;
 
 struct Keeper<'a> {
@@ -83,8 +86,8 @@ impl Keeper<'_> {
         self.until("etcd", async || RunFile::folder(dir).join(ETCD_SOCKET).exists()).await?;
         self.start(components.api_server()?)?;
         if let Some(tools) = &config.node {
-            self.start(components.containerd(tools)?)?;
-            self.until("containerd", async || Path::new(CONTAINERD_SOCKET).exists()).await?;
+            self.start_containerd(&components, tools).await?;
+            self.follow_restore(&components, tools).await.context("cannot finish the restore")?;
             self.load_base_images(tools).await?;
         }
         self.until("kube-apiserver", async || readiness::api_is_ready(client).await).await?;
@@ -154,6 +157,35 @@ impl Keeper<'_> {
             followed.gateways = gateways;
         }
         Ok(())
+    }
+
+    async fn start_containerd(&self, components: &Components<'_>, tools: &NodeTools) -> Result<()> {
+        self.start(components.containerd(tools)?)?;
+        self.until("containerd", async || Path::new(CONTAINERD_SOCKET).exists()).await
+    }
+
+    /// Brings containerd into line with a checkpoint that has just been restored.
+    async fn follow_restore(&self, components: &Components<'_>, tools: &NodeTools) -> Result<()> {
+        let restored = Path::new(RESTORED);
+        if !restored.exists() {
+            return Ok(());
+        }
+        // The kubelet would take the end of a later container for that of the pod in the checkpoint.
+        let listed =
+            spawn::output(ctr(tools, CONTAINERD_SOCKET).args(["containers", "list", "--quiet"])).await?;
+        if !listed.is_empty() {
+            let mut delete = ctr(tools, CONTAINERD_SOCKET);
+            delete.args(["containers", "delete"]).args(str::from_utf8(&listed)?.split_whitespace());
+            spawn::output(&mut delete).await?;
+            // What it tells the kubelet is read only at its start.
+            self.stop("containerd").await;
+            files::remove(Path::new(CONTAINERD_SOCKET))?;
+            self.start_containerd(components, tools).await?;
+        }
+        if let Ok(archive) = fs::File::open(restored.join(Layout::IMAGES)) {
+            spawn::output(import_image(tools, CONTAINERD_SOCKET).stdin(archive)).await?;
+        }
+        files::remove(restored)
     }
 
     async fn load_base_images(&self, tools: &NodeTools) -> Result<()> {

@@ -216,6 +216,13 @@ pub fn ingress(dir: &Path) -> Option<u16> {
     LaunchConfig::load(dir).ok().filter(|config| config.node.is_some())?.ingress
 }
 
+/// The table that `ctr` prints of the running node's images.
+pub async fn list_images(dir: &Path) -> Result<String> {
+    ensure!(is_supervised(dir), "the node is not running");
+    let (tools, socket) = containerd(dir)?;
+    Ok(String::from_utf8(spawn::output(components::ctr(&tools, &socket).args(["images", "list"])).await?)?)
+}
+
 async fn launch(site: &Site, with_node: bool, operation: &Operation) -> Result<()> {
     let dir = site.dir();
     let session = operation.session();
