@@ -104,7 +104,9 @@ impl<'a> Reporter<'a> {
                 (id.clone(), Spot::Field(container.unwrap_or_default()), String::new())
             }
         };
-        if object != id && !problem.message.contains(&id.short()) {
+        // A proxy behind that Service may only have passed the answer on.
+        let is_nobodys = object.kind == "Service" && matches!(spot, Spot::Nowhere | Spot::Search(..));
+        if object != id && !is_nobodys && !problem.message.contains(&id.short()) {
             problem.message = format!("{id}: {}", problem.message);
         }
         let project = &self.env.project;

@@ -63,6 +63,20 @@ fn the_job_that_a_check_has_left_does_not_stop_it_under_another_name() {
 }
 
 #[test]
+fn checks_that_need_the_same_image_build_it_once() {
+    let Some(mut agent) = Agent::shared() else { return };
+    agent.project.write("suite/Dockerfile", format!("FROM {BUSYBOX}\nWORKDIR /src\n"));
+    agent.project.write("suite/unit/all.sh", "[ $(realpath $0) = /src/unit/all.sh ]");
+    let check = json!({"run": {"image": "shop/suite", "files": ["suite/unit"], "command": ["sh", "unit/all.sh"]}, "namespace": "twins"});
+    agent.configure(&format!(
+        "builds: {{suite: {{image: shop/suite, context: suite}}}}\nchecks: {{a: {check}, b: {check}}}"
+    ));
+    let reply = agent.client.call("verify", json!({}));
+    assert_eq!(report(&reply, 0)["checks_passed"], json!(["a", "b"]));
+    assert_eq!(reply.stderr().matches("building suite").count(), 1, "{}", reply.stderr());
+}
+
+#[test]
 fn a_report_decides_where_the_exit_code_hides_a_failure() {
     let Some(mut agent) = Agent::shared() else { return };
     let writes = |xml: &str| json!({"image": BUSYBOX, "junit": "/tmp/r.xml", "command": ["sh", "-c", format!("printf '{xml}' >/tmp/r.xml")]});

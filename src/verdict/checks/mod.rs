@@ -308,6 +308,9 @@ impl Checks {
             {
                 failure.logs.clear();
             }
+            for earlier in failures.iter().filter(|it| it.hint.is_some() && it.hint == failure.hint) {
+                failure.logs.retain(|line| !earlier.logs.contains(line));
+            }
             failures.push(failure);
         }
         // A suite that fails says less than a request that was followed to its cause.
