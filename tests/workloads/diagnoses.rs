@@ -217,8 +217,8 @@ checks:
     assert_failure(&failures[4], "check_failed", &["no `..`"]);
     assert_failure(&failures[5], "job_failed", &["expected 2, got 3"]);
 
-    // The failed Job stays to be looked at, and the next run replaces it.
-    assert!(agent.exists("job/bad") && !agent.exists("job/good"));
+    // A Job stays to be looked at, and the next run replaces it.
+    assert!(agent.exists("job/bad") && agent.exists("job/good"), "both logs can be read");
     agent.project.write("bad.yaml", yaml(&[job("bad", "true")]));
     assert_eq!(agent.ok("verify", json!({"checks": ["f-job"]}))["checks_passed"], json!(["f-job"]));
     assert_has(&agent.error("verify", json!({"checks": ["hmoe"]})), &["no check", "home"]);
