@@ -19,7 +19,6 @@ use crate::sys::user_namespace::IdMap;
 /// cluster in `dir`, with their owners numbered as the node numbers them. It keeps the user's own files
 /// too. What it makes for the node it must chown, even to 0.
 #[cfg(target_os = "linux")]
-#[allow(dead_code)]
 pub fn enter(dir: &Path) -> Result<()> {
     if rustix::process::geteuid().is_root() {
         return match super::node_owners::first_id(dir)? {
@@ -37,7 +36,6 @@ pub fn enter(dir: &Path) -> Result<()> {
 
 /// Without a node, every file is the user's.
 #[cfg(not(target_os = "linux"))]
-#[allow(dead_code)]
 pub fn enter(_dir: &Path) -> Result<()> {
     Ok(())
 }
