@@ -270,11 +270,14 @@ fn why_waiting(snapshot: &Snapshot, pod: &Pod, container: PodContainer<'_>, rule
             let lasting =
                 ["not found", "no such host", "nauthorized", "denied", "unreachable", "connection refused"];
             let is_lasting = !rules.room_may_come && lasting.iter().any(|sign| said.contains(sign));
+            // The kubelet tries again by itself, and shows this error until it does.
+            let was_cut_off =
+                ["EOF", "connection reset", "server closed"].iter().any(|sign| cause.contains(sign));
             let message = format!("cannot pull the image {image}: {cause}");
             Some(Problem::new(
                 Reason::MissingImage,
                 message,
-                reason != "ErrImagePull" || is_lasting || is_overdue,
+                !was_cut_off && (reason != "ErrImagePull" || is_lasting || is_overdue),
             ))
         }
         "CreateContainerConfigError" | "CreateContainerError" => Some(Problem::as_said(

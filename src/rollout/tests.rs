@@ -271,3 +271,14 @@ fn a_custom_resource_goes_by_its_standard_conditions() {
     assert!(!is_available(&widget(with(says("Ready", "True"), json!({"observedGeneration": 1}))), 60));
     assert!(matches!(state(&widget(json!({})), Rules::at(60)), Availability::Unproven(_)));
 }
+
+#[test]
+fn a_pull_that_was_cut_off_is_waited_for_and_one_that_was_refused_is_not() {
+    for (error, is_certain) in
+        [("EOF", false), ("http: server closed idle connection", false), ("not found", true)]
+    {
+        let message = format!("Back-off pulling image \"web:1\": {error}");
+        let pod = web(json!({"state": {"waiting": {"reason": "ImagePullBackOff", "message": message}}}));
+        assert_eq!(trouble(&[pod], 100), (Reason::MissingImage, is_certain), "{error}");
+    }
+}

@@ -80,7 +80,7 @@ pub(super) fn image(case: Case<'_>) -> Option<Cause> {
 
     if case.scope.has_lost_mirror && container.waiting()?.reason.text().contains("ImagePull") {
         let hint = "the process that pulls images for the node has stopped; deploy again, which starts it";
-        return Some(Cause::at(case.workload.clone(), Spot::Nowhere, hint));
+        return Some(Cause::at(case.workload.clone(), Spot::Nowhere, hint).certain_if(true));
     }
     let statuses = case.snapshot().all::<Node>("").filter_map(|node| node.status.as_ref());
     let listed = statuses.flat_map(|status| status.images.list()).flat_map(|each| each.names.list());

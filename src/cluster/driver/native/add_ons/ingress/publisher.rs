@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
@@ -15,20 +16,21 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::table::Table;
-use super::traefik::{Loaded, PUBLISHED, Traefik, is_published, provider};
+use super::traefik::{Loaded, PUBLISHED, Traefik, provider, started_at};
 use super::{faults, gateway_api};
 use crate::application::ingresses::{CLASS_ANNOTATION, CLASSES, Ingresses};
-use crate::cluster::driver::native::add_ons::objects::apply;
+use crate::cluster::driver::native::add_ons::objects::{apply, control};
 use crate::cluster::driver::native::launch;
 use crate::k8s::served::Served;
 use crate::k8s::typed::{OptionalText, Typed};
 use crate::programs;
 use crate::sys::files;
 
-/// How often traefik is asked whether it has read something new.
-const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// A few edits of an Ingress change nothing in traefik's own routers.
-const READ_ANEW_EVERY: Duration = Duration::from_secs(10);
+/// How often traefik is asked what it has read, while things change and for a while after.
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const WATCHFUL_FOR: Duration = Duration::from_secs(3);
+/// Otherwise only a Service or Secret that comes late can change the routers.
+const IDLE_LOOK_EVERY: Duration = Duration::from_secs(2);
 /// Long enough for traefik to be restarted.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_LOG_BYTES: u64 = 8 * 1024 * 1024;
@@ -70,28 +72,41 @@ impl Publisher {
 
     /// Publishes each change, for as long as it is polled.
     pub async fn follow(&self) -> Result<()> {
-        let publish = async {
-            let (mut known, mut read_at) = (Loaded::default(), Instant::now());
-            loop {
-                tokio::time::sleep(LOOK_EVERY).await;
-                if !is_published(&self.dir) {
-                    continue;
-                }
-                let _turn = self.sound.lock().await;
-                // It may be stopped or restarted at any time.
-                let Ok(loaded) = self.traefik.loaded().await else { continue };
-                if loaded != known || read_at.elapsed() > READ_ANEW_EVERY {
-                    let submitted = async { self.submit(&self.objects().await?, &loaded).await };
-                    match submitted.await {
-                        Ok(_) => (known, read_at) = (loaded, Instant::now()),
-                        Err(error) => eprintln!("the ingress's routes: {error:#}"),
-                    }
-                }
-            }
-        };
+        let edits = AtomicU64::new(0);
+        let count_edits = control::<Ingress>(&self.client, "", async |_| {
+            edits.fetch_add(1, Ordering::Relaxed);
+            Ok(false)
+        });
         tokio::select! {
             result = gateway_api::stand_in() => result.map(drop),
-            result = publish => result,
+            () = count_edits => Ok(()),
+            () = self.publish(&edits) => Ok(()),
+        }
+    }
+
+    async fn publish(&self, edits: &AtomicU64) {
+        let (mut known, mut changed_at, mut looked_at) = (None, Instant::now(), Instant::now());
+        let mut known_version = None;
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let Some(started) = started_at(&self.dir) else { continue };
+            let version = Some((started, edits.load(Ordering::Relaxed)));
+            if version != known_version {
+                (known, known_version, changed_at) = (None, version, Instant::now());
+            } else if changed_at.elapsed() > WATCHFUL_FOR && looked_at.elapsed() < IDLE_LOOK_EVERY {
+                continue;
+            }
+            let _turn = self.sound.lock().await;
+            looked_at = Instant::now();
+            // It may be stopped or restarted at any time.
+            let Ok(loaded) = self.traefik.loaded().await else { continue };
+            if known.as_ref() != Some(&loaded) {
+                let submitted = async { self.submit(&self.objects().await?, &loaded).await };
+                match submitted.await {
+                    Ok(_) => (known, changed_at) = (Some(loaded), Instant::now()),
+                    Err(error) => eprintln!("the ingress's routes: {error:#}"),
+                }
+            }
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use http::{Method, Request};
@@ -36,7 +37,12 @@ pub fn provider(dialect: Dialect) -> &'static str {
 
 /// Whether this node has started a traefik whose routes its agent publishes.
 pub fn is_published(dir: &Path) -> bool {
-    RunFile::IngressToken.path(dir).exists()
+    started_at(dir).is_some()
+}
+
+/// Each start writes its token anew.
+pub fn started_at(dir: &Path) -> Option<SystemTime> {
+    RunFile::IngressToken.path(dir).symlink_metadata().ok()?.modified().ok()
 }
 
 /// Writes traefik's files, and gives its arguments.
