@@ -26,7 +26,6 @@ pub mod rejection;
 pub mod removal;
 pub mod rerun;
 pub mod retry;
-mod rights;
 pub mod risks;
 pub mod safeguard;
 mod snapshot;

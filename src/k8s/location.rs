@@ -159,13 +159,14 @@ pub fn only<T>(mut candidates: impl Iterator<Item = T>) -> Option<T> {
 
 #[cfg(test)]
 mod tests {
-    use crate::k8s::object::{self, Object};
+    use crate::k8s::manifest;
+    use crate::k8s::object::Object;
 
     /// The last object of a text, as it is read from each way of saving it, with the lines that this adds.
     fn saved(text: &str) -> impl Iterator<Item = (Object, u32)> {
         let ways = [(text.to_owned(), 0), (format!("\u{feff}\r\n\r\n{}", text.replace('\n', "\r\n")), 2)];
         ways.into_iter()
-            .map(|(text, added)| (object::parse(text.as_bytes(), "a.yaml").unwrap().pop().unwrap(), added))
+            .map(|(text, added)| (manifest::parse(text.as_bytes(), "a.yaml").unwrap().pop().unwrap(), added))
     }
 
     #[test]

@@ -13,6 +13,7 @@ pub mod json;
 pub mod kinds;
 pub mod location;
 pub mod logs;
+pub mod manifest;
 pub mod network_policy;
 #[cfg(test)]
 mod network_policy_tests;

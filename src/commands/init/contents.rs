@@ -12,7 +12,8 @@ use crate::deploy::source::Sources;
 use crate::deploy::source::kustomize::FILE_NAMES;
 use crate::images::reference::ImageName;
 use crate::k8s::json::{self, Fields};
-use crate::k8s::object::{self, Object};
+use crate::k8s::manifest;
+use crate::k8s::object::Object;
 use crate::k8s::yaml;
 use crate::project::Project;
 
@@ -79,7 +80,7 @@ impl Contents {
                 let documents = yaml::documents(bytes).unwrap_or_default();
                 renames.extend(documents.iter().flat_map(|it| it["images"].list()).cloned());
             } else {
-                object::parse(bytes, "").unwrap_or_default().iter().for_each(|object| contents.add(object));
+                manifest::parse(bytes, "").unwrap_or_default().iter().for_each(|object| contents.add(object));
             }
         }
         for rename in renames.iter().rev().filter(|rename| rename["newName"].is_string()) {

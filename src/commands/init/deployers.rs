@@ -10,7 +10,7 @@ use super::contents::{Contents, is_public, last_name};
 use super::draft::Draft;
 use super::repository::{Repository, aside, read_text, text_of};
 use crate::k8s::json::Fields;
-use crate::k8s::{object, yaml};
+use crate::k8s::{manifest, yaml};
 use crate::project::Project;
 
 const LOCAL: [&str; 6] = ["dev", "develop", "development", "local", "kind", "minikube"];
@@ -187,7 +187,7 @@ fn candidates(project: &Project, repository: &Repository, draft: &mut Draft) -> 
             }
             continue;
         }
-        match object::parse(text.as_bytes(), &path.display().to_string()) {
+        match manifest::parse(text.as_bytes(), &path.display().to_string()) {
             Ok(objects) if objects.is_empty() => {}
             Ok(objects) => {
                 let mut contents = Contents { files: [path.clone()].into(), ..Contents::default() };

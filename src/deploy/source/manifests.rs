@@ -7,7 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use glob::{MatchOptions, Pattern};
 
 use super::files::{MAX_DEPTH, Sources, Unsupported, check_form, relative};
-use crate::k8s::object::{self, Dialect, Object};
+use crate::k8s::manifest::{self, Dialect};
+use crate::k8s::object::Object;
 use crate::project::Project;
 use crate::sys::paths::normalize;
 
@@ -20,7 +21,7 @@ pub fn objects(sources: &Sources) -> Result<Vec<Object>> {
     let mut objects = Vec::new();
     for path in &sources.manifests {
         let origin = path.display().to_string();
-        objects.extend(object::parse_within(
+        objects.extend(manifest::parse_within(
             &sources.files[path],
             &origin,
             Dialect::Kubectl,

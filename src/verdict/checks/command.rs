@@ -20,7 +20,8 @@ use crate::deploy::{DeployerSnapshot, Environment};
 use crate::images::build::{self, Origins};
 use crate::k8s::json::{self, Fields};
 use crate::k8s::location::{Location, Written};
-use crate::k8s::object::{self, Dialect, Id, Object};
+use crate::k8s::manifest::{self, Dialect};
+use crate::k8s::object::{Id, Object};
 use crate::k8s::pod::NEVER_READY;
 use crate::k8s::service;
 use crate::project::{Project, namespace_or_default};
@@ -121,7 +122,7 @@ impl Command {
         let mut objects = Vec::new();
         for body in config_maps.iter().chain([&job]) {
             let (text, trace) = (json::to_yaml(body), |_: &Id| place.clone() as Arc<dyn Written>);
-            objects.extend(object::parse_rendered(
+            objects.extend(manifest::parse_rendered(
                 text.as_bytes(),
                 &place.0.file,
                 Dialect::Kubectl,

@@ -13,7 +13,8 @@ use super::release::{DEPLOYER_LABEL, PROJECT_LABEL, Release, is_kept};
 use crate::deploy::source::files::MAX_BYTES;
 use crate::k8s::api::Selector;
 use crate::k8s::json::Fields;
-use crate::k8s::object::{self, Dialect, Id, Object};
+use crate::k8s::manifest::{self, Dialect};
+use crate::k8s::object::{Id, Object};
 
 /// Begins each object in a record's manifest.
 const SEPARATOR: &str = "---\n# Source: ";
@@ -94,7 +95,7 @@ impl Release<'_> {
     async fn ids_in(&self, manifest: &str, wanted: fn(&Value) -> bool) -> Result<Vec<Id>> {
         let budget = &self.env.project.budget;
         let mut objects =
-            object::parse_within(manifest.as_bytes(), "the installed release", Dialect::Helm, budget)?;
+            manifest::parse_within(manifest.as_bytes(), "the installed release", Dialect::Helm, budget)?;
         objects.retain(|object| wanted(&object.body));
         let mut ids = Vec::new();
         for Object { mut id, .. } in objects {

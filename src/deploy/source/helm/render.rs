@@ -15,7 +15,8 @@ use crate::deploy::source::workspace::Workspace;
 use crate::deploy::source::{Sources, tool};
 use crate::k8s::json::Fields;
 use crate::k8s::location::Placed;
-use crate::k8s::object::{self, Dialect, Object};
+use crate::k8s::manifest::{self, Dialect};
+use crate::k8s::object::Object;
 use crate::k8s::yaml;
 use crate::sys::files::create_private_dir;
 
@@ -47,7 +48,7 @@ impl Release<'_> {
             Ok(objects) => brought_by(objects),
             // The templates may have failed for want of those kinds.
             Err(_) => {
-                let files = chart.definition_files().filter_map(|bytes| object::parse(bytes, "").ok());
+                let files = chart.definition_files().filter_map(|bytes| manifest::parse(bytes, "").ok());
                 files.flat_map(|objects| definitions::brought(&objects, &served)).collect()
             }
         };
@@ -152,7 +153,7 @@ fn objects(output: Result<Vec<u8>>, trace: &Arc<Trace>, sources: &Sources) -> Re
         let (origin, text) = part.split_once('\n').unwrap_or((part, ""));
         // The separator took the last line break, which is a part of a block of text.
         let text = format!("{text}\n");
-        objects.extend(object::parse_rendered(
+        objects.extend(manifest::parse_rendered(
             text.as_bytes(),
             origin,
             Dialect::Helm,

@@ -22,7 +22,8 @@ use super::workspace::Workspace;
 use crate::deploy::Environment;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::location::Placed;
-use crate::k8s::object::{self, Dialect, Object};
+use crate::k8s::manifest::{self, Dialect};
+use crate::k8s::object::Object;
 use crate::k8s::yaml::{self, Memory, Node};
 use crate::programs;
 use crate::project::Project;
@@ -86,7 +87,7 @@ pub(super) async fn render(env: &Environment, sources: &Sources) -> Result<Vec<O
 pub(super) fn objects(output: Result<Vec<u8>>, sources: &Sources) -> Result<Vec<Object>> {
     let (trace, origin) = (Trace::new(sources), sources.entries[0].display().to_string());
     let output = output.map_err(|error| Placed::new(&error, || trace.fault()))?;
-    object::parse_rendered(&output, &origin, Dialect::Kubectl, &sources.budget, &|id| trace.of(id))
+    manifest::parse_rendered(&output, &origin, Dialect::Kubectl, &sources.budget, &|id| trace.of(id))
 }
 
 /// Copies the kustomization in `folder`, and all that it names.

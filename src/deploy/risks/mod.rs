@@ -1,106 +1,28 @@
 //! What in a deployer's objects needs a person's yes.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod danger;
+mod data;
+mod rights;
+
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::Result;
 use serde_json::Value;
 
+pub use self::danger::{Danger, Risks, consequences, describe, reach, unapproved};
+use self::data::{is_missed, of_host_volumes, of_scaling, scaled_set, written_claims};
+pub use self::data::{of_deleting, of_pruning};
 use super::changes::{Changes, State};
 use super::host_paths::Wanted;
 use super::ledger::Entry;
-use super::leftovers::Leftover;
 use super::pod_security::{self, Admission, LEVEL};
-use super::{Environment, losses, rights, stamps};
-use crate::application::{HostAccess, Node};
+use super::{Environment, losses, stamps};
 use crate::k8s::json::Fields;
-use crate::k8s::object::{Id, Object};
-use crate::session::Impact;
-use crate::session::output::{clip, some_of};
+use crate::k8s::object::Object;
+use crate::session::output::clip;
 
 const OPENING: &str = "Pod Security is off in it while these pods are deployed";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const VERSION: &str = "pod-security.kubernetes.io/enforce-version";
-
-/// What the `baseline` Pod Security level lets a container add.
-const BASELINE_CAPABILITIES: [&str; 13] = [
-    "AUDIT_WRITE",
-    "CHOWN",
-    "DAC_OVERRIDE",
-    "FOWNER",
-    "FSETID",
-    "KILL",
-    "MKNOD",
-    "NET_BIND_SERVICE",
-    "SETFCAP",
-    "SETGID",
-    "SETPCAP",
-    "SETUID",
-    "SYS_CHROOT",
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Danger {
-    DeletesData,
-    LoosensPodSecurity,
-    MountsHostPath,
-    ReplacesDefinition,
-    GrantsRights,
-}
-
-impl Danger {
-    fn consequence(self) -> &'static str {
-        match self {
-            Self::DeletesData => "This deletes objects that hold data.",
-            Self::LoosensPodSecurity => "This loosens Pod Security, so pods may take over the node.",
-            Self::MountsHostPath => {
-                "This gives pods files of the host. No checkpoint holds those, so what pods do to them cannot be undone."
-            }
-            Self::ReplacesDefinition => {
-                "This replaces a CustomResourceDefinition, so stored objects may lose fields."
-            }
-            Self::GrantsRights => {
-                "This gives pods power over the cluster, and so over the machines that it runs on."
-            }
-        }
-    }
-
-    fn label(self) -> &'static str {
-        match self {
-            Self::DeletesData => "Deletes",
-            Self::LoosensPodSecurity => "Loosens Pod Security",
-            Self::MountsHostPath => "Mounts a hostPath",
-            Self::ReplacesDefinition => "Replaces",
-            Self::GrantsRights => "Grants rights",
-        }
-    }
-}
-
-pub type Risks = BTreeSet<(Danger, String)>;
-
-/// One sentence for each kind of danger.
-pub fn consequences(risks: &Risks) -> Vec<&'static str> {
-    let mut sentences: Vec<_> = risks.iter().map(|(danger, _)| danger.consequence()).collect();
-    sentences.dedup();
-    sentences
-}
-
-/// Adds the risks to a question.
-pub fn describe(impact: Impact, risks: &Risks) -> Impact {
-    let impact = consequences(risks).into_iter().fold(impact, Impact::ask);
-    risks.iter().fold(impact, |impact, (danger, what)| impact.detail(danger.label(), what))
-}
-
-/// The error for a risk that has turned up since the question was, or was not, asked.
-pub fn unapproved(risks: &Risks, approved: &Risks) -> Option<anyhow::Error> {
-    let new = risks.difference(approved).map(|(danger, what)| format!("{}: {what}", danger.label()));
-    let new: Vec<String> = new.collect();
-    (!new.is_empty()).then(|| {
-        anyhow::anyhow!(
-            "this needs a confirmation that the command did not start with; run it again to be asked. {}",
-            some_of(&new)
-        )
-    })
-}
 
 /// Whether a deployer's changes have to be worked out to know their risks.
 pub fn can_arise(env: &Environment, objects: &[Object], entry: &Entry, is_helm: bool) -> Result<bool> {
@@ -168,104 +90,6 @@ pub async fn of_changes(env: &Environment, changes: &mut Changes<'_>, approved: 
     risks.extend(of_scaling(changes).await?);
     if changes.prunes {
         risks.extend(of_pruning(env, &changes.leftovers).await?);
-    }
-    Ok(risks)
-}
-
-pub async fn of_pruning(env: &Environment, leftovers: &[Leftover]) -> Result<Risks> {
-    let ids: Vec<&Id> = leftovers.iter().map(|leftover| &leftover.id).collect();
-    let saves_checkpoints = env.cluster.capabilities()?.saves_checkpoints;
-    let missed = ids.iter().filter(|id| is_missed(id, saves_checkpoints));
-    let mut risks = of_deleting(env, &ids).await?;
-    risks.extend(missed.map(|id| (Danger::DeletesData, format!("{id}: the files no longer hold it"))));
-    Ok(risks)
-}
-
-/// Whether deleting it loses data. With no checkpoint, that may be the only copy of a key or a record.
-fn is_missed(id: &Id, saves_checkpoints: bool) -> bool {
-    id.holds_data() || (!saves_checkpoints && (id.is_secret() || id.is_custom()))
-}
-
-/// What holds data, and would go along with these objects.
-pub async fn of_deleting(env: &Environment, doomed: &[&Id]) -> Result<Risks> {
-    let dependents = losses::dependents(&env.api, doomed).await?.into_iter();
-    Ok(dependents
-        .map(|(id, owner)| (Danger::DeletesData, format!("{id}: it goes with its owner {owner}")))
-        .collect())
-}
-
-/// The StatefulSet that an autoscaler scales.
-fn scaled_set(Object { id, body, .. }: &Object) -> Option<Id> {
-    let target = Some(&body["spec"]["scaleTargetRef"]).filter(|target| target["kind"] == "StatefulSet")?;
-    Some(Id::new("apps/v1", "StatefulSet", &id.namespace, target["name"].text()))
-}
-
-/// The claims that StatefulSets would delete on losing replicas.
-async fn of_scaling(changes: &Changes<'_>) -> Result<Risks> {
-    let (api, mut risks) = (&changes.env.api, Risks::new());
-    let is_changed = |index: usize| changes.comparisons[index].state != State::Same;
-    for (index, object @ Object { id, body, .. }) in changes.objects.iter().enumerate() {
-        let (set, kept) = if let Some(target) = scaled_set(object) {
-            let in_files = changes.objects.iter().position(|other| other.id == target);
-            if !is_changed(index) && !in_files.is_some_and(is_changed) {
-                continue;
-            }
-            let Some(set) = api.get(&target).await? else { continue };
-            let sets = in_files.map(|index| &changes.objects[index].body).into_iter().chain([&set]);
-            if !sets.into_iter().any(losses::deletes_when_scaled) {
-                continue;
-            }
-            let start = losses::ordinals(&set).start;
-            (set, start..start.saturating_add(body["spec"]["minReplicas"].as_i64().unwrap_or(1)))
-        } else if losses::is_stateful_set(id) && is_changed(index) {
-            let Some(set) = changes.live(index) else { continue };
-            if ![body, &set].into_iter().any(losses::deletes_when_scaled) {
-                continue;
-            }
-            // Only the cluster knows what becomes of replicas that the files leave out.
-            let after = changes.preview(index).await.unwrap_or_else(|_| body.clone());
-            if !losses::deletes_when_scaled(&after) {
-                continue;
-            }
-            (set, losses::ordinals(&after))
-        } else {
-            continue;
-        };
-        let lost = losses::claims_beyond(api, &set, kept).await?.into_iter();
-        risks.extend(
-            lost.map(|claim| (Danger::DeletesData, format!("{claim}: it goes when {id} scales down"))),
-        );
-    }
-    Ok(risks)
-}
-
-/// The claims that an object's pods may write to.
-fn written_claims(body: &Value) -> Vec<Id> {
-    let is_read_only =
-        |field: &str| body.pointer(&field.replace("claimName", "readOnly")) == Some(&Value::Bool(true));
-    let claims = Node::of(body).references.into_iter().filter(|each| each.to.kind == losses::CLAIM);
-    claims.filter(|each| !is_read_only(&each.field)).map(|each| each.to).collect()
-}
-
-/// The hand-made volumes on the host that these objects' pods may write to. Each is worded as when
-/// it was made, so that one yes covers both.
-async fn of_host_volumes(env: &Environment, objects: &[&Object]) -> Result<Risks> {
-    let claims: Vec<Id> = objects.iter().flat_map(|object| written_claims(&object.body)).collect();
-    let sets: Vec<_> = objects.iter().filter(|object| losses::is_stateful_set(&object.id)).collect();
-    let mut risks = Risks::new();
-    if claims.is_empty() && sets.is_empty() {
-        return Ok(risks);
-    }
-    for (id, mut volume) in losses::list(&env.api, "PersistentVolume", "").await? {
-        let bound = &volume["spec"]["claimRef"];
-        let claim = Id::new("v1", losses::CLAIM, bound["namespace"].text(), bound["name"].text());
-        let is_used =
-            claims.contains(&claim) || sets.iter().any(|set| losses::ordinal_of(&claim, &set.body).is_some());
-        if is_used && (volume.annotation(PROVISIONED_BY).is_empty() || stamps::is_ours(&env.project, &volume))
-        {
-            volume["kind"] = id.kind.as_str().into();
-            risks.extend(reach(&volume).into_iter().map(|(danger, path)| (danger, format!("{id}: {path}"))));
-        }
     }
     Ok(risks)
 }
@@ -398,19 +222,6 @@ fn dropped_from_schema(wanted: &Value, live: &Value) -> Option<String> {
     })
 }
 
-/// How an object reaches into the node, beyond what the `baseline` level allows.
-pub fn reach(body: &Value) -> Risks {
-    let risk = |access| match access {
-        HostAccess::Path(path) => Some((Danger::MountsHostPath, path)),
-        HostAccess::Switch(name) => Some((Danger::LoosensPodSecurity, name)),
-        HostAccess::Capability(name) if BASELINE_CAPABILITIES.contains(&&*name) => None,
-        HostAccess::Capability(name) => {
-            Some((Danger::LoosensPodSecurity, format!("capability {}", clip(&name, 40))))
-        }
-    };
-    Node::of(body).host_access.into_iter().filter_map(risk).collect()
-}
-
 /// How a Namespace would enforce less than it does. No label counts as `baseline`.
 fn loosening(wanted: &Value, live: Option<&Value>) -> Option<String> {
     let live = live.unwrap_or(&Value::Null);
@@ -435,22 +246,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn reach_is_found_at_any_depth_but_not_in_a_schema() {
-        let pod = json!({
-            "hostPID": true,
-            "hostNetwork": false,
-            "volumes": [{"hostPath": {"path": "/srv"}}],
-            "containers": [{"securityContext": {"capabilities": {"add": ["KILL", "SYS_ADMIN"]}}}],
-        });
-        let found = reach(&json!({"kind": "CronJob", "spec": {"jobTemplate": {"spec": pod}}}));
-        let found: Vec<&str> = found.iter().map(|(_, what)| what.as_str()).collect();
-        assert_eq!(found, ["capability SYS_ADMIN", "hostPID", "/srv"]);
-
-        assert_eq!(reach(&json!({"kind": "PersistentVolume", "spec": {"local": {"path": "/"}}})).len(), 1);
-        assert!(reach(&json!({"hostPath": {"properties": {"path": {"type": "string"}}}})).is_empty());
-    }
 
     #[test]
     fn a_definition_may_grow_but_not_shrink() {
