@@ -195,6 +195,7 @@ async fn install(
         changes.objects[index].id.runs_once()
             && matches!(changes.comparisons[index].state, State::Missing | State::Replaced)
     });
+    entry.ran_on_old_data = !entry.volumes.is_empty() && (entry.ran_on_old_data || applied.started_job);
     let mut errors = Vec::new();
     match &changes.release {
         None => errors = send_in_stages(env, changes, &due, &opened, entry).await?,

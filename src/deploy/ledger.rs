@@ -47,6 +47,9 @@ pub struct Entry {
     /// The project's claims that its Jobs have run with, each with its uid.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<(Id, String)>,
+    /// Whether a Job was last started on volumes that an earlier run had used.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ran_on_old_data: bool,
 }
 
 /// One object as a deploy last found or left it.

@@ -24,11 +24,15 @@ pub fn not_checked(
         None => gaps.push((why, vec![id])),
     };
     let scope = observe::scope(env)?;
-    for id in deployed.iter().flat_map(|(_, entry)| &entry.objects) {
+    let can_start_afresh = env.cluster.capabilities()?.is_disposable && !env.cluster.is_throwaway();
+    for (entry, id) in deployed.iter().flat_map(|(_, entry)| entry.objects.iter().map(move |id| (entry, id))) {
         match id.group_kind() {
             _ if scope.ignores(id) => add("it is in `ignore`", id),
             ("networking.k8s.io", "NetworkPolicy") if !env.cluster.enforces_network_policies() => {
                 add("nothing shows that this cluster enforces it", id)
+            }
+            ("batch", "Job") if entry.ran_on_old_data && can_start_afresh => {
+                add("the volumes hold data from before it changed; `verify --fresh` tries empty ones", id)
             }
             ("autoscaling", "HorizontalPodAutoscaler") => {
                 add("no load was applied, so it has not been seen to scale", id)

@@ -55,7 +55,7 @@ fn worktrees_have_clusters_of_their_own() {
     write_app(&main, "good-main", "true");
     main.commit();
     assert_eq!(main.json(&["up"])["ingress"], port);
-    main.ok(&["deploy", "--verify"]);
+    assert!(!main.ok(&["deploy", "--verify"]).contains("--fresh"));
 
     let b = each_server_judges_its_own_code(&main, port);
     #[cfg(target_os = "linux")]
@@ -143,7 +143,7 @@ fn a_removed_worktrees_cluster_stops_and_keeps_its_data(main: &TestProject, move
 
 fn a_broken_migration_fails_only_from_nothing(main: &TestProject) {
     write_app(main, "good-main", "no-such-command");
-    main.ok(&["deploy", "--verify"]);
+    assert_has(&main.ok(&["deploy", "--verify"]), &["not checked: Job default/migrate: ", "`verify --fresh`"]);
     let fresh = report(&main.mcp().call("verify", json!({"fresh": true})), 1);
     super::assert_failure(&fresh["failures"][0], "job_failed", &["no-such-command"]);
     assert_eq!((clusters(main).len(), data_of(main)), (1, "migrated\n".to_owned()));
