@@ -12,6 +12,7 @@ use super::machine::subordinate_files::remove_tree;
 use super::operation::Operation;
 use super::record::{self, Phase};
 use super::secondary;
+use super::site::Site;
 use crate::k8s::client;
 use crate::sys::files;
 
@@ -22,12 +23,17 @@ impl Cluster {
             bail!(conflict);
         }
         self.finish_restore().await?;
-        self.ensure_room()?;
-        let site = self.claim().await?;
-        self.start_watcher()?;
+        let site = self.reserve().await?;
         let mut record = site.record()?.unwrap_or_else(|| site.new_record());
         driver::of(record.driver).start(&site, &mut record, operation).await?;
         self.site.enter(&mut record, Phase::Ready)
+    }
+
+    /// Claims a secondary cluster's name and ports, and starts its watcher.
+    pub(super) async fn reserve(&self) -> Result<Site> {
+        let site = self.claim().await?;
+        self.start_watcher()?;
+        Ok(site)
     }
 
     pub fn ensure_stoppable(&self) -> Result<()> {

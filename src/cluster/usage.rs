@@ -45,7 +45,7 @@ impl Cluster {
 
     /// Refuses to start beside other clusters if memory is short. It will grow as large as the smallest
     /// cluster of the same project that runs now.
-    pub(super) fn ensure_room(&self) -> Result<()> {
+    pub fn ensure_room(&self) -> Result<()> {
         if !self.capabilities()?.runs_control_plane || self.processes_live()? {
             return Ok(());
         }

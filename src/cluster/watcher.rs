@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use xianyun_cli_def::reports::State;
+use xianyun_cli_def::reports::{Outcome, State};
 
 use super::handle::Cluster;
 use super::secondary::{self, Owner, Secondary};
@@ -61,6 +61,12 @@ impl Cluster {
         }
     }
 
+    /// Whether nothing of it runs, and no command may be about to start it.
+    fn is_at_rest(&self) -> Result<bool> {
+        let is_changing = self.last_operation()?.is_some_and(|last| last.outcome == Outcome::Running);
+        Ok(!is_changing && self.recorded_state()? != State::Running && !self.processes_live()?)
+    }
+
     /// Notes where the worktree is now, if it has moved. Gives whether it has.
     async fn follow_move(&self) -> Result<bool> {
         let Some(Secondary { owner: Owner::Worktree { id, subfolder }, .. }) = &self.site.secondary else {
@@ -96,9 +102,7 @@ pub async fn watch(session: &Session, name: &str) -> Result<()> {
             // Seen twice, since git takes a moment to note a move.
             let operation = cluster.lock(session, "down").await?;
             return operation.finish(cluster.stop().await);
-        } else if !matches!(cluster.recorded_state()?, State::Running | State::Starting)
-            && !cluster.processes_live()?
-        {
+        } else if cluster.is_at_rest()? {
             return Ok(());
         }
         was_abandoned = is_abandoned;

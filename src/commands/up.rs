@@ -40,6 +40,7 @@ pub async fn start(session: &Session, project: &Project, cluster: &Cluster) -> R
 }
 
 async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {
+    cluster.ensure_room()?;
     cluster.start(operation).await?;
     if host_paths::are_inherited(cluster)? {
         host_paths::adopt(&Environment::on(operation.session(), project, cluster.clone()).await?).await?;

@@ -22,6 +22,9 @@ const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 const SETTINGS: [&str; 2] = ["core.hooksPath=/dev/null", "core.fsmonitor="];
 
+/// The settings that say how files are compared, and name no program.
+const COMPARING: &str = r"^core\.(autocrlf|eol|filemode|ignorecase|precomposeunicode|symlinks)$";
+
 /// git in `folder`. Only for commands that neither compare files with the index nor format commits.
 pub fn plumbing(folder: &Path) -> Command {
     let mut command = spawn::command("git").into_std();
@@ -84,6 +87,12 @@ pub fn changed_files(
         }
     }
     let mut status = plumbing(folder);
+    // git fails where none of them is set.
+    let copied =
+        output(plumbing(top).args(["config", "--null", "--get-regexp", COMPARING])).unwrap_or_default();
+    for setting in String::from_utf8_lossy(&copied).split_terminator('\0') {
+        status.arg("-c").arg(setting.replacen('\n', "=", 1));
+    }
     status.env("GIT_DIR", private.path()).env("GIT_WORK_TREE", top);
     // To look inside a submodule, git would run there with that repository's config.
     status.args([

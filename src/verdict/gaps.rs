@@ -25,7 +25,8 @@ pub fn not_checked(
     };
     let scope = observe::scope(env)?;
     let can_start_afresh = env.cluster.capabilities()?.is_disposable && !env.cluster.is_throwaway();
-    for (entry, id) in deployed.iter().flat_map(|(_, entry)| entry.objects.iter().map(move |id| (entry, id))) {
+    for (entry, id) in deployed.iter().flat_map(|(_, entry)| entry.objects.iter().map(move |id| (entry, id)))
+    {
         match id.group_kind() {
             _ if scope.ignores(id) => add("it is in `ignore`", id),
             ("networking.k8s.io", "NetworkPolicy") if !env.cluster.enforces_network_policies() => {

@@ -1,10 +1,10 @@
 //! Which project and cluster a call means. No test here starts a cluster.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
-use testbed::{Client, Era};
+use testbed::{Client, Era, HttpServer};
 
 use crate::support::{Sandbox, TestProject, assert_has, write_script};
 
@@ -57,6 +57,15 @@ fn source_tells_the_folder_branch_commit_and_edits() {
     b.write("k8s/new.yaml", "");
     assert_eq!(source(&b), json!({"folder": b.folder(), "commit": commit, "dirty": true}));
     assert_eq!(source(&main)["dirty"], false);
+}
+
+#[test]
+fn a_change_of_mode_is_no_edit_where_git_is_told_so() {
+    let main = repository();
+    fs::set_permissions(main.root().join("xianyun.yaml"), PermissionsExt::from_mode(0o755)).unwrap();
+    assert_eq!(main.json(&["status"])["source"]["dirty"], true);
+    main.git("config core.fileMode false");
+    assert_eq!(main.json(&["status"])["source"]["dirty"], false);
 }
 
 #[test]
@@ -226,6 +235,18 @@ fn newer_edits_in_a_worktree_stop_a_verdict_on_the_main_checkout() {
     assert_has(&main.fails(&["deploy"]), &[GOES_ON]);
     main.write("k8s/settings.yaml", format!("# The last edit is here now.\n{SETTINGS}"));
     assert_has(&refusal("deploy", json!({})), &[GOES_ON]);
+}
+
+#[test]
+fn over_http_the_folder_that_the_server_started_in_is_not_the_clients() {
+    let main = repository();
+    let b = main.worktree("b");
+    b.write("k8s/settings.yaml", "edited");
+    let server =
+        HttpServer::start(b.command(&["mcp", "stream", "--no-auth", "--port=0", "--cwd", main.folder()]));
+    let mut client = Client::http(server.url(), None, Era::Modern);
+    assert_has(client.call("verify", json!({})).refusal(), &["newer edits", b.folder()]);
+    assert_means(client.call("status", json!({"worktree": "b"})).data(), &b, "shop-b");
 }
 
 #[test]

@@ -143,7 +143,10 @@ fn a_removed_worktrees_cluster_stops_and_keeps_its_data(main: &TestProject, move
 
 fn a_broken_migration_fails_only_from_nothing(main: &TestProject) {
     write_app(main, "good-main", "no-such-command");
-    assert_has(&main.ok(&["deploy", "--verify"]), &["not checked: Job default/migrate: ", "`verify --fresh`"]);
+    assert_has(
+        &main.ok(&["deploy", "--verify"]),
+        &["not checked: Job default/migrate: ", "`verify --fresh`"],
+    );
     let fresh = report(&main.mcp().call("verify", json!({"fresh": true})), 1);
     super::assert_failure(&fresh["failures"][0], "job_failed", &["no-such-command"]);
     assert_eq!((clusters(main).len(), data_of(main)), (1, "migrated\n".to_owned()));
