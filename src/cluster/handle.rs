@@ -89,6 +89,24 @@ impl Cluster {
         names.iter().filter_map(|name| Self::named(name).transpose()).collect()
     }
 
+    /// For a linked worktree's cluster, that of the same project in the main checkout, if it exists.
+    pub fn main(&self) -> Result<Option<Self>> {
+        let Site { secondary: Some(own), project, shared_root, .. } = &self.site else { return Ok(None) };
+        if project == shared_root {
+            return Ok(None);
+        }
+        let is_main = |other: &Self| {
+            let of = other.site.secondary.as_ref().map_or(other.name(), |secondary| &secondary.of);
+            other.site.project == *shared_root && of == own.of && !other.is_throwaway()
+        };
+        Ok(Self::all()?.into_iter().find(is_main))
+    }
+
+    /// Whether it has ever been usable, and so may hold someone's data.
+    pub fn was_ready(&self) -> Result<bool> {
+        Ok(self.site.record()?.is_some_and(|record| record.was_ready))
+    }
+
     /// Whether it is a worktree's, a second clone's or a throwaway, and not the project's main cluster.
     pub fn is_secondary(&self) -> bool {
         self.site.secondary.is_some()
@@ -236,7 +254,7 @@ impl Cluster {
     }
 
     /// Whether xianyun runs processes for it now, even if it is not usable yet.
-    pub(super) fn processes_live(&self) -> Result<bool> {
+    pub fn processes_live(&self) -> Result<bool> {
         let provider = self.provider()?;
         Ok(provider.capabilities().runs_control_plane
             && !matches!(provider.processes(&self.site), Processes::Gone))

@@ -126,7 +126,7 @@ async fn put_back(target: &Target, operation: &Operation) -> Result<()> {
 }
 
 /// In the order of a deploy, so that a pod which crashed for want of another gets a fresh start.
-async fn await_workloads(env: &Environment, operation: &Operation) -> Result<Vec<Failure>> {
+pub async fn await_workloads(env: &Environment, operation: &Operation) -> Result<Vec<Failure>> {
     let config = &env.project.config;
     if env.cluster.why_no_pods()?.is_some() {
         return Ok(Vec::new());

@@ -24,12 +24,12 @@ impl Commands for Session {
         init::command(self, name).await
     }
 
-    async fn review_up(&self, _: &Yes) -> Result<Review> {
-        Ok(up::review(&self.project()?)?.into())
+    async fn review_up(&self, from: &Option<String>, _: &Yes) -> Result<Review> {
+        Ok(up::review(&self.project()?, from.as_deref())?.into())
     }
 
-    async fn up(&self, Yes { yes }: Yes) -> Result<UpReport> {
-        up::command(self, yes).await
+    async fn up(&self, from: Option<String>, Yes { yes }: Yes) -> Result<UpReport> {
+        up::command(self, from.as_deref(), yes).await
     }
 
     async fn status(&self) -> Result<StatusReport> {
@@ -147,7 +147,7 @@ impl WorkloadCommands for Session {
     async fn deploy(&self, args: DeployArgs) -> Result<DeployReport> {
         let work = async {
             if args.up {
-                up::command(&self.quiet(), args.yes.yes).await?;
+                up::command(&self.quiet(), None, args.yes.yes).await?;
             }
             let env = Environment::open(self).await?;
             let (source, report) = worktrees::with_source(&env.project, deploy::command(&env, &args)).await?;

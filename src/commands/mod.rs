@@ -18,6 +18,7 @@ mod graph;
 mod handlers;
 mod init;
 mod logs;
+mod origin;
 pub mod pass_through;
 mod request;
 mod restart;

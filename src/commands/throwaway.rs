@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use xianyun_cli_def::reports::State;
 use xianyun_cli_def::workloads::{VerifyArgs, VerifyReport};
 
+use super::origin::Origin;
 use super::{deploy, up};
 use crate::cluster::{Cluster, network};
 use crate::deploy::Environment;
@@ -20,6 +21,10 @@ fn beyond_the_cluster(mut risks: Risks) -> Risks {
     risks
 }
 
+fn origin(own: &Cluster, args: &VerifyArgs) -> Result<Option<Origin>> {
+    args.from.as_deref().map(|named| Origin::for_verify(own, named)).transpose()
+}
+
 /// Only a running cluster can tell what the files reach for, so the project's own stands in for the new one.
 pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> Result<(Impact, Risks)> {
     let own = Cluster::of(project)?;
@@ -28,6 +33,7 @@ pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> 
     for name in &args.checks {
         check_known("check", name, project.config.checks.keys())?;
     }
+    origin(&own, args)?;
     let mut found = Risks::new();
     if own.recorded_state()? == State::Running {
         let env = Environment::on(session, project, own.clone()).await?;
@@ -52,7 +58,7 @@ pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) ->
     let _alive = cluster.keep_alive().await?;
     let result = async {
         hooks::run(session, &project, HookKey::PreUp).await?;
-        up::start(session, &project, &cluster).await?;
+        up::start(session, &project, &cluster, || origin(&own, args)).await?;
         hooks::run(session, &project, HookKey::PostUp).await?;
         judge(&Environment::on(session, &project, cluster.clone()).await?, args, &approved).await
     };
@@ -61,9 +67,8 @@ pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) ->
     let deleted = cluster.discard(session).await;
     let deleted = deleted.with_context(|| format!("the throwaway cluster {} is still there", cluster.name()));
     let mut report = result?;
-    report
-        .notes
-        .push("this was judged on a throwaway cluster with empty volumes, which is gone now".to_owned());
+    let data = args.from.as_ref().map_or("empty volumes".to_owned(), |from| format!("the checkpoint {from}"));
+    report.notes.push(format!("this was judged on a throwaway cluster, starting from {data}"));
     session.report_despite(deleted, report)
 }
 

@@ -3,49 +3,81 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use xianyun_cli_def::reports::{State, UpReport};
 
+use super::checkpoint::await_workloads;
+use super::origin::Origin;
 use crate::cluster::{Cluster, Operation, network};
 use crate::deploy::hooks::{self, HookKey};
 use crate::deploy::{Environment, host_paths};
 use crate::images;
 use crate::project::Project;
-use crate::session::output::{Report, table};
+use crate::session::output::{Report, headline, table};
 use crate::session::{Impact, Session};
 
-pub fn review(project: &Project) -> Result<Impact> {
+pub fn review(project: &Project, from: Option<&str>) -> Result<Impact> {
     let cluster = Cluster::ignoring_conflicts(project)?;
+    Origin::for_up(&cluster, from)?;
     let impact = Impact::new(project).detail("Cluster", cluster.name());
     Ok(hooks::describe(cluster.ask_for_network(impact), project))
 }
 
-pub async fn command(session: &Session, yes: bool) -> Result<UpReport> {
+pub async fn command(session: &Session, from: Option<&str>, yes: bool) -> Result<UpReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
-    session.confirm(network::CONSEQUENCE, &review(&project)?, yes || !cluster.network_needs_consent())?;
+    session.confirm(
+        network::CONSEQUENCE,
+        &review(&project, from)?,
+        yes || !cluster.network_needs_consent(),
+    )?;
     cluster.allow_network()?;
     hooks::run_as_part_of("up", session, &project, HookKey::PreUp).await?;
-    let report = start(session, &project, &cluster).await?;
+    let report = start(session, &project, &cluster, || Origin::for_up(&cluster, from)).await?;
     session.report_despite(hooks::run_as_part_of("up", session, &project, HookKey::PostUp).await, report)
 }
 
-/// All of `up` between its hooks.
-pub async fn start(session: &Session, project: &Project, cluster: &Cluster) -> Result<UpReport> {
+/// All of `up` between its hooks. `origin` is asked once no other `up` can make the cluster first.
+pub async fn start(
+    session: &Session,
+    project: &Project,
+    cluster: &Cluster,
+    origin: impl FnOnce() -> Result<Option<Origin>>,
+) -> Result<UpReport> {
     if let Err(error) = Cluster::sweep_throwaways(session).await {
         session.progress(format_args!("warning: {error:#}"));
     }
     let operation = cluster.lock(session, "up").await?;
-    let result = bring_up(project, cluster, &operation).await;
+    let result = async { bring_up(project, cluster, origin()?, &operation).await }.await;
     operation.finish(result)
 }
 
-async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -> Result<UpReport> {
+async fn bring_up(
+    project: &Project,
+    cluster: &Cluster,
+    origin: Option<Origin>,
+    operation: &Operation,
+) -> Result<UpReport> {
     cluster.ensure_room()?;
+    // One whose processes live has been filled by an `up` that was then cut off.
+    let origin = if cluster.processes_live()? { None } else { origin };
+    if let Some(Origin { cluster: other, checkpoint }) = &origin {
+        cluster.fill_from(other, checkpoint, operation).await?;
+    }
+    let start = Timestamp::now();
     cluster.start(operation).await?;
     if host_paths::are_inherited(cluster)? {
         host_paths::adopt(&Environment::on(operation.session(), project, cluster.clone()).await?).await?;
     }
     images::mirror::ensure_running(cluster).await?;
+    if origin.is_some() {
+        cluster.await_fresh_pod_statuses(start).await?;
+        let env = Environment::on(operation.session(), project, cluster.clone()).await?;
+        // The deploy that follows may mend it.
+        if let Some(failure) = await_workloads(&env, operation).await?.first() {
+            operation.session().progress(format_args!("warning: in the checkpoint, {}", headline(failure)));
+        }
+    }
     let images_loaded = images::load::changed_archives(cluster, project, operation.session()).await?;
     let why_no_pods = cluster.why_no_pods()?;
     Ok(UpReport {
@@ -55,6 +87,7 @@ async fn bring_up(project: &Project, cluster: &Cluster, operation: &Operation) -
         ingress: cluster.ingress()?,
         pods_can_run: why_no_pods.is_none(),
         why_no_pods,
+        from: origin.map(|origin| origin.checkpoint.label().to_owned()),
         images_loaded,
     })
 }
@@ -75,10 +108,8 @@ impl Report for UpReport {
             None => format!("The cluster {} is running.", self.name),
             Some(why) => format!("The cluster {} is running, but pods cannot run: {why}.", self.name),
         };
-        let rows = port_rows(&self.ports, self.ingress);
-        format!(
-            "{state}\n{}",
-            table(rows.into_iter().filter_map(|(label, it)| Some([label.to_owned(), it?])))
-        )
+        let rows =
+            port_rows(&self.ports, self.ingress).into_iter().chain([("Checkpoint", self.from.clone())]);
+        format!("{state}\n{}", table(rows.filter_map(|(label, it)| Some([label.to_owned(), it?]))))
     }
 }

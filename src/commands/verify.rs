@@ -14,7 +14,7 @@ use crate::verdict::verify;
 
 pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> Result<Impact> {
     let project = &*project.with_checks_from(args.checks_from.as_deref())?;
-    if args.fresh {
+    if args.fresh || args.from.is_some() {
         return Ok(throwaway::review(session, project, args).await?.0);
     }
     let env = &Environment::of(session, project).await?;
@@ -23,7 +23,7 @@ pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> 
 
 pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) -> Result<VerifyReport> {
     let project = &*project.with_checks_from(args.checks_from.as_deref())?;
-    if args.fresh {
+    if args.fresh || args.from.is_some() {
         return throwaway::command(session, project, args).await;
     }
     let env = &Environment::of(session, project).await?;

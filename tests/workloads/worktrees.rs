@@ -56,6 +56,8 @@ fn worktrees_have_clusters_of_their_own() {
     main.commit();
     assert_eq!(main.json(&["up"])["ingress"], port);
     assert!(!main.ok(&["deploy", "--verify"]).contains("--fresh"));
+    main.ok(&["kubectl", "exec", "deploy/web", "--", "touch", "/data/seeded"]);
+    main.ok(&["checkpoint", "save", "seed"]);
 
     let b = each_server_judges_its_own_code(&main, port);
     #[cfg(target_os = "linux")]
@@ -72,7 +74,8 @@ fn each_server_judges_its_own_code(main: &TestProject, main_port: u16) -> TestPr
     let (mut theirs, mut ours) = (Client::stdio(b.command(&entry), Era::Modern), main.mcp());
     let up = report(&theirs.call("up", json!({})), 0);
     let port = up["ingress"].as_u64().unwrap() as u16;
-    assert_eq!(up["name"], "shop-b");
+    assert_eq!((&up["name"], &up["from"]), (&json!("shop-b"), &json!("seed")));
+    assert_has(theirs.call("up", json!({"from": "seed"})).refusal(), &["exists already"]);
     assert_ne!(port, main_port);
 
     let deploy = theirs.start("deploy", json!({"verify": true, "timeout": "60s"}));
@@ -86,7 +89,9 @@ fn each_server_judges_its_own_code(main: &TestProject, main_port: u16) -> TestPr
     assert_eq!([main_port, port].map(|port| page_at(port, "shop.test")), ["good-main\n", "broken\n"]);
 
     b.ok(&["kubectl", "exec", "deploy/web", "--", "touch", "/data/of-b"]);
-    assert_eq!(data_of(main), "migrated\n");
+    assert_eq!([data_of(main), data_of(&b)], ["migrated\nseeded\n", "migrated\nof-b\nseeded\n"]);
+    let key = |cluster| fs::read(main.sandbox.cluster_dir(cluster).join("pki/ca.crt")).unwrap();
+    assert_ne!(key("shop"), key("shop-b"));
     b
 }
 
@@ -96,6 +101,7 @@ fn one_more_cluster_needs_memory(main: &TestProject) {
         return testbed::skip("only root can stand in for /proc/meminfo");
     }
     let c = main.worktree("c");
+    assert_has(&c.fails(&["up", "--from=other"]), &["main cluster shop has no checkpoint"]);
     c.write("meminfo", "MemAvailable:   102400 kB\n");
     let mut up = c.program("unshare");
     up.args([
@@ -149,7 +155,12 @@ fn a_broken_migration_fails_only_from_nothing(main: &TestProject) {
     );
     let fresh = report(&main.mcp().call("verify", json!({"fresh": true})), 1);
     super::assert_failure(&fresh["failures"][0], "job_failed", &["no-such-command"]);
-    assert_eq!((clusters(main).len(), data_of(main)), (1, "migrated\n".to_owned()));
+    assert_eq!((clusters(main).len(), data_of(main)), (1, "migrated\nseeded\n".to_owned()));
+
+    // On the old data it works, which is what an upgrade would meet.
+    let upgrade = report(&main.mcp().call("verify", json!({"from": "seed"})), 0);
+    assert_eq!(upgrade["checks_passed"], json!(["home"]));
+    assert_eq!(clusters(main).len(), 1);
 }
 
 #[test]

@@ -66,7 +66,15 @@ pub enum Command {
 
     /// Create or start the cluster and wait until it is usable; safe to repeat
     #[mcp(expose, idempotent, review, timeout = "30m", output = UpReport)]
-    Up(Yes),
+    Up {
+        /// Make a worktree's cluster from this checkpoint of the main one [default: seed, if it exists]
+        #[arg(long, value_name = "CHECKPOINT")]
+        #[mcp(description = "In a new worktree: a checkpoint of the main cluster; default: seed")]
+        from: Option<String>,
+        /// Whether to ask.
+        #[command(flatten)]
+        yes: Yes,
+    },
 
     /// Show the cluster's state, the last change and each deployer's health
     #[mcp(expose, read_only, in_process, output = StatusReport)]

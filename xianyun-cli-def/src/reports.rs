@@ -145,6 +145,9 @@ pub struct UpReport {
     /// Why it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why_no_pods: Option<String>,
+    /// The main cluster's checkpoint that it was just made from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
     /// The archives that were loaded this time.
     pub images_loaded: Vec<String>,
 }

@@ -74,7 +74,6 @@ impl Cluster {
     }
 
     /// Gives a cluster that has never been started the state of another's checkpoint, without its keys.
-    #[allow(dead_code)]
     pub async fn fill_from(&self, other: &Self, checkpoint: &Record, operation: &Operation) -> Result<()> {
         self.checkpoints()?;
         let mut record = self.site.record()?.unwrap_or_else(|| self.site.new_record());
@@ -83,6 +82,7 @@ impl Cluster {
             "the cluster {} exists already, and only a new one can start from a checkpoint",
             self.name()
         );
+        self.reserve().await?;
         operation.step(format_args!("copying the checkpoint {}", checkpoint.label()));
         self.site.enter(&mut record, Phase::Starting)?;
         let id = checkpoint.id.clone();

@@ -109,6 +109,10 @@ pub struct VerifyArgs {
     /// Deploy and judge on a throwaway cluster with empty volumes
     #[arg(long)]
     pub fresh: bool,
+    /// Likewise, on a copy of this checkpoint
+    #[arg(long, value_name = "CHECKPOINT", conflicts_with = "fresh")]
+    #[mcp(description = "As fresh, but on a copy of this checkpoint")]
+    pub from: Option<String>,
     /// Run this commit's checks instead
     #[arg(long, value_name = "REF")]
     pub checks_from: Option<String>,
