@@ -17,6 +17,7 @@ mod scale;
 mod status;
 mod traffic;
 mod verdict;
+mod worktrees;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, Subcommand};
@@ -119,6 +120,13 @@ enum Command {
         /// A build of xianyun
         xianyun: std::path::PathBuf,
     },
+    /// The time to a new git worktree's first pass on examples/notes, and what its cluster takes
+    Worktrees {
+        /// A release build of xianyun
+        xianyun: std::path::PathBuf,
+        /// The folder that scripts/install-test-images has filled
+        test_images: std::path::PathBuf,
+    },
     #[command(hide = true, subcommand)]
     TrafficLoad(traffic::Load),
 }
@@ -161,6 +169,7 @@ fn main() -> Result<()> {
         Some(Command::Verdict { xianyun, tilt }) => verdict::run(&options, &xianyun, &tilt),
         Some(Command::Objects { xianyun }) => objects::run(&options, &xianyun),
         Some(Command::Traffic { xianyun }) => traffic::run(&options, &xianyun),
+        Some(Command::Worktrees { xianyun, test_images }) => worktrees::run(&xianyun, &test_images),
         Some(Command::TrafficLoad(end)) => traffic::load(&end),
     }
 }
