@@ -100,7 +100,9 @@ async def lose_data_and_get_it_back(agent: Agent, project: Path) -> None:
     await expect_orders("one teapot")
 
 
-async def play(server: Path, project: Path, state: Path, given_answer: str | None, is_short: bool) -> list[str]:
+async def play(
+    server: Path, project: Path, state: Path, given_answer: str | None, is_short: bool
+) -> list[str]:
     """Gives the calls that did not end as expected."""
 
     async def ask_the_person(context: object, params: Any) -> ElicitResult:

@@ -303,7 +303,7 @@ pub struct Yes {
 #[allow(missing_docs)]
 #[derive(Clone, Debug, Args, Mcp)]
 pub struct Variables {
-    /// Each as NAME=VALUE, for ${NAME} in xianyun.yaml
+    /// NAME=VALUE, for ${NAME}
     #[arg(long, value_name = "NAME=VALUE")]
     #[mcp(unlogged_after = "=")]
     pub var: Vec<String>,

@@ -61,6 +61,7 @@ pub struct StatusReport {
     /// The cluster's name.
     pub name: String,
     /// Which code it is for.
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
     pub source: Source,
     /// What provides it.
     pub driver: Driver,
