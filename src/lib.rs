@@ -68,6 +68,10 @@ fn run(cli: Cli) -> Result<u8> {
     if let Command::CheckpointWorker { dir } = &cli.command {
         return cluster::checkpoint_worker::run(dir);
     }
+    #[cfg(target_os = "linux")]
+    if let Command::LayerUnpacker { dir, to } = &cli.command {
+        return cluster::machine::layer_unpacker::run(dir, to);
+    }
     if let Command::ImageBuilder { job } = &cli.command {
         return images::build::sandbox::run(job);
     }

@@ -32,6 +32,8 @@ pub struct Layout {
 
 impl Layout {
     pub const IMAGES: &str = "images.tar";
+    /// Beside that archive: the shared layers that it leaves out, as a JSON list with a list for each image.
+    pub const STACKS: &str = "stacks.json";
 
     pub(super) fn role_of(&self, path: &[u8]) -> Role {
         (self.role)(&Vec::from_iter(path.split(|&byte| byte == b'/')))

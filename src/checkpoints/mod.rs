@@ -16,6 +16,7 @@ mod tests;
 mod thinning;
 mod tree;
 
+pub use self::images::ImageSource;
 pub use self::layout::{Layout, Role};
 pub use self::restore::{Restore, is_unfinished};
 pub use self::save::{Request, Source, Writers};

@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, lchown, symlink};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
 
@@ -42,11 +42,25 @@ pub struct Restore<'a> {
 
 impl Restore<'_> {
     /// Unpacks a checkpoint, with those of its images that are not `present`. Nothing else is touched.
-    pub fn prepare(&self, store: &Store, id: &str, present: &[Image]) -> Result<()> {
+    /// `hold` keeps an image's shared layers for the node, and gives whether they are all there.
+    pub fn prepare(
+        &self,
+        store: &Store,
+        id: &str,
+        present: &[Image],
+        hold: impl Fn(&[String]) -> Result<bool>,
+    ) -> Result<()> {
         let _lock = store.lock()?;
         self.roll_forward()?;
         let record = store.get(id)?;
-        let unpacked = store.tree(&record).and_then(|tree| self.unpack(&tree, &store.folder, present));
+        let unpacked = store.tree(&record).and_then(|tree| {
+            for (image, parts) in &tree.images {
+                for stack in parts.stacks.iter().filter(|stack| !stack.is_empty()) {
+                    ensure!(hold(stack)?, Damage(format!("a layer of {} is missing", image.name)));
+                }
+            }
+            self.unpack(&tree, &store.folder, present)
+        });
         let Err(error) = unpacked.and_then(|()| sync_disk(self.top)) else { return Ok(()) };
         let _ = files::remove(&self.top.join(UNDECIDED));
         let shown = record.label();
@@ -95,7 +109,7 @@ impl Restore<'_> {
             Kind::File(content) => Some((entry, content)),
             _ => None,
         }));
-        let blobs = lacking.iter().flat_map(|(_, blobs)| blobs).map(|digest| &tree.blobs[digest]);
+        let blobs = lacking.iter().flat_map(|(_, parts)| &parts.blobs).map(|digest| &tree.blobs[digest]);
         let bytes = files.iter().map(|(_, it)| *it).chain(blobs).map(|it| it.bytes_on_disk()).sum();
         packs::ensure_room(self.top, bytes).with_context(|| format!("it needs {}", HumanBytes(bytes)))?;
 
@@ -121,7 +135,10 @@ impl Restore<'_> {
             make_folder(&restored)?;
             self.give_away(&restored, (0, 0))?;
             if !lacking.is_empty() {
-                let archive = restored.join(Layout::IMAGES);
+                let [archive, stacks] = [Layout::IMAGES, Layout::STACKS].map(|name| restored.join(name));
+                let all = Vec::from_iter(lacking.iter().flat_map(|(_, parts)| &parts.stacks));
+                serde_json::to_writer(make_file(&stacks)?, &all)?;
+                self.give_away(&stacks, (0, 0))?;
                 images::write_archive(tree, &lacking, packs, &make_file(&archive)?)?;
                 self.give_away(&archive, (0, 0))?;
             }

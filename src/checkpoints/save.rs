@@ -1,8 +1,6 @@
 //! Saving a checkpoint: copy while all runs, then pause the writers and copy what has changed meanwhile.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::io;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -10,7 +8,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::images;
+use super::images::{self, ImageSource};
 use super::layout::{Layout, below};
 use super::packs::{self, Damage, Writer, in_parallel};
 use super::scan::{Reread, Scanner};
@@ -45,14 +43,12 @@ pub struct Writers {
 }
 
 /// The cluster that is being saved.
-pub trait Source {
+pub trait Source: ImageSource {
     /// Where the log of objects ends, and whether it holds no change from `since` on.
     fn log_end(&mut self, since: Option<&LogPosition>) -> Option<(LogPosition, bool)>;
 
     /// The images that the objects name; `None` if the cluster cannot be asked.
     fn images(&mut self) -> Result<Option<Vec<Image>>>;
-
-    fn open_blob(&self, digest: &str) -> io::Result<File>;
 
     fn writers(&mut self) -> Result<Writers>;
 
@@ -133,7 +129,7 @@ impl Store {
         let mut tree = Tree::default();
         let named = source.images()?;
         let named = named.unwrap_or_else(|| last.images.iter().map(|(image, _)| image.clone()).collect());
-        images::add(&mut tree, named, &last, &|digest| source.open_blob(digest), &pack)?;
+        images::add(&mut tree, named, &last, source, &pack)?;
 
         let mut bytes_read = u64::MAX;
         while scanner.bytes_read > WORTH_CATCHING_UP && scanner.bytes_read < bytes_read / 2 {
@@ -156,6 +152,7 @@ impl Store {
             current: now,
             is_milestone,
             volumes,
+            layers: tree.images.iter().flat_map(|(_, parts)| parts.stacks.concat()).collect(),
             tree: blocks,
             ..new
         };

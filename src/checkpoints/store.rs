@@ -1,6 +1,6 @@
 //! A cluster's checkpoints: their records, their limit, and freeing what none of them needs.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -42,6 +42,8 @@ pub struct Record {
     pub commit: Option<String>,
     /// What it added to the store.
     pub bytes: u64,
+    /// The shared layers of its images, which must be kept while it is.
+    pub layers: BTreeSet<String>,
     /// When it was last found to be the present state.
     pub(super) current: Timestamp,
     /// Whether it came after a break, or before a restore.

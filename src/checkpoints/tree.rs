@@ -25,8 +25,7 @@ static ZEROS: [u8; BLOCK_BYTES] = [0; BLOCK_BYTES];
 pub struct Tree {
     /// Each folder comes before what is in it.
     pub entries: Vec<Entry>,
-    /// Each with the digests of its blobs.
-    pub images: Vec<(Image, Vec<String>)>,
+    pub images: Vec<(Image, Parts)>,
     pub blobs: BTreeMap<String, Content>,
 }
 
@@ -36,6 +35,15 @@ pub struct Image {
     pub name: String,
     pub media_type: String,
     pub digest: String,
+}
+
+/// What an image is made of.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Parts {
+    /// The digests of the blobs that are saved with it.
+    pub blobs: Vec<String>,
+    /// For each of its platforms, the uncompressed digests of its lowest layers, which are kept elsewhere.
+    pub stacks: Vec<Vec<String>>,
 }
 
 /// Seconds and nanoseconds.

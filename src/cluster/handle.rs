@@ -243,9 +243,9 @@ impl Cluster {
         self.provider()?.load_image(&self.site, archive).await
     }
 
-    /// Whether the node has a layer, so that an archive may leave it out.
-    pub fn has_blob(&self, sha256: &str) -> Result<bool> {
-        Ok(self.provider()?.has_blob(&self.site, sha256))
+    /// Whether the node has a blob, so that an archive may leave it out.
+    pub fn has_blob(&self, digest: &str) -> Result<bool> {
+        Ok(self.provider()?.has_blob(&self.site, digest.trim_start_matches("sha256:")))
     }
 
     /// Deletes images from the node.

@@ -8,6 +8,7 @@ use xianyun_cli_def::config::Driver;
 use super::driver;
 use super::driver::interface::Processes;
 use super::handle::Cluster;
+use super::machine::layer_store::LayerStore;
 use super::machine::subordinate_files::remove_tree;
 use super::operation::Operation;
 use super::record::{self, Phase};
@@ -86,6 +87,7 @@ impl Cluster {
             driver::of(Driver::Native).stop(&self.site).await?;
         }
         files::remove(&self.site.dir)?;
+        LayerStore::of(&self.site.dir).collect_garbage().await;
         secondary::forget(&self.site.home, &self.site.name)
     }
 

@@ -10,6 +10,7 @@ use xianyun_cli_def::workloads::Failure;
 
 use super::failures::{coloured, with_findings};
 use crate::checkpoints::{self, Record, Request};
+use crate::cluster::machine::layer_store::LayerStore;
 use crate::cluster::{Cluster, Operation};
 use crate::deploy::ledger::Entry;
 use crate::deploy::safeguard::{self, Safeguard};
@@ -85,6 +86,7 @@ pub async fn delete(session: &Session, wanted: &str, yes: bool) -> Result<Delete
     let _lock = target.cluster.hold(session).await?;
     let (store, id) = (target.cluster.checkpoints()?, target.checkpoint.id.clone());
     files::blocking(move || store.delete(&id)).await?;
+    LayerStore::of(target.cluster.dir()).collect_garbage().await;
     Ok(DeleteReport { deleted: target.checkpoint.id })
 }
 

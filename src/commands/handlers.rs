@@ -125,6 +125,10 @@ impl Commands for Session {
         crate::cluster::watcher::watch(self, &name).await
     }
 
+    async fn layer_unpacker(&self, _dir: PathBuf, _to: PathBuf) -> Result<()> {
+        bail!(NEEDS_A_PROCESS)
+    }
+
     async fn checkpoint_worker(&self, _dir: PathBuf) -> Result<()> {
         bail!(NEEDS_A_PROCESS)
     }

@@ -14,7 +14,7 @@ use crate::cluster::machine::base_image;
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build::{self, Builds};
 use crate::images::pull::Pull;
-use crate::images::{load, mirror};
+use crate::images::{load, mirror, share};
 use crate::k8s::json::Fields;
 use crate::k8s::location;
 use crate::k8s::object::Object;
@@ -65,8 +65,11 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
                 used.extend(build::used_by(project, &objects));
                 for object in objects.iter().filter(|_| pulls) {
                     for (image, field, tag_moves) in images_to_pull(object) {
-                        let user = || (&deployer.name, object.clone(), field, tag_moves);
-                        wanted.entry(image.to_owned()).or_insert_with(user);
+                        let user = || (&deployer.name, object.clone(), field.clone(), tag_moves);
+                        let first = wanted.entry(image.to_owned()).or_insert_with(user);
+                        if names_an_account(&first.1) {
+                            *first = user();
+                        }
                     }
                 }
             }
@@ -88,9 +91,14 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
             let pulled = async {
                 let mut pull = Pull::new(image.parse()?, None)?;
                 pull.tag_moves |= tag_moves;
-                pull.all(session).await
+                let manifest = pull.all(session).await?;
+                if let Err(error) = share::pulled(cluster, &manifest).await {
+                    tracing::debug!("the node unpacks {image} itself: {error:#}");
+                }
+                anyhow::Ok(())
             };
-            let message = clip(&format!("{:#}", pulled.await.err()?), 1000);
+            let error = pulled.await.err().filter(|_| !names_an_account(&object))?;
+            let message = clip(&format!("{error:#}"), 1000);
             let failure = Failure::new(deployer, Reason::MissingImage, message);
             Some(Failure {
                 object: Some(object.id.to_string()),
@@ -163,8 +171,7 @@ fn images_to_pull(object: &Object) -> Vec<(&str, String, bool)> {
     let pod = object.body.pointer(pointer).unwrap_or_default();
     let starts_now =
         object.id.is_workload() && spec["replicas"] != 0 && spec["suspend"] != true && !object.is_helm_hook();
-    let may_have_login = !pod["imagePullSecrets"].list().is_empty() || pod["serviceAccountName"].is_string();
-    if !starts_now || may_have_login {
+    if !starts_now || !pod["imagePullSecrets"].list().is_empty() {
         return Vec::new();
     }
     let mut images = Vec::new();
@@ -178,6 +185,11 @@ fn images_to_pull(object: &Object) -> Vec<(&str, String, bool)> {
         }
     }
     images
+}
+
+/// A service account may bring a login of its own, so only the node can tell that a pull fails.
+fn names_an_account(workload: &Object) -> bool {
+    workload.body.pointer(workload.id.pod_spec()).is_some_and(|pod| pod["serviceAccountName"].is_string())
 }
 
 /// For the ledger: the built images that these objects run.

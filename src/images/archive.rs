@@ -57,10 +57,18 @@ pub fn stamp(file: &Path) -> Result<String> {
     Ok(format!("{} {} {}.{}", about.ino(), about.len(), about.ctime(), about.ctime_nsec()))
 }
 
+/// A reader of a tar file that may be compressed.
+pub fn uncompressed(archive: &Path) -> Result<Box<dyn Read + Send>> {
+    Ok(match decompressed(archive)? {
+        Some(reader) => Box::new(reader),
+        None => Box::new(BufReader::new(File::open(archive)?)),
+    })
+}
+
 /// A reader of the tar file inside a compressed archive; `None` if it is not compressed.
 fn decompressed(archive: &Path) -> Result<Option<impl Read + use<>>> {
     let mut file = BufReader::new(File::open(archive)?);
-    let reader: Box<dyn Read> = match file.fill_buf()? {
+    let reader: Box<dyn Read + Send> = match file.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(file)?),
         [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
@@ -135,12 +143,8 @@ impl Contents {
 
     /// Writes the archive as a node takes it: uncompressed, and with its names in full.
     pub fn write_loadable(&self, archive: &Path, to: impl Write) -> Result<()> {
-        let tar: Box<dyn Read> = match decompressed(archive)? {
-            Some(tar) => Box::new(tar),
-            None => Box::new(BufReader::new(File::open(archive)?)),
-        };
         let mut copy = tar::Builder::new(io::BufWriter::new(to));
-        for entry in tar::Archive::new(tar).entries()?.raw(true) {
+        for entry in tar::Archive::new(uncompressed(archive)?).entries()?.raw(true) {
             let entry = entry?;
             let mut header = entry.header().clone();
             match &self.completed_index {

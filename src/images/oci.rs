@@ -8,13 +8,18 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::reference::sha256_of;
+use crate::k8s::json::Fields;
 
 pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 pub const LAYOUT: &str = r#"{"imageLayoutVersion":"1.0.0"}"#;
 /// The annotation from which containerd takes an image's name.
 pub const IMAGE_NAME: &str = "io.containerd.image.name";
 pub const REF_NAME: &str = "org.opencontainers.image.ref.name";
+
+/// The most that is read of a manifest or a config.
+pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
 
 /// This machine's processor, in Go's words.
 pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
@@ -34,10 +39,14 @@ pub struct Descriptor {
 
 impl Descriptor {
     pub fn of(media_type: &str, content: &[u8]) -> Self {
+        Self::new(media_type, digest(content), content.len() as u64)
+    }
+
+    pub fn new(media_type: &str, digest: String, size: u64) -> Self {
         Self {
             media_type: media_type.to_owned(),
-            digest: digest(content),
-            size: content.len() as u64,
+            digest,
+            size,
             platform: Value::Null,
             annotations: BTreeMap::new(),
         }
@@ -89,6 +98,12 @@ impl Manifest {
 
 pub fn digest(content: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(content)))
+}
+
+/// The digests of an image's uncompressed layers, lowest first, from its config.
+pub fn diff_ids(config: &[u8]) -> Result<Vec<String>> {
+    let config: Value = serde_json::from_slice(config).context("the image's config cannot be read")?;
+    Ok(config["rootfs"]["diff_ids"].list().iter().map(|digest| digest.text().to_owned()).collect())
 }
 
 pub fn blob_path(digest: &str) -> Result<String> {

@@ -112,7 +112,7 @@ impl Pull {
     fn cached_manifest(&self, digest: &str) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         // The digest may be that of a layer.
-        self.store.get(digest)?.take(4 << 20).read_to_end(&mut bytes).ok()?;
+        self.store.get(digest)?.take(oci::MAX_DOCUMENT_BYTES).read_to_end(&mut bytes).ok()?;
         (oci::digest(&bytes) == digest).then_some(bytes)
     }
 

@@ -55,6 +55,7 @@ fn excluded_commands_are_neither_listed_nor_callable() {
         "edit-mode-process-supervisor",
         "cluster-supervisor",
         "checkpoint-worker",
+        "layer-unpacker",
         "trust",
         "completions",
         "mcp",

@@ -14,7 +14,7 @@ deployers: {{{name}: {{manifests: [app.yaml], namespace: {name}}}}}"
 }
 
 /// Starts a pod as an operator would, and gives the page in its image.
-fn page_in(agent: &Agent, namespace: &str, image: &str) -> String {
+pub fn page_in(agent: &Agent, namespace: &str, image: &str) -> String {
     let pod = image.rsplit(':').next().unwrap();
     agent.kubectl(&format!("run -n {namespace} p{pod} --restart=Never --image={image} -- cat /page"));
     agent.kubectl(&format!(

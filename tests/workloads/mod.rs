@@ -54,6 +54,8 @@ mod routes;
 mod scale;
 mod sequences;
 mod servers;
+#[cfg(target_os = "linux")]
+mod shared_layers;
 mod steps;
 mod suites;
 mod tools;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use testbed::eventually;
 
 use super::apps::App;
+use super::shared_layers::ballast;
 use super::*;
 use crate::support::island::{HOST, OUTSIDE, PORT, USER, on_island, shell};
 use crate::support::{Run, write};
@@ -34,6 +35,7 @@ impl Siege {
             sandbox.cluster_dir("shop").join("checkpoints"),
             sandbox.cluster_dir("shop"),
             sandbox.state().join("trust"),
+            sandbox.state().join("layers/of-another-cluster"),
             sandbox.path().join("cache/images"),
         ];
         let markers = Vec::from_iter(folders.map(|folder| folder.join("marker")));
@@ -133,6 +135,27 @@ impl Siege {
         );
     }
 
+    fn a_shared_layer_cannot_be_written(&self) {
+        let project = &self.app.project;
+        project.configure(&format!("{CONFIG}\nbuilds: {{app: {{image: shop/app, context: image}}}}"));
+        project.write("image/Dockerfile", "FROM scratch\nCOPY ballast /\n");
+        project.write("image/ballast", ballast(0));
+        project.write("app.yaml", yaml(&[config_map("image", "shop/app")]));
+        self.run(&["deploy"]).ok();
+        let tried = self.on_node(
+            "for layer in /xianyun/layers/*; do
+               ls $layer/files
+               mount -o remount,bind,rw $layer && echo remounted
+               mkdir /run/copy && mount --bind $layer /run/copy && mount -o remount,bind,rw /run/copy && echo copied
+               for top in $layer /run/copy; do echo planted >>$top/files/ballast && echo written; done
+               umount /run/copy
+             done",
+        );
+        assert_eq!(tried, "ballast\n");
+        project.configure(CONFIG);
+        self.run(&["undeploy", "app", "--yes"]).ok();
+    }
+
     fn the_host_stays_closed_whatever_routes_the_node_has(&self) {
         self.on_node(&format!(
             "ip route flush type prohibit; ip route replace {HOST} $(ip route | sed -n 's/^default//p')"
@@ -228,6 +251,7 @@ impl Siege {
     fn withstand(&self) {
         self.assert_no_marker_is_reached(&self.markers);
         self.nothing_that_xianyun_runs_or_trusts_can_be_written();
+        self.a_shared_layer_cannot_be_written();
         self.the_host_stays_closed_whatever_routes_the_node_has();
         self.an_approved_host_path_comes_and_goes();
         self.the_host_follows_no_link_that_the_node_leaves();

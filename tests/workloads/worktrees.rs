@@ -68,30 +68,43 @@ fn worktrees_have_clusters_of_their_own() {
 }
 
 fn each_server_judges_its_own_code(main: &TestProject, main_port: u16) -> TestProject {
-    let b = main.worktree("b");
+    let (b, third) = (main.worktree("b"), main.worktree("third"));
     write_app(&b, "broken", "true");
+    write_app(&third, "good-third", "true");
+    // One entry serves all worktrees.
     let entry = ["mcp", "start", "--cwd", main.folder()];
-    let (mut theirs, mut ours) = (Client::stdio(b.command(&entry), Era::Modern), main.mcp());
-    let up = report(&theirs.call("up", json!({})), 0);
-    let port = up["ingress"].as_u64().unwrap() as u16;
-    assert_eq!((&up["name"], &up["from"]), (&json!("shop-b"), &json!("seed")));
-    assert_has(theirs.call("up", json!({"from": "seed"})).refusal(), &["exists already"]);
-    assert_ne!(port, main_port);
+    let mut servers = [main, &b, &third].map(|project| Client::stdio(project.command(&entry), Era::Modern));
+    let mut at_once = |tool: &str, inputs: [Value; 3], exit_codes: [i64; 3]| {
+        let calls = Vec::from_iter(servers.iter_mut().zip(inputs).map(|(it, input)| it.start(tool, input)));
+        let replies = servers.iter_mut().zip(calls).map(|(server, call)| server.finish(call));
+        Vec::from_iter(replies.zip(exit_codes).map(|(reply, code)| report(&reply, code)))
+    };
+    let each =
+        |reports: &[Value], pointer| json!(Vec::from_iter(reports.iter().map(|it| it.pointer(pointer))));
 
-    let deploy = theirs.start("deploy", json!({"verify": true, "timeout": "60s"}));
-    let passed = report(&ours.call("deploy", json!({"verify": true, "worktree": "main"})), 0);
-    let failed = report(&theirs.finish(deploy), 1);
-    assert_eq!((&passed["source"]["branch"], &passed["verify"]["passed"]), (&json!("main"), &json!(true)));
-    assert_eq!(
-        (&failed["source"]["branch"], &failed["verify"]["failures"][0]["name"]),
-        (&json!("b"), &json!("home"))
-    );
-    assert_eq!([main_port, port].map(|port| page_at(port, "shop.test")), ["good-main\n", "broken\n"]);
+    let ups = at_once("up", [json!({}), json!({}), json!({})], [0; 3]);
+    assert_eq!(each(&ups, "/name"), json!(["shop", "shop-b", "shop-third"]));
+    assert_eq!(each(&ups, "/from"), json!([null, "seed", "seed"]));
+    assert_eq!(ups[0]["ingress"], main_port);
+
+    let input = json!({"verify": true, "timeout": "60s"});
+    let verdicts =
+        at_once("deploy", [json!({"verify": true, "worktree": "main"}), input.clone(), input], [0, 1, 0]);
+    assert_eq!(each(&verdicts, "/source/branch"), json!(["main", "b", "third"]));
+    assert_eq!(each(&verdicts, "/verify/passed"), json!([true, false, true]));
+    assert_eq!(verdicts[1]["verify"]["failures"][0]["name"], "home");
+    let pages =
+        Vec::from_iter(ups.iter().map(|up| page_at(up["ingress"].as_u64().unwrap() as u16, "shop.test")));
+    assert_eq!(pages, ["good-main\n", "broken\n", "good-third\n"]);
 
     b.ok(&["kubectl", "exec", "deploy/web", "--", "touch", "/data/of-b"]);
-    assert_eq!([data_of(main), data_of(&b)], ["migrated\nseeded\n", "migrated\nof-b\nseeded\n"]);
+    let seeded = "migrated\nseeded\n";
+    assert_eq!([main, &b, &third].map(data_of), [seeded, "migrated\nof-b\nseeded\n", seeded]);
     let key = |cluster| fs::read(main.sandbox.cluster_dir(cluster).join("pki/ca.crt")).unwrap();
     assert_ne!(key("shop"), key("shop-b"));
+    assert_has(servers[1].call("up", json!({"from": "seed"})).refusal(), &["exists already"]);
+    third.ok(&["destroy", "--yes"]);
+    main.git("worktree remove --force ../third");
     b
 }
 

@@ -243,6 +243,16 @@ pub enum Command {
         dir: PathBuf,
     },
 
+    /// Unpack a shared layer from standard input, as its owner; started by `deploy`
+    #[command(hide = true)]
+    #[mcp(exclude)]
+    LayerUnpacker {
+        /// The state folder of a cluster that needs it
+        dir: PathBuf,
+        /// The folder to make
+        to: PathBuf,
+    },
+
     /// Run buildah in namespaces of its own; started by `build` and `deploy`
     #[command(hide = true)]
     #[mcp(exclude)]

@@ -37,6 +37,16 @@ struct Idle<'a> {
     mapped: HashSet<u64>,
 }
 
+impl ImageSource for Idle<'_> {
+    fn open_blob(&self, _: &str) -> std::io::Result<File> {
+        Err(std::io::ErrorKind::NotFound.into())
+    }
+
+    fn count_shared(&self, _: &[String]) -> Result<usize> {
+        Ok(0)
+    }
+}
+
 impl Source for Idle<'_> {
     fn log_end(&mut self, since: Option<&LogPosition>) -> Option<(LogPosition, bool)> {
         Some((LogPosition { file: String::new(), offset: 0 }, since.is_some()))
@@ -44,10 +54,6 @@ impl Source for Idle<'_> {
 
     fn images(&mut self) -> Result<Option<Vec<Image>>> {
         Ok(None)
-    }
-
-    fn open_blob(&self, _: &str) -> std::io::Result<File> {
-        Err(std::io::ErrorKind::NotFound.into())
     }
 
     fn writers(&mut self) -> Result<Writers> {
@@ -115,7 +121,7 @@ impl Folder {
     /// The steps that the command takes. Gives the checkpoint of the state before.
     fn restore(&self, wanted: &str) -> Result<Record> {
         let id = self.store.get(wanted)?.id;
-        self.restorer().prepare(&self.store, &id, &[])?;
+        self.restorer().prepare(&self.store, &id, &[], |_| Ok(true))?;
         let request = Request { replacement: Some(id.clone()), ..Request::default() };
         let present = self.save_with(Idle::default(), request)?;
         self.restorer().commit(&self.store, Some(&id)).map(|()| present)

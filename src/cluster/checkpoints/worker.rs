@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{etcd_log, layout};
-use crate::checkpoints::{Image, LogPosition, Record, Request, Restore, Source, Store, Writers};
+use crate::checkpoints::{Image, ImageSource, LogPosition, Record, Request, Restore, Source, Store, Writers};
+use crate::cluster::machine::layer_store::{LayerId, LayerStore};
 use crate::cluster::machine::node_files;
 
 const BLOBS: &str = "containerd/io.containerd.content.v1.content/blobs";
@@ -59,11 +60,19 @@ fn work(dir: &Path) -> Result<Option<Record>> {
     let restore = Restore { top: dir, layout };
     match job {
         Job::Save(request) => return store.save(dir, layout, &mut Node(dir), &request).map(Some),
-        Job::Prepare { from, id, present } => restore.prepare(&Store::of(&from)?, &id, &present)?,
+        Job::Prepare { from, id, present } => {
+            restore.prepare(&Store::of(&from)?, &id, &present, |layers| hold(dir, layers))?;
+        }
         Job::Commit { id } => restore.commit(&store, id.as_deref())?,
         Job::Finish => restore.finish(&store)?,
     }
     Ok(None)
+}
+
+fn hold(dir: &Path, digests: &[String]) -> Result<bool> {
+    let (store, layers) = (LayerStore::of(dir), LayerId::leading(digests));
+    store.hold(&layers)?;
+    Ok(store.count_held(&layers)? == digests.len())
 }
 
 fn say(message: &Message) -> Result<()> {
@@ -81,6 +90,19 @@ fn ask<T: DeserializeOwned>(message: &Message) -> Result<T> {
 
 struct Node<'a>(&'a Path);
 
+impl ImageSource for Node<'_> {
+    fn open_blob(&self, digest: &str) -> io::Result<File> {
+        let is_plain = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let parts = digest.split_once(':').filter(|(algorithm, hex)| is_plain(algorithm) && is_plain(hex));
+        let (algorithm, hex) = parts.ok_or(io::ErrorKind::NotFound)?;
+        node_files::open(&self.0.join("node/var-lib"), Path::new(BLOBS).join(algorithm).join(hex))
+    }
+
+    fn count_shared(&self, layers: &[String]) -> Result<usize> {
+        LayerStore::of(self.0).count_held(&LayerId::leading(layers))
+    }
+}
+
 impl Source for Node<'_> {
     fn log_end(&mut self, since: Option<&LogPosition>) -> Option<(LogPosition, bool)> {
         etcd_log::end(self.0, since)
@@ -88,13 +110,6 @@ impl Source for Node<'_> {
 
     fn images(&mut self) -> Result<Option<Vec<Image>>> {
         ask(&Message::Images)
-    }
-
-    fn open_blob(&self, digest: &str) -> io::Result<File> {
-        let is_plain = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let parts = digest.split_once(':').filter(|(algorithm, hex)| is_plain(algorithm) && is_plain(hex));
-        let (algorithm, hex) = parts.ok_or(io::ErrorKind::NotFound)?;
-        node_files::open(&self.0.join("node/var-lib"), Path::new(BLOBS).join(algorithm).join(hex))
     }
 
     fn writers(&mut self) -> Result<Writers> {

@@ -6,6 +6,9 @@ pub mod cgroup_source;
 pub mod cgroups;
 pub mod docker;
 pub mod findings;
+pub mod layer_store;
+#[cfg(target_os = "linux")]
+pub mod layer_unpacker;
 pub mod needs;
 pub mod node_files;
 #[cfg(target_os = "linux")]

@@ -1,33 +1,30 @@
 //! Getting a built image to where the cluster can run it. Only its new layers are moved.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
 
 use super::buildah::Buildah;
+use super::cache::Image;
 use super::containers::deployed_name;
+use super::export::Export;
 use super::record::Record;
 use super::{Builder, Builds, docker, retire};
-use crate::cluster::Cluster;
-use crate::images::oci::{self, Descriptor, Manifest};
+use crate::cluster::{Cluster, Stack};
+use crate::images::oci::{self, Descriptor};
 use crate::images::reference::{Reference, is_loopback};
 use crate::images::registry::{Refusal, Repository};
-use crate::k8s::json::Fields;
+use crate::images::share;
 use crate::project::Project;
 use crate::sys::files;
 
 impl Builds<'_> {
-    /// Loads or pushes a build's last image, unless the cluster has it.
-    pub(super) async fn deliver_one(&self, name: &str) -> Result<()> {
+    /// Loads or pushes a build's last image, unless the cluster has it. Gives whether an old one has gone.
+    pub(super) async fn deliver_one(&self, name: &str) -> Result<bool> {
         let cluster = self.cluster;
         let mut record = Record::load(cluster, name);
         let id = record.id().context("it has not been built")?.to_owned();
         let image = deployed_name(self.project, &self.project.config.builds[name], &id);
         if record.delivered.contains(&image) {
-            return Ok(());
+            return Ok(false);
         }
         let reference: Reference = image.parse()?;
         let is_pushed = !cluster.capabilities()?.loads_images;
@@ -60,12 +57,14 @@ impl Builds<'_> {
             }
         };
         // A registry keeps what it was given.
-        let (delivered, kept) =
-            tokio::join!(delivered, retire::free(cluster, if is_pushed { Vec::new() } else { old }));
+        let old = if is_pushed { Vec::new() } else { old };
+        let (delivered, kept) = tokio::join!(delivered, retire::free(cluster, old.clone()));
+        let has_freed = kept != old;
         record.delivered.splice(..0, kept);
         record.delivered.extend(delivered.is_ok().then(|| image.clone()));
         record.store(cluster, name)?;
-        delivered.with_context(|| format!("cannot {} {image}", if is_pushed { "push" } else { "load" }))
+        delivered.with_context(|| format!("cannot {} {image}", if is_pushed { "push" } else { "load" }))?;
+        Ok(has_freed)
     }
 }
 
@@ -86,59 +85,6 @@ pub async fn check_registry(project: &Project, cluster: &Cluster) -> Result<Stri
     }
 }
 
-/// An image that was exported without the layers that its destination has.
-struct Export {
-    job: tempfile::TempDir,
-    manifest: Vec<u8>,
-    /// Its config and its new layers.
-    new_blobs: Vec<Descriptor>,
-    layers: BTreeMap<String, Descriptor>,
-}
-
-impl Export {
-    async fn of(buildah: &Buildah, id: &str, known: &BTreeMap<String, Descriptor>) -> Result<Self> {
-        let image = buildah.cache.image(id).context("the build cache has lost it; run this again")?;
-        let job = buildah.export(&image.snapshot, known.keys()).await?;
-        let read = |file: &str| fs::read(job.path().join("layout").join(file));
-        let index = Manifest::parse(&read("index.json")?)?;
-        let written = Manifest::parse(&read(&index.for_this_machine()?.path()?)?)?;
-        let config = Descriptor::of("application/vnd.oci.image.config.v1+json", image.config.as_bytes());
-        fs::write(job.path().join("layout").join(config.path()?), &image.config)?;
-        let settings: Value = serde_json::from_str(&image.config)?;
-
-        let (mut new_blobs, mut ordered, mut layers) = (vec![config.clone()], Vec::new(), BTreeMap::new());
-        for (content, layer) in settings["rootfs"]["diff_ids"].list().iter().zip(written.layers) {
-            let layer = known.get(content.text()).cloned().unwrap_or_else(|| {
-                new_blobs.push(layer.clone());
-                layer
-            });
-            layers.insert(content.text().to_owned(), layer.clone());
-            ordered.push(layer);
-        }
-        let manifest =
-            json!({"schemaVersion": 2, "mediaType": oci::MANIFEST, "config": config, "layers": ordered});
-        Ok(Self { job, manifest: manifest.to_string().into_bytes(), new_blobs, layers })
-    }
-
-    fn write_archive(&self, name: &Reference, to: &Path) -> Result<()> {
-        let mut descriptor = Descriptor::of(oci::MANIFEST, &self.manifest);
-        descriptor.annotations.insert(oci::IMAGE_NAME.to_owned(), name.to_string());
-        let layout = self.job.path().join("layout");
-        fs::write(layout.join(descriptor.path()?), &self.manifest)?;
-        fs::write(layout.join("index.json"), oci::index_of(&descriptor))?;
-        let mut paths =
-            BTreeSet::from(["oci-layout".to_owned(), "index.json".to_owned(), descriptor.path()?]);
-        paths.extend(self.new_blobs.iter().flat_map(Descriptor::path));
-        let mut archive = tar::Builder::new(File::create(to)?);
-        // containerd reads no sparse entries.
-        archive.sparse(false);
-        for path in paths {
-            archive.append_path_with_name(layout.join(&path), path)?;
-        }
-        Ok(archive.finish()?)
-    }
-}
-
 async fn load(
     buildah: &Buildah,
     id: &str,
@@ -146,16 +92,30 @@ async fn load(
     record: &mut Record,
     cluster: &Cluster,
 ) -> Result<()> {
-    record
-        .layers
-        .retain(|_, layer| cluster.has_blob(layer.digest.trim_start_matches("sha256:")).unwrap_or(false));
-    let export = Export::of(buildah, id, &record.layers).await?;
+    let image = cached(buildah, id)?;
+    let contents = oci::diff_ids(image.config.as_bytes())?;
+    let mut stack = cluster.stack(&contents).await?;
+    let shared = |stack: &Stack<'_>| {
+        let describe = |(content, size): (&String, &u64)| Descriptor::new(oci::LAYER, content.clone(), *size);
+        Vec::from_iter(contents.iter().zip(stack.sizes()).map(describe))
+    };
+    // A small layer is exported again, since a large one on top of it can be shared only with it.
+    let mut known = std::mem::take(&mut record.layers);
+    known.retain(|_, layer| layer.size >= share::LARGE && cluster.has_blob(&layer.digest).unwrap_or(false));
+    let own = &contents[stack.sizes().len()..];
+    known.extend(
+        shared(&stack).into_iter().filter(|it| !own.contains(&it.digest)).map(|it| (it.digest.clone(), it)),
+    );
+    let mut export = Export::of(buildah, &image, &known).await?;
+    share::extend(&mut stack, &export.layers, |layer| export.file(layer)).await;
+    export.leave_out(shared(&stack));
+    record.layers = export.by_content();
+
     let archive = export.job.path().join("image.tar");
     let (name, path) = (name.clone(), archive.clone());
-    let export = files::blocking(move || export.write_archive(&name, &path).map(|()| export)).await?;
-    cluster.load_image(&archive).await?;
-    record.layers = export.layers;
-    Ok(())
+    let written = files::blocking(move || export.write_archive(&name, &path).map(|()| export));
+    let (_export, ()) = tokio::try_join!(written, stack.give())?;
+    cluster.load_image(&archive).await.and(stack.finish().await)
 }
 
 async fn push(buildah: &Buildah, id: &str, name: &Reference, record: &mut Record) -> Result<()> {
@@ -165,13 +125,17 @@ async fn push(buildah: &Buildah, id: &str, name: &Reference, record: &mut Record
             record.layers.insert(content, layer);
         }
     }
-    let export = Export::of(buildah, id, &record.layers).await?;
-    for blob in &export.new_blobs {
+    let export = Export::of(buildah, &cached(buildah, id)?, &record.layers).await?;
+    for (blob, file) in export.new_blobs() {
         if !repository.has_blob(&blob.digest).await {
-            repository.push_blob(blob, &export.job.path().join("layout").join(blob.path()?)).await?;
+            repository.push_blob(blob, &file).await?;
         }
     }
-    repository.push_manifest(&name.version, &export.manifest).await?;
-    record.layers = export.layers;
+    repository.push_manifest(&name.version, &export.manifest()).await?;
+    record.layers = export.by_content();
     Ok(())
+}
+
+fn cached(buildah: &Buildah, id: &str) -> Result<Image> {
+    buildah.cache.image(id).context("the build cache has lost it; run this again")
 }

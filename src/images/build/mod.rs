@@ -10,6 +10,7 @@ mod context;
 mod deliver;
 mod docker;
 mod dockerfile;
+mod export;
 mod inputs;
 mod layer;
 mod mentions;
@@ -145,10 +146,15 @@ impl<'a> Builds<'a> {
                 let _lock = Record::lock(self.cluster, name).await?;
                 self.deliver_one(name).await
             };
-            Some(self.failure(name, &deliver.await.err()?))
+            deliver.await.map_err(|error| Box::new(self.failure(name, &error)))
         }));
         let results: Vec<_> = futures_util::stream::iter(deliveries).buffered(BUILDS_AT_ONCE).collect().await;
-        results.into_iter().flatten().collect()
+        if results.iter().any(|has_freed| matches!(has_freed, Ok(true)))
+            && let Err(error) = self.cluster.release_layers().await
+        {
+            tracing::warn!("the layers of old images stay for now: {error:#}");
+        }
+        results.into_iter().filter_map(|result| Some(*result.err()?)).collect()
     }
 
     /// What is wrong with a build's files, as far as can be told without running it.

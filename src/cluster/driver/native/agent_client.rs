@@ -13,6 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 
 use super::launch::RunFile;
+use crate::cluster::machine::layer_store::LayerId;
 
 const MAX_REPLY_BYTES: u64 = 64 * 1024 * 1024;
 
@@ -24,6 +25,8 @@ pub enum Request {
     Routes,
     /// The reply is null or an error number. After null, the connection is the one to that address.
     Connect(SocketAddrV4),
+    /// Makes containerd's snapshots of an image's lowest layers, from the shared ones.
+    Stack(Vec<LayerId>),
     /// A pod has been given an address, and its containers wait for the reply.
     AddPod(NewPod),
     RemovePod {

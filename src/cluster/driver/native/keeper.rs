@@ -20,9 +20,11 @@ use super::components::{
 };
 use super::launch::{self, LaunchConfig, RunFile};
 use super::processes::POLL;
+use super::snapshots::Snapshots;
 use super::{add_ons, readiness};
 use crate::checkpoints::Layout;
 use crate::cluster::machine::base_image;
+use crate::cluster::machine::layer_store::LayerId;
 use crate::cluster::machine::needs::NodeTools;
 use crate::k8s::client;
 use crate::programs;
@@ -183,7 +185,17 @@ impl Keeper<'_> {
             self.start_containerd(components, tools).await?;
         }
         if let Ok(archive) = fs::File::open(restored.join(Layout::IMAGES)) {
+            let stacks: Vec<Vec<LayerId>> =
+                serde_json::from_slice(&fs::read(restored.join(Layout::STACKS))?)?;
+            let snapshots = Snapshots { tools, socket: CONTAINERD_SOCKET };
+            // A stack that lies on another unpins that one, and then keeps it.
+            for layers in &stacks {
+                snapshots.stack(layers).await?;
+            }
             spawn::output(import_image(tools, CONTAINERD_SOCKET).stdin(archive)).await?;
+            for layers in &stacks {
+                snapshots.unpin(layers).await?;
+            }
         }
         files::remove(restored)
     }

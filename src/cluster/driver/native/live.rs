@@ -1,4 +1,4 @@
-//! The settings that a running node follows without a restart: `ports`, `ingress`, `network` and host paths.
+//! The settings that a running node follows without a restart: `ports`, `ingress`, `network`, host paths and layers.
 
 use std::path::Path;
 use std::time::Instant;
@@ -71,6 +71,12 @@ pub async fn follow_host_paths(dir: &Path) -> Result<()> {
     announce(dir, &LaunchConfig::load(dir)?)?;
     answer(dir, RunFile::PortsOpen).await?;
     answer(dir, RunFile::ComponentsUpdated).await
+}
+
+/// Has the supervisor mount the layers that the cluster holds now. The node waits for those that it needs.
+pub fn follow_layers(dir: &Path) -> Result<()> {
+    let supervisor = supervisor_pid(dir).filter(|_| is_supervised(dir));
+    Ok(kill_process(supervisor.context("the node is not running")?, Signal::USR1)?)
 }
 
 pub fn close_network(dir: &Path) -> Result<()> {

@@ -17,6 +17,7 @@ mod node;
 mod pki;
 pub mod processes;
 mod readiness;
+pub mod snapshots;
 #[cfg(target_os = "linux")]
 mod spare_log;
 mod strays;
@@ -211,6 +212,12 @@ pub fn has_open_node(dir: &Path) -> bool {
     RunFile::NodePid.path(dir).exists() && !RunFile::node_folder(dir).exists()
 }
 
+/// Whether the node can use shared layers. Only an overlay stacks them without a copy.
+pub fn shares_layers(dir: &Path) -> bool {
+    let tools = LaunchConfig::load(dir).ok().and_then(|config| config.node);
+    tools.is_some_and(|tools| tools.snapshotter == "overlayfs") && RunFile::node_folder(dir).exists()
+}
+
 /// The port that the supervisor relays to the ingress controller.
 pub fn ingress(dir: &Path) -> Option<u16> {
     LaunchConfig::load(dir).ok().filter(|config| config.node.is_some())?.ingress
@@ -291,7 +298,7 @@ fn in_delegated_scope() -> Result<tokio::process::Command> {
 }
 
 /// The node's tools, and its containerd's socket as the host sees it.
-fn containerd(dir: &Path) -> Result<(NodeTools, Socket)> {
+pub fn containerd(dir: &Path) -> Result<(NodeTools, Socket)> {
     let tools = LaunchConfig::load(dir)?.node.context("the cluster has no node")?;
     let guard = RunFile::NodePid.read(dir).context("the node is not running")?;
     let socket = Socket::open(format!("/proc/{guard}/root").as_ref(), &components::CONTAINERD_SOCKET[1..]);

@@ -4,6 +4,7 @@
 
 pub mod agent;
 pub mod guard;
+mod layers;
 mod network;
 mod relay;
 mod root;
@@ -20,6 +21,7 @@ use tokio::runtime::Handle;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::guard::Guard;
+use self::layers::Layers;
 use self::network::Gateway;
 use self::relay::Relays;
 use self::root::Root;
@@ -94,11 +96,14 @@ async fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
     let tools = config.node.as_ref().context("the cluster has no node")?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut hang_up = signal(SignalKind::hangup())?;
+    let mut layers_changed = signal(SignalKind::user_defined1())?;
     let mut child_ended = signal(SignalKind::child())?;
     let owner = node_owners::root_of_node()?;
     node_owners::shift(dir, owner)?;
     cgroups::create(dir, tools.cgroups, owner)?;
     let root = Root::build(dir, config, owner).context("cannot make the node's root")?;
+    let mut layers = Layers::new(dir);
+    layers.follow(&root).context("cannot give the node its layers")?;
     let mut guard = Guard::start(dir)?;
     let last_words = || files::tail(&RunFile::SupervisorLog.path(dir), 5);
 
@@ -121,6 +126,9 @@ async fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
                     guard.signal(Signal::HUP);
                     let _ = RunFile::PortsOpen.write(dir, followed.err().map(|e| format!("{e:#}")).unwrap_or_default());
                 }
+                _ = layers_changed.recv() => if let Err(error) = layers.follow(&links.root) {
+                    eprintln!("cannot give the node its layers: {error:#}");
+                },
                 () = tokio::time::sleep(MAINTAIN_EVERY), if needs_care => links.maintain(),
                 _ = child_ended.recv() => if guard.process.try_wait()?.is_some() {
                     bail!("the node ended. {}", last_words());

@@ -1,5 +1,5 @@
-//! The node's agent: a component that watches the pods' traffic, enforces NetworkPolicies, and
-//! connects xianyun's commands to pods. The CNI plugin tells it of each pod before that pod runs.
+//! The node's agent: a component that watches the pods' traffic, enforces NetworkPolicies, stacks shared
+//! layers, and connects xianyun's commands to pods. The CNI plugin tells it of each pod before that pod runs.
 
 pub mod cni;
 mod firewall;
@@ -24,13 +24,16 @@ use self::traffic::Recorder;
 use crate::cluster::driver::native::add_ons::ingress::Publisher;
 use crate::cluster::driver::native::addresses::POD_NETWORK;
 use crate::cluster::driver::native::agent_client::{NewPod, Request};
-use crate::cluster::driver::native::launch::RunFile;
+use crate::cluster::driver::native::components::CONTAINERD_SOCKET;
+use crate::cluster::driver::native::launch::{LaunchConfig, RunFile};
+use crate::cluster::driver::native::snapshots::Snapshots;
+use crate::cluster::machine::needs::NodeTools;
 use crate::k8s::client;
 use crate::k8s::typed::Typed;
 
 /// How often packets are read when nobody asks. The ring holds 2,048 connections.
 const READ_EVERY: Duration = Duration::from_millis(100);
-const MAX_REQUEST_BYTES: u64 = 4096;
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
 /// How long a server may go on once its caller has stopped sending, or has gone.
 const HALF_CLOSED_FOR: Duration = Duration::from_secs(60);
 
@@ -39,6 +42,8 @@ struct Agent {
     firewall: Firewall,
     routes: Publisher,
     recorder: Mutex<Recorder>,
+    /// Held while snapshots are made.
+    tools: tokio::sync::Mutex<NodeTools>,
 }
 
 pub async fn run(dir: &Path) -> Result<()> {
@@ -48,7 +53,8 @@ pub async fn run(dir: &Path) -> Result<()> {
     let recorder = Recorder::open(RunFile::AuditLog.path(dir)).context("cannot watch the pods' traffic")?;
     let firewall = Firewall::install(client.clone()).await?;
     let routes = Publisher::new(dir, client.clone());
-    let agent = Arc::new(Agent { client, firewall, routes, recorder: recorder.into() });
+    let tools = LaunchConfig::load(dir)?.node.context("the cluster has no node")?.into();
+    let agent = Arc::new(Agent { client, firewall, routes, recorder: recorder.into(), tools });
     let listener = UnixListener::bind(RunFile::AgentSocket.short_path(&File::open(RunFile::folder(dir))?))?;
     let read = async {
         loop {
@@ -95,6 +101,11 @@ impl Agent {
             Ok(Request::ApplyPolicies) => reply(&mut stream, self.firewall.update().await).await,
             Ok(Request::Routes) => reply(&mut stream, self.routes.served().await).await,
             Ok(Request::Connect(address)) => connect(stream, address).await,
+            Ok(Request::Stack(layers)) => {
+                let tools = self.tools.lock().await;
+                let stacked = Snapshots { tools: &tools, socket: CONTAINERD_SOCKET }.stack(&layers).await;
+                reply(&mut stream, stacked).await
+            }
             Ok(Request::AddPod(pod)) => reply(&mut stream, self.add(pod).await).await,
             Ok(Request::RemovePod { sandbox }) => {
                 // Its rules can stay: no other pod gets the address before they are made anew.

@@ -1,0 +1,141 @@
+//! The layers that nodes share: what a pod sees of them, and how long they are kept.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+
+use super::apps::App;
+use super::built_images::page_in;
+use super::*;
+use crate::support::Run;
+use crate::support::island::{USER, on_island, shell};
+
+/// Enough to make a layer worth sharing, since it does not compress.
+pub fn ballast(seed: u64) -> Vec<u8> {
+    let mut bytes = vec![0; 2 << 20];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+fn layers(sandbox: &Sandbox) -> Vec<PathBuf> {
+    let entries = fs::read_dir(sandbox.state().join("layers")).unwrap();
+    let mut layers = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
+    layers.sort();
+    layers
+}
+
+fn disk_use(folder: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten();
+    files.filter_map(|file| file.path().symlink_metadata().ok()).map(|about| about.blocks() * 512).sum()
+}
+
+/// The second and third layers delete files of the one below. The last is too small to be shared.
+const DOCKERFILE: &str = "FROM python:3.12-slim
+RUN mkdir -p /kept /emptied && touch /kept/gone /kept/stays /emptied/old
+RUN rm -r /kept/gone /emptied && mkdir /emptied && echo owned >/emptied/new && chown 999:70 /emptied/new \
+ && chmod 4640 /emptied/new && ln /emptied/new /kept/same
+COPY ballast /
+COPY page /
+";
+const LOOK: &str =
+    "ls /kept /emptied | xargs; stat -c '%u:%g %a %h' /kept/same; cat /page; python -c 'print(6 * 7)'";
+
+#[test]
+fn an_ordinary_users_worktree_runs_the_main_clusters_layers_and_outlives_it() {
+    on_island(|| {
+        let Some(app) = App::copy("examples/shop") else { return };
+        let (main, sandbox) = (&app.project, &app.project.sandbox);
+        main.configure(
+            "cluster: {network: true}\nbuilds: {web: {image: shop/web, context: image}}\n\
+             deployers: {app: {manifests: [app.yaml]}}",
+        );
+        let cache = with_container(deployment("cache", "sleep 600"), "image", "redis:7".into());
+        let objects = [
+            with_container(deployment("web", "sleep 600"), "image", "shop/web".into()),
+            object("v1", "ServiceAccount", "cache", json!({})),
+            with_pod(cache, "serviceAccountName", "cache".into()),
+        ];
+        main.write("app.yaml", yaml(&objects));
+        main.write("image/Dockerfile", DOCKERFILE);
+        main.write("image/ballast", ballast(0));
+        main.write("image/page", "main\n");
+        main.commit();
+        let b = main.worktree("b");
+        b.write("image/page", "b\n");
+        let own = sandbox.path().display();
+        shell(&format!(
+            "chown {USER}:{USER} {own} {own}/cache; chown -R {USER}:{USER} {own}/projects {own}/home"
+        ));
+        let run = |project: &TestProject, args: &[&str]| {
+            Run::of(app.command(args).current_dir(project.root()).uid(USER).gid(USER)).ok()
+        };
+        let assert_runs = |project: &TestProject, page: &str| {
+            let seen = run(project, &["kubectl", "exec", "deploy/web", "--", "sh", "-c", LOOK]);
+            assert_eq!(seen, format!("/emptied: new /kept: same stays\n999:70 4640 2\n{page}\n42\n"));
+            assert_has(
+                &run(project, &["kubectl", "exec", "deploy/cache", "--", "redis-cli", "-v"]),
+                &["redis-cli 7"],
+            );
+        };
+
+        run(main, &["up", "--yes"]);
+        run(main, &["deploy"]);
+        assert_runs(main, "main");
+        run(main, &["checkpoint", "save", "first"]);
+        let shared = layers(sandbox);
+        assert_eq!(shared.len(), 5, "{shared:?}");
+
+        run(&b, &["up", "--from=first"]);
+        assert_runs(&b, "main");
+        run(&b, &["deploy"]);
+        run(main, &["destroy", "--yes"]);
+        run(&b, &["restart", "web"]);
+        assert_runs(&b, "b");
+        assert_eq!(layers(sandbox), shared);
+        let own_copies = ["node/var-lib/containerd", "checkpoints"];
+        let own_copies = own_copies.map(|part| disk_use(&sandbox.cluster_dir("shop-b").join(part)));
+        assert!(own_copies.iter().sum::<u64>() < 20 << 20, "{own_copies:?}");
+
+        run(&b, &["destroy", "--yes"]);
+        assert_eq!(layers(sandbox), [] as [PathBuf; 0]);
+    });
+}
+
+#[test]
+fn a_checkpoint_keeps_a_layer_that_the_node_has_let_go_and_is_damaged_without_it() {
+    let Some(mut agent) = Agent::with_pods() else { return };
+    let project = agent.project.clone();
+    let mut idle = with_container(deployment("idle", "sleep 600"), "image", "shop/web".into());
+    (idle["spec"]["replicas"], idle["spec"]["revisionHistoryLimit"]) = (0.into(), 0.into());
+    project.write("app.yaml", yaml(&[idle]));
+    project.write("web/Dockerfile", "FROM localhost/busybox:1\nCOPY ballast page /\n");
+    project.configure(
+        "builds: {web: {image: shop/web, context: web}}\ndeployers: {app: {manifests: [app.yaml]}}",
+    );
+    let mut counts = Vec::new();
+    for edit in 0..24 {
+        project.write("web/page", format!("edit {edit}"));
+        project.write("web/ballast", ballast(edit));
+        agent.deploy();
+        if edit == 0 {
+            agent.ok("checkpoint_save", json!({"name": "seed"}));
+        }
+        counts.push(layers(&project.sandbox).len());
+    }
+    // The base, the seed's, the last eleven, and those of the first checkpoints of a run and of an hour.
+    assert!(counts[9] == 11 && counts[23] <= 15, "{counts:?}");
+
+    let holds_first =
+        |layer: &PathBuf| fs::read(layer.join("files/page")).is_ok_and(|page| page == b"edit 0");
+    let (first, aside) =
+        (layers(&project.sandbox).into_iter().find(holds_first).unwrap(), project.root().join("aside"));
+    fs::rename(&first, &aside).unwrap();
+    let refusal = agent.error("checkpoint_restore", json!({"checkpoint": "seed"}));
+    assert_has(&refusal, &["seed is damaged, so nothing was changed", "a layer of"]);
+    fs::rename(&aside, &first).unwrap();
+
+    agent.ok("checkpoint_restore", json!({"checkpoint": "seed"}));
+    let image = agent.kubectl("get deploy/idle -o jsonpath={.spec.template.spec.containers[0].image}");
+    assert_eq!(page_in(&agent, "default", &image), "edit 0");
+}
