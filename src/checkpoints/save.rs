@@ -1,7 +1,7 @@
 //! Saving a checkpoint: copy while all runs, then pause the writers and copy what has changed meanwhile.
 
-use std::collections::HashSet;
-use std::path::Path;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
@@ -28,6 +28,7 @@ pub struct Request {
     pub name: Option<String>,
     pub before: Option<String>,
     pub commit: Option<String>,
+    pub host_paths: BTreeSet<PathBuf>,
     /// Whether a person has allowed a full store to drop checkpoints that its rule keeps.
     pub may_drop: bool,
     /// The checkpoint that is about to take the present state's place.
@@ -142,13 +143,14 @@ impl Store {
         let volumes = files::digest(volumes.filter(|name| !name.contains(&b'/')))[..16].to_owned();
         let blocks = tree.store(&pack)?;
         let bytes = pack.keep(tree.blocks().chain(blocks.iter().copied()))?;
-        let Request { name, before, commit, .. } = request.clone();
+        let Request { name, before, commit, host_paths, .. } = request.clone();
         let record = Record {
             name,
             created: now,
             before,
             commit,
             bytes,
+            host_paths,
             current: now,
             is_milestone,
             volumes,

@@ -44,6 +44,8 @@ pub struct Record {
     pub bytes: u64,
     /// The shared layers of its images, which must be kept while it is.
     pub layers: BTreeSet<String>,
+    /// The paths of the machine that its node could see.
+    pub host_paths: BTreeSet<PathBuf>,
     /// When it was last found to be the present state.
     pub(super) current: Timestamp,
     /// Whether it came after a break, or before a restore.

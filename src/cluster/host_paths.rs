@@ -1,6 +1,6 @@
 //! The paths of this machine that a person has let a native node see, and who holds each approval.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -97,6 +97,11 @@ impl Approvals {
         files::store(&Self::path(dir), self)?;
         let mark = dir.join(UNKNOWN);
         if self.are_unknown { files::write_private(&mark, "") } else { files::remove(&mark) }
+    }
+
+    /// What the node may see of the machine, under whichever names.
+    pub fn real_paths(self) -> BTreeSet<PathBuf> {
+        self.holders.into_values().flatten().map(|(_, path)| path.real).collect()
     }
 
     /// What is to be mounted. A path below another comes with that one.

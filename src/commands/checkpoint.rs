@@ -13,6 +13,7 @@ use crate::checkpoints::{self, Record, Request};
 use crate::cluster::machine::layer_store::LayerStore;
 use crate::cluster::{Cluster, Operation};
 use crate::deploy::ledger::Entry;
+use crate::deploy::risks::{self, Danger, Risks};
 use crate::deploy::safeguard::{self, Safeguard};
 use crate::deploy::{Environment, ROLLOUT_TIMEOUT, plan, time_limit};
 use crate::images::mirror;
@@ -74,8 +75,15 @@ impl Target {
         Ok(impact.detail("Checkpoint", format!("{}, saved at {created:.0}", self.checkpoint.label())))
     }
 
+    /// An approval that has ended comes back only with a new yes.
+    fn risks_of_restore(&self) -> Result<Risks> {
+        let approved = self.cluster.host_paths()?.unwrap_or_default().real_paths();
+        let ended = self.checkpoint.host_paths.difference(&approved);
+        Ok(ended.map(|path| (Danger::MountsHostPath, path.display().to_string())).collect())
+    }
+
     pub fn impact_of_restore(&self) -> Result<Impact> {
-        Ok(self.safeguard.ask_if_unsaved(self.impact()?))
+        Ok(self.safeguard.ask_if_unsaved(risks::describe(self.impact()?, &self.risks_of_restore()?)))
     }
 }
 
@@ -92,10 +100,11 @@ pub async fn delete(session: &Session, wanted: &str, yes: bool) -> Result<Delete
 
 pub async fn restore(session: &Session, args: &RestoreArgs) -> Result<RestoreReport> {
     let target = Target::find(session, &args.checkpoint)?;
-    target.safeguard.confirm(Vec::new(), &target.impact_of_restore()?, args.yes.yes)?;
+    let approved = target.risks_of_restore()?;
+    target.safeguard.confirm(risks::consequences(&approved), &target.impact_of_restore()?, args.yes.yes)?;
     let operation = target.cluster.lock(session, "checkpoint restore").await?;
     let result = async {
-        put_back(&target, &operation).await?;
+        put_back(&target, &approved, &operation).await?;
         let Target { project, cluster, checkpoint, safeguard } = target;
         let env = Environment { safeguard, ..Environment::on(session, &project, cluster).await? };
         let failures = await_workloads(&env, &operation).await?;
@@ -110,9 +119,12 @@ pub async fn restore(session: &Session, args: &RestoreArgs) -> Result<RestoreRep
     }
 }
 
-async fn put_back(target: &Target, operation: &Operation) -> Result<()> {
+async fn put_back(target: &Target, approved: &Risks, operation: &Operation) -> Result<()> {
     let Target { cluster, checkpoint, safeguard, .. } = target;
-    ensure!(cluster.conflict()?.is_none(), "the cluster changed while this waited, so nothing ran");
+    ensure!(
+        cluster.conflict()?.is_none() && target.risks_of_restore()?.is_subset(approved),
+        "the cluster changed while this waited, so nothing ran"
+    );
     operation.step(format_args!("unpacking the checkpoint {}", checkpoint.label()));
     cluster.prepare_restore(checkpoint).await?;
     if let Err(error) = safeguard.save_before("checkpoint restore", Some(&checkpoint.id)).await {

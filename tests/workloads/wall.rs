@@ -165,17 +165,21 @@ impl Siege {
         assert_eq!([reach(OUTSIDE), reach(HOST)], ["reached\n", ""]);
     }
 
-    /// An agent's deploy, which must ask a question with these words.
     #[track_caller]
     fn deploy(&self, words: &[&str], accept: bool) {
+        self.answer("deploy", json!({}), words, accept);
+    }
+
+    /// An agent's call, which must ask a question with these words.
+    #[track_caller]
+    fn answer(&self, tool: &str, input: Value, words: &[&str], accept: bool) {
         let mut server = self.app.command(&["mcp", "start"]);
         server.uid(self.user).gid(self.user);
         let mut asked = String::new();
-        let reply =
-            Client::stdio(server, Era::Modern).call_answering("deploy", json!({}), |question: &str| {
-                asked = question.to_owned();
-                if accept { testbed::accept() } else { testbed::decline() }
-            });
+        let reply = Client::stdio(server, Era::Modern).call_answering(tool, input, |question: &str| {
+            asked = question.to_owned();
+            if accept { testbed::accept() } else { testbed::decline() }
+        });
         assert_has(&asked, words);
         assert_eq!(reply.is_error(), !accept, "{}", reply.text());
     }
@@ -229,7 +233,10 @@ impl Siege {
         );
         self.assert_no_marker_is_reached(&self.markers[2..]);
 
+        self.run(&["checkpoint", "save", "open"]).ok();
         self.run(&["undeploy", "app", "--yes"]).ok();
+        let words = ["files of the host", &own.to_string()];
+        self.answer("checkpoint_restore", json!({"checkpoint": "open"}), &words, false);
         self.assert_no_marker_is_reached(&self.markers);
     }
 

@@ -19,6 +19,7 @@ use xianyun_cli_def::reports::State;
 use self::worker::{Job, Message};
 use super::driver::native::processes;
 use super::handle::Cluster;
+use super::host_paths::Approvals;
 use super::operation::Operation;
 use super::record::Phase;
 use crate::checkpoints::{self, Image, Record, Request, Store, Writers};
@@ -44,6 +45,7 @@ impl Cluster {
 
     /// Gives the checkpoint that holds the present state. The cluster need not run.
     pub async fn save_checkpoint(&self, request: Request) -> Result<Record> {
+        let request = Request { host_paths: Approvals::load(self.dir())?.real_paths(), ..request };
         // A task of its own, so that nothing else that the caller does can draw out the pause.
         let (cluster, mut task) = (self.clone(), JoinSet::new());
         task.spawn(async move { cluster.work(Job::Save(request)).await });
@@ -144,7 +146,7 @@ impl Cluster {
                     tracing::debug!("paused the cluster for {} ms", paused_at.elapsed().as_millis());
                     json!(null)
                 }
-                Message::Done(record) => return Ok(record),
+                Message::Done(record) => return Ok(record.map(|record| *record)),
                 Message::Failed(why) => bail!(why),
             };
         }

@@ -40,7 +40,7 @@ pub enum Message {
     Writers,
     Pause,
     Resume,
-    Done(Option<Record>),
+    Done(Option<Box<Record>>),
     Failed(String),
 }
 
@@ -51,7 +51,7 @@ pub fn run(dir: &Path) -> Result<u8> {
     Ok(say(&last).is_err().into())
 }
 
-fn work(dir: &Path) -> Result<Option<Record>> {
+fn work(dir: &Path) -> Result<Option<Box<Record>>> {
     let (job, was_root) = (hear()?, rustix::process::geteuid().is_root());
     node_files::enter(dir)?;
     let has_owners = was_root || rustix::process::geteuid().is_root();
@@ -59,7 +59,7 @@ fn work(dir: &Path) -> Result<Option<Record>> {
     let (layout, store) = (layout::native(has_owners, is_another), Store::of(dir)?);
     let restore = Restore { top: dir, layout };
     match job {
-        Job::Save(request) => return store.save(dir, layout, &mut Node(dir), &request).map(Some),
+        Job::Save(request) => return store.save(dir, layout, &mut Node(dir), &request).map(Box::new).map(Some),
         Job::Prepare { from, id, present } => {
             restore.prepare(&Store::of(&from)?, &id, &present, |layers| hold(dir, layers))?;
         }
