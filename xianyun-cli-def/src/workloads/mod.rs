@@ -1,6 +1,8 @@
 //! The commands that deploy a project's workloads and tell how they are doing.
 
+mod failure;
 mod graph;
+mod reads;
 mod reports;
 
 use std::path::PathBuf;
@@ -11,7 +13,9 @@ use clap::{Args, Subcommand};
 use serde_json::{Map, Value};
 use xianyun_mcp::{Json, Mcp};
 
+pub use self::failure::*;
 pub use self::graph::*;
+pub use self::reads::*;
 pub use self::reports::*;
 use crate::config::Timeout;
 use crate::{Variables, Yes};

@@ -4,8 +4,9 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::{Failure, Fault};
 use crate::reports::Source;
 
 /// The result of `deploy`.
@@ -108,111 +109,6 @@ pub struct VerifyReport {
     pub checkpoint: Option<String>,
 }
 
-/// What must change for a verdict to pass.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Fault {
-    /// The project's files, or the call.
-    Application,
-    /// The machine, its network or the cluster.
-    Machine,
-}
-
-/// One thing that went wrong, with the evidence.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Failure {
-    /// The deployer or check.
-    pub name: String,
-    /// The kind of cause. A string in the schema, so that kinds can be added.
-    #[schemars(with = "String")]
-    pub reason: Reason,
-    /// The cause, in words.
-    pub message: String,
-    /// The object at fault, as `Kind namespace/name`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub object: Option<String>,
-    /// Where that object or its field is written.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    /// The line in that file.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub line: Option<u32>,
-    /// The likely fix.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub hint: Option<String>,
-    /// The pod that shows it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pod: Option<String>,
-    /// The pod's latest warning events.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub events: Vec<String>,
-    /// The container's last log lines.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub logs: Vec<String>,
-}
-
-impl Failure {
-    /// A failure without evidence.
-    pub fn new(name: &str, reason: Reason, message: impl Into<String>) -> Self {
-        Self {
-            name: name.to_owned(),
-            reason,
-            message: message.into(),
-            object: None,
-            file: None,
-            line: None,
-            hint: None,
-            pod: None,
-            events: Vec::new(),
-            logs: Vec::new(),
-        }
-    }
-}
-
-/// The kinds of cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Reason {
-    /// The files cannot be rendered, or the cluster rejects what they hold.
-    InvalidManifest,
-    /// The cluster or helm failed for another reason.
-    ApplyFailed,
-    /// The files now need a confirmation that this call did not get.
-    NotApproved,
-    /// A hook of `xianyun.yaml` failed.
-    HookFailed,
-    /// An image could not be built.
-    BuildFailed,
-    /// A container keeps exiting.
-    CrashLoop,
-    /// A container was killed for exceeding its memory.
-    OutOfMemory,
-    /// An image cannot be had.
-    MissingImage,
-    /// No node takes the pod.
-    Unschedulable,
-    /// The pod is refused, or something that it mounts or reads is missing.
-    CannotStart,
-    /// A container runs, but does not pass its probes.
-    NotReady,
-    /// A Job, or a pod that does not restart, failed.
-    JobFailed,
-    /// The time ran out, with no cause to be seen.
-    Timeout,
-    /// A call, Service, Ingress, route, autoscaler or CronJob leads nowhere.
-    Miswired,
-    /// The API server refuses a pod's ServiceAccount.
-    Forbidden,
-    /// An HTTP check got no answer, or the wrong one.
-    CheckFailed,
-    /// The deployer has not been deployed in full, or its objects are gone.
-    NotDeployed,
-    /// The cluster differs from the files.
-    Outdated,
-    /// This cluster has no node.
-    PodsCannotRun,
-}
-
 /// The result of `build`.
 #[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct BuildReport {
@@ -297,81 +193,6 @@ pub enum Action {
     Delete,
     /// Leave it, though the files no longer hold it.
     Orphan,
-}
-
-/// The result of `get`: a page of rows, or one object.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct GetReport {
-    /// The headings of the rows.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub columns: Option<Vec<String>>,
-    /// One row for each object.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rows: Option<Vec<Vec<String>>>,
-    /// For several kinds: a table for each, in place of `columns` and `rows`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<serde_json::Map<String, serde_json::Value>>")]
-    pub tables: Vec<KindTable>,
-    /// The object that was named.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub yaml: Option<String>,
-    /// Where the next page starts.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub cursor: Option<String>,
-    /// How to get what was left out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub more: Option<String>,
-}
-
-/// The objects of one kind, in the result of `get`.
-#[derive(Clone, Debug, Serialize)]
-pub struct KindTable {
-    /// The kind.
-    pub kind: String,
-    /// The headings of the rows.
-    pub columns: Vec<String>,
-    /// One row for each object.
-    pub rows: Vec<Vec<String>>,
-}
-
-/// The result of `events`.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct EventsReport {
-    /// Newest first.
-    pub events: Vec<Event>,
-    /// How to get what was left out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub more: Option<String>,
-}
-
-/// Something that the cluster noted.
-#[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Event {
-    /// How long ago it was last seen, and how often if more than once: `12s (x3)`.
-    pub age: String,
-    /// `Normal` or `Warning`.
-    #[serde(rename = "type")]
-    pub severity: String,
-    /// What it is about, as `Kind namespace/name`.
-    pub object: String,
-    /// Kubernetes' word for it.
-    pub reason: String,
-    /// What happened.
-    pub message: String,
-}
-
-/// The result of `logs`.
-#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
-pub struct LogsReport {
-    /// The pod that was read.
-    pub pod: String,
-    /// The container that was read.
-    pub container: String,
-    /// The lines, oldest first.
-    pub text: String,
-    /// How to get what was left out: earlier lines, other pods and containers.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub more: Option<String>,
 }
 
 /// The result of `request`.
