@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 
 use super::driver::native::processes::{is_supervised, supervisor_pid};
 use super::handle::Cluster;
+use crate::sys::memory::{self, number};
 
 /// What a cluster needs with no workload of its own.
 const LEAST_MEMORY: u64 = 600 << 20;
@@ -49,7 +49,7 @@ impl Cluster {
         if !self.capabilities()?.runs_control_plane || self.processes_live()? {
             return Ok(());
         }
-        let Some(available) = available_memory() else { return Ok(()) };
+        let Some(available) = memory::available() else { return Ok(()) };
         // A cluster that a newer xianyun made is no reason to refuse this one.
         let others = Self::all().unwrap_or_default().into_iter();
         let mut running = Vec::from_iter(others.filter_map(|other| Some((other.memory()?, other))));
@@ -71,22 +71,4 @@ impl Cluster {
             String::from_iter(running.iter().map(line))
         )
     }
-}
-
-/// What the machine has left, or less where a cgroup limits this process, as in a container.
-fn available_memory() -> Option<u64> {
-    let machine = number(&fs::read_to_string("/proc/meminfo").ok()?, "MemAvailable:")? << 10;
-    let cgroups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = cgroups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let left = Path::new(own).ancestors().filter_map(|cgroup| {
-        let read = |file| fs::read_to_string(Path::new("/sys/fs/cgroup").join(cgroup).join(file)).ok();
-        // The page cache counts as used there, but gives way.
-        Some(number(&read("memory.max")?, "")?.saturating_sub(number(&read("memory.stat")?, "anon ")?))
-    });
-    left.chain([machine]).min()
-}
-
-/// The number that follows this beginning of a line.
-fn number(text: &str, start: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(start))?.split_whitespace().next()?.parse().ok()
 }

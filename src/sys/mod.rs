@@ -6,6 +6,7 @@ pub mod capture;
 pub mod files;
 #[cfg(target_os = "linux")]
 pub mod inheritance;
+pub mod memory;
 #[cfg(target_os = "linux")]
 pub mod mounts;
 #[cfg(target_os = "linux")]

@@ -1,8 +1,10 @@
 //! The layer cache: that it changes no image, is shared, and stays small.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
 use walkdir::os::unix::MetadataExt;
 
@@ -120,6 +122,27 @@ fn a_stage_that_gives_the_same_files_again_changes_no_image() {
         agent.ok("build", json!({}))["builds"][0]["image"].clone()
     });
     assert!(images[0] == images[1] && images[1] != images[2], "{images:?}");
+}
+
+#[test]
+fn a_file_that_is_saved_during_a_build_is_not_taken_for_what_it_held_before() {
+    let dockerfile = |pause| format!("FROM localhost/busybox:1\nRUN sleep {pause}\nCOPY index.html /\n");
+    let Some(mut agent) = builder("raced", &dockerfile(0)) else { return };
+    agent.ok("build", json!({}));
+    agent.project.write("web/Dockerfile", dockerfile(3));
+    agent.project.write("web/index.html", "listed");
+    let mut build = agent.project.command(&["build"]);
+    let mut build = build.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    // By its first line it has read the file, and it copies it after the pause.
+    let mut progress = BufReader::new(build.stderr.take().unwrap()).lines();
+    assert_eq!(progress.next().unwrap().unwrap(), "building raced");
+    agent.project.write("web/index.html", "copied");
+    assert!(build.wait().unwrap().success());
+
+    agent.project.write("web/index.html", "listed");
+    assert_eq!(agent.ok("build", json!({}))["builds"][0]["state"], "built");
+    agent.project.write("web/Dockerfile", dockerfile(3) + "RUN grep listed /index.html\n");
+    agent.ok("build", json!({}));
 }
 
 fn disk_use(folder: &Path) -> u64 {

@@ -59,7 +59,9 @@ fn work(dir: &Path) -> Result<Option<Box<Record>>> {
     let (layout, store) = (layout::native(has_owners, is_another), Store::of(dir)?);
     let restore = Restore { top: dir, layout };
     match job {
-        Job::Save(request) => return store.save(dir, layout, &mut Node(dir), &request).map(Box::new).map(Some),
+        Job::Save(request) => {
+            return store.save(dir, layout, &mut Node(dir), &request).map(Box::new).map(Some);
+        }
         Job::Prepare { from, id, present } => {
             restore.prepare(&Store::of(&from)?, &id, &present, |layers| hold(dir, layers))?;
         }

@@ -10,6 +10,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::cache::{Cache, driver, entries};
+use super::job_files;
 use super::layer::Layer;
 use super::sandbox::Job;
 use super::transcript::{Killed, Transcript, disk_full, says_disk_is_full};
@@ -221,9 +222,8 @@ impl Buildah {
         Ok(id)
     }
 
-    /// Makes a layer, and gives its snapshot. What it may copy is in the job's folder `context`.
+    /// Makes a layer, and gives its snapshot. What it may copy is listed in the job's folder.
     pub async fn commit(&self, job: &TempDir, layer: &Layer, redactor: &Arc<Redactor>) -> Result<String> {
-        files::create_private_dir(&job.path().join("context"))?;
         fs::write(job.path().join("Dockerfile"), layer.dockerfile())?;
         // The sandbox's network is the one that it calls the host's.
         let flags =
@@ -237,7 +237,7 @@ impl Buildah {
             "--tag=localhost/step:{}",
             files::digest([job.path().as_os_str().as_encoded_bytes(), layer.key().as_bytes()])
         ));
-        args.push(format!("--build-context=files={JOB}/context"));
+        args.push(format!("--build-context=files={JOB}/{}", job_files::FOLDER));
         args.extend(layer.args.iter().map(|(name, value)| format!("--build-arg={name}={value}")));
         for (index, content) in layer.secrets.iter().enumerate() {
             fs::write(job.path().join(format!("secret{index}")), content)?;
@@ -249,7 +249,7 @@ impl Buildah {
             reach.mounts.push((format!("{INPUT}{index}").into(), view.clone()));
             args.push(format!("--build-context=view{index}={INPUT}{index}"));
         }
-        args.push(format!("{JOB}/context"));
+        args.push(format!("{JOB}/{}", job_files::FOLDER));
 
         let transcript = self.run(job, reach, &args).await?;
         if !transcript.succeeded() {

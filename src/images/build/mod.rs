@@ -12,6 +12,7 @@ mod docker;
 mod dockerfile;
 mod export;
 mod inputs;
+mod job_files;
 mod layer;
 mod mentions;
 mod one;

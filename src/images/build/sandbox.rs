@@ -72,6 +72,7 @@ mod inside {
     use super::Job;
     use crate::cluster::network::RESOLVER;
     use crate::cluster::uplink::{MAINTAIN_EVERY, Uplink, run_ip};
+    use crate::images::build::job_files;
     use crate::sys::namespaces::{self, Namespaces, Network, bind, mount_new, path_of};
 
     pub fn run(job: &Job) -> Result<ExitStatus> {
@@ -83,6 +84,7 @@ mod inside {
             std::process::exit(1)
         });
 
+        job_files::copy(Path::new("."))?;
         let network = Network::create()?;
         network.within(|| run_ip(&job.tools.ip, "link set lo up\n"))?;
         // Before the host's resolv.conf is covered, which the resolver reads.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -115,19 +115,25 @@ pub struct Listings {
     taken: Duration,
     folders: Folders,
     all: Once<String, Listing>,
+    /// Held for each walk. One uses every core, and two in the same folders would only wait for each other.
+    turn: Mutex<()>,
 }
 
 impl Listings {
     /// The digests of single files are kept in `folder`, so that an edit costs reading one file.
     pub fn new(folder: PathBuf, keeps_digests: bool) -> Arc<Self> {
         let taken = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Arc::new(Self { folder, keeps_digests, taken, folders: Once::default(), all: Once::default() })
+        let (folders, all, turn) = Default::default();
+        Arc::new(Self { folder, keeps_digests, taken, folders, all, turn })
     }
 
     pub fn get(&self, context: &Context, selection: &Selection) -> Result<Arc<Listing>> {
         let key = selection.key(context);
         let index = (self.folder.join(&key), self.keeps_digests);
-        self.all.get(key, || Listing::take(context, selection, self, index))
+        self.all.get(key, || {
+            let _turn = self.turn.lock();
+            Listing::take(context, selection, self, index)
+        })
     }
 
     pub fn fingerprint(
@@ -228,7 +234,7 @@ impl Listing {
                 mode: entry.mode,
                 size: entry.stamp.size,
                 digest,
-                origin: Origin::Path(real),
+                origin: Origin::Path(real.into()),
             })
         })?;
         if self.index.1 {

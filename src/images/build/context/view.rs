@@ -1,13 +1,15 @@
 //! A folder that holds just the files that a step may see.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, OpenOptions, Permissions};
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, symlink};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use super::in_parallel;
 use super::table::{Digest, Table};
@@ -20,7 +22,7 @@ const REGULAR: u32 = 0o100_000;
 const LINK: u32 = 0o120_000;
 
 /// A file, folder or link. In a list, each comes after its folder.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct File {
     /// In the view.
     pub path: Vec<u8>,
@@ -31,9 +33,10 @@ pub struct File {
     pub origin: Origin,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Origin {
-    Path(PathBuf),
+    /// Not a `PathBuf`, which serde takes only as UTF-8.
+    Path(OsString),
     Text(String),
 }
 
@@ -48,7 +51,7 @@ impl File {
             mode: FOLDER | 0o755,
             size: 0,
             digest: Digest::default(),
-            origin: Origin::Path(PathBuf::new()),
+            origin: Origin::Path(OsString::new()),
         }
     }
 
@@ -145,7 +148,7 @@ pub fn update(view: &Path, before: &Table, files: &[File]) -> Result<bool> {
             fs::remove_file(&copy)?;
         }
         match &file.origin {
-            Origin::Path(path) => Ok(read(path, file.mode, Some(&copy))? == Some(file.digest)),
+            Origin::Path(path) => Ok(read(path.as_ref(), file.mode, Some(&copy))? == Some(file.digest)),
             Origin::Text(text) => {
                 fs::write(&copy, text)?;
                 fs::set_permissions(copy, Permissions::from_mode(file.mode & !TYPE))?;

@@ -16,10 +16,10 @@ use super::buildah::{Buildah, Failed};
 use super::cache::{Claim, Image};
 use super::context::Context;
 use super::context::listing::{Listing, Listings, Selection};
-use super::context::table::Table;
-use super::context::view::{self, File};
+use super::context::view::File;
 use super::dockerfile::step::{Action, Step, Supplier};
 use super::dockerfile::{BuildError, Plan, Stage};
+use super::job_files;
 use super::layer::{Layer, SCRATCH};
 use super::secrets::Secrets;
 use super::transcript::is_blameless;
@@ -161,10 +161,9 @@ impl Steps<'_> {
     async fn make(&mut self, layer: &Layer, files: &[&File]) -> Result<String> {
         layer.check()?;
         let job = self.buildah.job().map_err(Trouble)?;
-        let (folder, files) = (job.path().join("context"), Vec::from_iter(files.iter().copied().cloned()));
-        self.outcome.has_raced |=
-            !files::blocking(move || view::update(&folder, &Table::new(), &files)).await?;
+        job_files::list(job.path(), files).map_err(Trouble)?;
         let result = self.buildah.commit(&job, layer, &self.redactor).await;
+        self.outcome.has_raced |= job_files::has_raced(job.path());
         remove_tree(&job.keep()).await.map_err(Trouble)?;
         result.map_err(|error| if error.is::<Failed>() { error } else { Trouble(error).into() })
     }
