@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -16,8 +16,6 @@ use crate::report::{self, Samples};
 
 /// pgbench's scale for tables and indexes of 1 GB.
 const SCALE: u32 = 67;
-/// Each round takes two edits.
-const MOST_ROUNDS: u16 = 5;
 
 pub fn run(options: &Options, xianyun: &Path, test_images: &Path) -> Result<()> {
     let bench = Bench::start(xianyun, test_images)?;
@@ -25,11 +23,15 @@ pub fn run(options: &Options, xianyun: &Path, test_images: &Path) -> Result<()> 
     let first = Save::of(bench.xianyun().args(["checkpoint", "save", "seed"]))?;
 
     let [mut with, mut without, mut pause, mut added, mut busy_pause]: [Samples; 5] = Default::default();
-    for round in 0..options.rounds.min(MOST_ROUNDS) {
+    for round in 0..options.rounds {
         for is_saved in [round % 2 == 0, round % 2 != 0] {
             in_db(&bench, "pgbench --no-vacuum --transactions=20")?;
             let source = bench.project.path().join("api/app.py");
             fs::write(&source, format!("{}# {round} {is_saved}\n", fs::read_to_string(&source)?))?;
+            // A verdict comes on a whole second, so the edits begin at evenly spread parts of one.
+            let phase = Duration::from_secs(1) * round.into() / options.rounds.into();
+            let now = Duration::from_nanos(SystemTime::UNIX_EPOCH.elapsed()?.subsec_nanos().into());
+            std::thread::sleep(Duration::from_secs(1) - now + phase);
             let mut deploy = bench.xianyun();
             deploy.args(["deploy", "--verify", "--yes"]);
             if is_saved {
@@ -64,8 +66,8 @@ pub fn run(options: &Options, xianyun: &Path, test_images: &Path) -> Result<()> 
     let seconds = |time: Duration| format!("{:.1} s", time.as_secs_f64());
     let rows = [
         ("the first checkpoint", seconds(first.time)),
-        ("a source edit to its verdict", with.cell(0, " ms")),
-        ("the same with no checkpoint", without.cell(0, " ms")),
+        ("a source edit to its verdict, mean", format!("{:.0} ms", with.mean())),
+        ("the same with no checkpoint", format!("{:.0} ms", without.mean())),
         ("the pause, after 20 transactions", pause.cell(0, " ms")),
         ("what that checkpoint adds", added.cell(2, " MB")),
         ("the pause, while pgbench runs flat out", busy_pause.cell(0, " ms")),
@@ -74,7 +76,7 @@ pub fn run(options: &Options, xianyun: &Path, test_images: &Path) -> Result<()> 
     ];
     report::table(["", "measured"], rows.map(|(name, cell)| [name.to_owned(), cell]));
     report::ratios([
-        ("an edit / the same with no checkpoint", with.median() / without.median(), AtMost(1.05)),
+        ("an edit / the same with no checkpoint", with.mean() / without.mean(), AtMost(1.05)),
         ("the pause after 20 transactions, in ms", pause.median(), AtMost(200.0)),
         ("the pause while pgbench runs, in ms", busy_pause.median(), AtMost(200.0)),
         ("what 20 transactions add, in MB", added.median(), AtMost(10.0)),

@@ -19,6 +19,10 @@ impl Samples {
         self.quantile(0.5)
     }
 
+    pub fn mean(&self) -> f64 {
+        self.0.iter().sum::<f64>() / self.0.len() as f64
+    }
+
     /// The median with its unit and quartiles, or a dash where nothing was measured.
     pub fn cell(&self, decimals: usize, unit: &str) -> String {
         if self.0.is_empty() {

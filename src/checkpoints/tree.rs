@@ -172,23 +172,3 @@ impl Content {
         self.size.min(self.blocks.len() as u64 * BLOCK)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_tree_of_format_1_is_read_and_written_as_it_was() {
-        let file = b"\x01a\xa4\x83\x02\x01\x02\x06\x04\x01\x01k\x01v\x01\x05\x01\x06\x07\x08\x09\x0a\x0b\x0c\x1a\x0e\x0f\x01";
-        let stored = [b"\x01", &file[..], b"\x01\x01n\x01m\x01d\x01\x01d\x00"].concat();
-        let tree: Tree = postcard::from_bytes(&stored).unwrap();
-        let (entry, block) = (&tree.entries[0], tree.blocks().next().unwrap());
-        assert_eq!(
-            (entry.mode, entry.owner, entry.modified, entry.stamp.inode),
-            (0o100644, (1, 2), (3, 4), 12)
-        );
-        assert_eq!((block.pack, block.offset, block.length), (9, 10, 11));
-        assert_eq!([&tree.images[0].0.name, &tree.images[0].0.digest], ["n", "d"]);
-        assert_eq!(postcard::to_extend(&tree, Vec::new()).unwrap(), stored);
-    }
-}

@@ -426,6 +426,32 @@ fn a_restore_does_not_leave_the_present_in_damaged_blocks() {
     assert_eq!(folder.picture_of(&present.id), before);
 }
 
+/// The store in `format_1/` must never be written anew.
+#[test]
+fn a_store_of_format_1_opens_whole() {
+    let old = Folder::at(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/checkpoints/tests/format_1")).store;
+    let record = old.get("seed").unwrap();
+    assert_eq!(record.layers, ["sha256:e".to_owned()].into());
+    assert_eq!(record.host_paths, ["/srv/data".into()].into());
+    let tree = old.tree(&record).unwrap();
+    let rows = tree.entries.iter().find(|entry| entry.path.ends_with(b"/rows")).unwrap();
+    assert_eq!((rows.owner, &rows.attributes[..]), ((999, 70), &[(b"user.note".into(), b"kept".into())][..]));
+
+    let top = tempfile::tempdir().unwrap();
+    let layout = Layout { has_owners: false, ..LAYOUT };
+    Restore { top: top.path(), layout }.unpack(&tree, &old.folder, &[]).unwrap();
+    let new = Folder::at(&top.path().join("restore.partial/new"));
+    let content = fs::read(new.file("link")).unwrap();
+    assert_eq!((&content[..5], &content[1 << 20..]), (&b"rows\0"[..], &b"after a hole"[..]));
+    assert_eq!(new.file("same").metadata().unwrap().nlink(), 2);
+    assert_eq!(new.file("pipe").metadata().unwrap().mode(), 0o010_644);
+    let restored = |name| {
+        String::from_utf8_lossy(&fs::read(new.top.join(LAYOUT.restored).join(name)).unwrap()).into_owned()
+    };
+    assert_eq!(restored(Layout::STACKS), r#"[["sha256:e"]]"#);
+    assert!(["web:1", "top layer"].iter().all(|part| restored(Layout::IMAGES).contains(part)));
+}
+
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let folder = Folder::new();
