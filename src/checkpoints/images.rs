@@ -36,10 +36,11 @@ pub fn add(
     source: &impl ImageSource,
     pack: &Writer,
 ) -> Result<()> {
+    let is_whole = |stack: &Vec<String>| source.count_shared(stack).is_ok_and(|count| count == stack.len());
     for image in images {
         let parts = match last.images.iter().find(|(known, _)| known.digest == image.digest) {
-            Some((_, parts)) => Some(parts.clone()),
-            None => parts_of(&image.digest, source, MAX_NESTING)?,
+            Some((_, parts)) if parts.stacks.iter().all(is_whole) => Some(parts.clone()),
+            _ => parts_of(&image.digest, source, MAX_NESTING)?,
         };
         let Some(parts) = parts else { continue };
         let mut contents = Vec::new();

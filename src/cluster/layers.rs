@@ -1,15 +1,14 @@
 //! Giving a node an image's lowest layers from the store that all nodes share, in place of a copy of its own.
 
 use std::fs::File;
-use std::io::Read;
 
 use anyhow::{Context, Result};
 
 use super::driver::native::agent_client::{self, Request};
 use super::driver::native::snapshots::Snapshots;
-use super::driver::native::{containerd, live, shares_layers};
+use super::driver::native::{containerd, list_images, live, shares_layers};
 use super::handle::Cluster;
-use super::machine::layer_store::{LayerId, LayerStore};
+use super::machine::layer_store::{Blob, LayerId, LayerStore};
 use crate::sys::files;
 
 /// Held shared while layers are on their way to the node, which has no snapshot of them yet.
@@ -27,19 +26,29 @@ pub struct Stack<'a> {
 }
 
 impl Cluster {
-    /// Begins with as many of the layers with these uncompressed digests as the store has.
+    /// For the layers with these uncompressed digests. None is shared yet.
     pub async fn stack(&self, digests: &[String]) -> Result<Stack<'_>> {
         let layers = if shares_layers(self.dir()) { LayerId::leading(digests) } else { Vec::new() };
         let (store, lock) = (LayerStore::of(self.dir()), File::create(self.dir().join(IN_TRANSIT))?);
         let _in_transit = files::blocking(move || lock.lock_shared().map(|()| lock)).await?;
-        let sizes = |layers: &[LayerId]| Vec::from_iter(layers.iter().map_while(|layer| store.size(layer)));
-        let found = &layers[..sizes(&layers).len()];
-        if !found.is_empty() {
-            store.hold(found)?;
-        }
-        // Only now can none of them go.
-        let sizes = sizes(found);
-        Ok(Stack { cluster: self, store, layers, sizes, _in_transit })
+        Ok(Stack { cluster: self, store, layers, sizes: Vec::new(), _in_transit })
+    }
+
+    /// Whether the store lacks a layer that the cluster holds, as after a person has deleted it.
+    pub fn has_lost_layers(&self) -> bool {
+        let store = LayerStore::of(self.dir());
+        store.held().is_ok_and(|held| held.iter().any(|layer| store.size(layer).is_none()))
+    }
+
+    /// Whether the store has the layer with this uncompressed digest.
+    pub fn has_shared_layer(&self, digest: &str) -> bool {
+        LayerId::try_from(digest.to_owned())
+            .is_ok_and(|layer| LayerStore::of(self.dir()).size(&layer).is_some())
+    }
+
+    /// Whether a native node has an image of this name, in containerd's spelling.
+    pub async fn has_image(&self, name: &str) -> Result<bool> {
+        Ok(list_images(self.dir()).await?.lines().any(|row| row.split_whitespace().next() == Some(name)))
     }
 
     /// Whether the node has been given all these layers from the store.
@@ -72,11 +81,23 @@ impl Stack<'_> {
         &self.layers[..self.sizes.len()]
     }
 
-    /// Shares the next layer, from its uncompressed archive. After an error the node can still unpack it.
-    pub async fn push(&mut self, archive: impl Read + Send + 'static) -> Result<()> {
-        let next = self.layers.get(self.sizes.len()).context("this node shares no layers")?;
-        self.store.hold(&self.layers[..=self.sizes.len()])?;
-        self.sizes.push(self.store.add(next, archive).await?);
+    /// Shares as many layers as the store has. It is for a built image, whose digests can be believed.
+    pub fn take_stored(&mut self) -> Result<()> {
+        let sizes =
+            |layers: &[LayerId]| Vec::from_iter(layers.iter().map_while(|layer| self.store.size(layer)));
+        let found = &self.layers[..sizes(&self.layers).len()];
+        if !found.is_empty() {
+            self.store.hold(found)?;
+        }
+        // Only now can none of them go.
+        self.sizes = sizes(found);
+        Ok(())
+    }
+
+    /// Shares the next layer. After an error the node can still unpack it.
+    pub async fn push(&mut self, blob: &Blob<'_>) -> Result<()> {
+        let layers = self.layers.get(..=self.sizes.len()).context("it cannot be shared")?;
+        self.sizes.push(self.store.add(layers, blob).await?);
         Ok(())
     }
 
@@ -87,10 +108,11 @@ impl Stack<'_> {
         }
         let dir = self.cluster.dir();
         let (tools, socket) = containerd(dir)?;
+        // Also for a snapshot that it has, since its layer may have been lost and unpacked anew.
+        live::follow_layers(dir)?;
         if (Snapshots { tools: &tools, socket: &socket }).pin(self.shared()).await {
             return Ok(());
         }
-        live::follow_layers(dir)?;
         agent_client::ask(dir, &Request::Stack(self.shared().to_vec())).await
     }
 

@@ -14,6 +14,7 @@ use crate::cluster::machine::base_image;
 use crate::images::archive::{archived_images, full_name};
 use crate::images::build::{self, Builds};
 use crate::images::pull::Pull;
+use crate::images::reference::Reference;
 use crate::images::{load, mirror, share};
 use crate::k8s::json::Fields;
 use crate::k8s::location;
@@ -89,10 +90,12 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
     let pulls =
         Vec::from_iter(wanted.into_iter().map(|(image, (deployer, object, field, tag_moves))| async move {
             let pulled = async {
-                let mut pull = Pull::new(image.parse()?, None)?;
+                let name: Reference = image.parse()?;
+                let unless = (!tag_moves).then(|| name.to_string());
+                let mut pull = Pull::new(name, None)?;
                 pull.tag_moves |= tag_moves;
                 let manifest = pull.all(session).await?;
-                if let Err(error) = share::pulled(cluster, &manifest).await {
+                if let Err(error) = share::pulled(cluster, &manifest, unless.as_deref()).await {
                     tracing::debug!("the node unpacks {image} itself: {error:#}");
                 }
                 anyhow::Ok(())
@@ -179,9 +182,9 @@ fn images_to_pull(object: &Object) -> Vec<(&str, String, bool)> {
         for (index, container) in pod[list].list().iter().enumerate() {
             let policy = &container["imagePullPolicy"];
             let image = container["image"].as_str().filter(|_| policy != "Never");
-            images.extend(
-                image.map(|image| (image, format!("{pointer}/{list}/{index}/image"), policy == "Always")),
-            );
+            let is_latest = |image: &str| image.parse().is_ok_and(|it: Reference| it.version == "latest");
+            let is_always = policy == "Always" || policy.is_null() && image.is_some_and(is_latest);
+            images.extend(image.map(|image| (image, format!("{pointer}/{list}/{index}/image"), is_always)));
         }
     }
     images

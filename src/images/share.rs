@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use super::archive;
 use super::oci::{self, Descriptor, Manifest};
 use super::store::Store;
+use crate::cluster::machine::layer_store::Blob;
 use crate::cluster::{Cluster, Stack};
 
 /// A smaller layer, as most edits make, is unpacked by the node sooner than it is shared.
@@ -21,7 +22,8 @@ pub async fn extend(
 ) {
     for layer in layers[..worth_sharing(layers)].iter().skip(stack.sizes().len()) {
         let Some(file) = blob(layer) else { return };
-        if let Err(error) = async { stack.push(archive::uncompressed(&file)?).await }.await {
+        let blob = Blob { digest: &layer.digest, open: &|| archive::uncompressed(&file) };
+        if let Err(error) = stack.push(&blob).await {
             return tracing::debug!("the node unpacks {} itself: {error:#}", layer.digest);
         }
     }
@@ -31,8 +33,9 @@ fn worth_sharing(layers: &[Descriptor]) -> usize {
     layers.iter().rposition(|layer| layer.size >= LARGE).map_or(0, |last| last + 1)
 }
 
-/// Gives the node the layers of an image in the cache, so that its own pull has little left to do.
-pub async fn pulled(cluster: &Cluster, manifest: &Descriptor) -> Result<()> {
+/// Gives the node the layers of an image in the cache, so that its own pull has little left to do. It will not
+/// pull if it has an image named `unless`.
+pub async fn pulled(cluster: &Cluster, manifest: &Descriptor, unless: Option<&str>) -> Result<()> {
     let store = Store::open()?;
     let read = |blob: &Descriptor| anyhow::Ok(std::fs::read(store.path(&blob.digest)?)?);
     let Manifest { config, layers, .. } = Manifest::parse(&read(manifest)?)?;
@@ -42,6 +45,12 @@ pub async fn pulled(cluster: &Cluster, manifest: &Descriptor) -> Result<()> {
     let mut digests = oci::diff_ids(&read(&config)?)?;
     digests.truncate(layers.len());
     if cluster.holds_layers(&digests)? || cluster.has_blob(&last.digest)? {
+        return Ok(());
+    }
+    // A layer that has been lost is unpacked anew all the same.
+    if let Some(name) = unless.filter(|_| !cluster.has_lost_layers())
+        && cluster.has_image(name).await?
+    {
         return Ok(());
     }
     let mut stack = cluster.stack(&digests).await?;

@@ -161,6 +161,10 @@ impl Registry {
 
     /// Pushes an image that holds busybox and this page, and gives its manifest's digest.
     pub fn push_image(&self, repository: &str, page: &str) -> String {
+        self.push_oci(repository, &images::oci(page))
+    }
+
+    pub fn push_oci(&self, repository: &str, image: &images::Oci) -> String {
         let send = |method: &str, url: &str, kind: &str, body: &[u8]| {
             let mut socket = TcpStream::connect(("127.0.0.1", self.port)).unwrap();
             let head = format!(
@@ -172,8 +176,7 @@ impl Registry {
             assert!(answer.starts_with("HTTP/1.0 20"), "{answer}");
             answer.lines().find_map(|line| line.strip_prefix("Location: ")).unwrap().to_owned()
         };
-        let image = images::oci(page);
-        for blob in [&image.config, &image.layer] {
+        for blob in image.layers.iter().chain([&image.config]) {
             let place = send("POST", &format!("/v2/{repository}/blobs/uploads/"), "text/plain", b"");
             let place = &place[place.find("/v2/").unwrap()..];
             send(

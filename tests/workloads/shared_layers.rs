@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use super::apps::App;
 use super::built_images::page_in;
+use super::servers::Registry;
 use super::*;
-use crate::support::Run;
 use crate::support::island::{USER, on_island, shell};
+use crate::support::{Run, images};
 
 /// Enough to make a layer worth sharing, since it does not compress.
 pub fn ballast(seed: u64) -> Vec<u8> {
@@ -30,7 +31,7 @@ fn disk_use(folder: &Path) -> u64 {
     files.filter_map(|file| file.path().symlink_metadata().ok()).map(|about| about.blocks() * 512).sum()
 }
 
-/// The second and third layers delete files of the one below. The last is too small to be shared.
+/// The third layer deletes files of the second. The last is too small to be shared.
 const DOCKERFILE: &str = "FROM python:3.12-slim
 RUN mkdir -p /kept /emptied && touch /kept/gone /kept/stays /emptied/old
 RUN rm -r /kept/gone /emptied && mkdir /emptied && echo owned >/emptied/new && chown 999:70 /emptied/new \
@@ -97,6 +98,13 @@ fn an_ordinary_users_worktree_runs_the_main_clusters_layers_and_outlives_it() {
         let own_copies = own_copies.map(|part| disk_use(&sandbox.cluster_dir("shop-b").join(part)));
         assert!(own_copies.iter().sum::<u64>() < 20 << 20, "{own_copies:?}");
 
+        // A deploy brings back what a person has deleted.
+        fs::remove_dir_all(sandbox.state().join("layers")).unwrap();
+        run(&b, &["down", "--yes"]);
+        run(&b, &["up"]);
+        run(&b, &["deploy"]);
+        assert_runs(&b, "b");
+
         run(&b, &["destroy", "--yes"]);
         assert_eq!(layers(sandbox), [] as [PathBuf; 0]);
     });
@@ -138,4 +146,25 @@ fn a_checkpoint_keeps_a_layer_that_the_node_has_let_go_and_is_damaged_without_it
     agent.ok("checkpoint_restore", json!({"checkpoint": "seed"}));
     let image = agent.kubectl("get deploy/idle -o jsonpath={.spec.template.spec.containers[0].image}");
     assert_eq!(page_in(&agent, "default", &image), "edit 0");
+}
+
+#[test]
+fn an_image_that_has_a_layer_twice_runs() {
+    on_island(|| {
+        let project = Sandbox::new().project("shop", "cluster: {network: true}");
+        let Some(registry) = Registry::start(&project).filter(|_| project.can_run_pods()) else { return };
+        let busybox = fs::read(which::which_global("busybox").unwrap()).unwrap();
+        let [base, empty] = [images::tar(&[("cat", &busybox)]), images::tar(&[])];
+        let [first, second] =
+            [b"first", b"other"].map(|page| images::tar(&[("page", page), ("ballast", &ballast(0))]));
+        registry.push_oci("twice", &images::oci_of(&[&base, &empty, &empty, &first, &second, &first]));
+        project.ok(&["up", "--yes"]);
+        let mut agent = Agent::connect(project, "cluster: {network: true}");
+        let reader =
+            with_container(job("reader", ""), "image", format!("127.0.0.1:{}/twice:1", registry.port).into());
+        agent.manifests("twice", &yaml(&[with_container(reader, "command", json!(["/cat", "/page"]))]));
+        agent.deploy();
+        assert_eq!(agent.kubectl("logs -n twice job/reader"), "first");
+        assert_eq!(layers(&agent.project.sandbox).len(), 4);
+    });
 }

@@ -43,9 +43,17 @@ impl TryFrom<String> for LayerId {
 }
 
 impl LayerId {
-    /// The first of these digests, up to any that is of another kind.
+    /// The first of these digests, up to any that is of another kind or comes again. An overlay refuses to have
+    /// one folder twice.
     pub fn leading(digests: &[String]) -> Vec<Self> {
-        digests.iter().map_while(|digest| Self::try_from(digest.clone()).ok()).collect()
+        let mut seen = BTreeSet::new();
+        let layers = digests.iter().map_while(|digest| Self::try_from(digest.clone()).ok());
+        layers.take_while(|layer| layer.is_empty() || seen.insert(layer.clone())).collect()
+    }
+
+    /// Whether it is the archive with no file, which builders write for each step that changes none.
+    pub fn is_empty(&self) -> bool {
+        self.hex() == "5f70bf18a086007016e948b04aed3b82103a36bea41755b6cddfaf10ace3c6ef"
     }
 
     pub fn digest(&self) -> &str {
@@ -67,6 +75,33 @@ pub fn snapshot_names(layers: &[LayerId]) -> Vec<String> {
         });
     }
     names
+}
+
+/// A layer as an image has it.
+pub struct Blob<'a> {
+    pub digest: &'a str,
+    /// Gives its uncompressed archive.
+    pub open: &'a (dyn Fn() -> Result<Box<dyn Read + Send>> + Sync),
+}
+
+impl Blob<'_> {
+    /// The name of an empty file in the folder of the layer that it was found to hold.
+    fn proof(&self) -> String {
+        format!("from-{}", files::digest([self.digest]))
+    }
+}
+
+/// Gives the archive's size, and fails unless it is this layer's.
+fn copy_checked(layer: &LayerId, mut archive: impl Read, mut to: impl Write) -> Result<u64> {
+    let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 64 * 1024]);
+    while let count @ 1.. = archive.read(&mut buffer).context("cannot read its archive")? {
+        to.write_all(&buffer[..count])?;
+        hasher.update(&buffer[..count]);
+        size += count as u64;
+    }
+    let found = hex::encode(hasher.finalize());
+    ensure!(found == layer.hex(), "its archive has the digest sha256:{found}");
+    Ok(size)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,8 +142,13 @@ impl LayerStore {
 
     /// The size of a layer's archive, if the store has that layer.
     pub fn size(&self, layer: &LayerId) -> Option<u64> {
-        let about = files::load::<About>(&self.path(layer).join(ABOUT)).ok()??;
-        self.path(layer).join(FILES).is_dir().then_some(about.size)
+        self.read_size(layer).ok()?
+    }
+
+    fn read_size(&self, layer: &LayerId) -> Result<Option<u64>> {
+        let about = files::load_unless_damaged::<About>(&self.path(layer).join(ABOUT))?;
+        let has_files = self.path(layer).join(FILES).try_exists()?;
+        Ok(about.filter(|_| has_files).map(|about| about.size))
     }
 
     pub fn held(&self) -> Result<BTreeSet<LayerId>> {
@@ -123,22 +163,27 @@ impl LayerStore {
         Ok(snapshot_names(layers).into_iter().zip(layers).take_while(is_held).count())
     }
 
-    /// Keeps an image's lowest layers for the cluster, whether or not the store has them yet.
-    pub fn hold(&self, layers: &[LayerId]) -> Result<()> {
+    /// Keeps an image's lowest layers for the cluster, whether or not the store has them yet. Gives whether
+    /// any was not held before.
+    pub fn hold(&self, layers: &[LayerId]) -> Result<bool> {
         self.change_held(|held| held.extend(snapshot_names(layers).into_iter().zip(layers.iter().cloned())))
     }
 
     /// Lets go of the layers whose snapshots are not among these.
     pub fn hold_only(&self, snapshots: &BTreeSet<String>) -> Result<()> {
-        self.change_held(|held| held.retain(|name, _| snapshots.contains(name)))
+        self.change_held(|held| held.retain(|name, _| snapshots.contains(name))).map(drop)
     }
 
-    fn change_held(&self, change: impl FnOnce(&mut BTreeMap<String, LayerId>)) -> Result<()> {
+    fn change_held(&self, change: impl FnOnce(&mut BTreeMap<String, LayerId>)) -> Result<bool> {
         let _lock = self.lock()?;
         let before = Held::of(&self.cluster)?;
         let mut after = before.clone();
         change(&mut after.snapshots);
-        if after == before { Ok(()) } else { files::store(&self.cluster.join(HELD), &after) }
+        if after != before {
+            files::store(&self.cluster.join(HELD), &after)?;
+            File::open(&self.cluster)?.sync_all()?;
+        }
+        Ok(after != before)
     }
 
     /// Taken briefly, so that no layer is deleted just as a cluster takes hold of it.
@@ -149,20 +194,47 @@ impl LayerStore {
         Ok(folder)
     }
 
-    /// Unpacks a layer that the cluster holds, unless the store has it. Gives the size of its archive.
-    pub async fn add(&self, layer: &LayerId, archive: impl Read + Send + 'static) -> Result<u64> {
+    /// Holds the last of an image's lowest layers, and unpacks it unless the store has it. Gives the size of its
+    /// archive. An image's config can claim any digest, so the blob must prove it.
+    pub async fn add(&self, layers: &[LayerId], blob: &Blob<'_>) -> Result<u64> {
+        let layer = layers.last().context("there is no layer")?;
+        if self.size(layer).is_some() {
+            self.check(layer, blob).await?;
+        }
+        let is_new = self.hold(layers)?;
+        let added = self.put(layer, blob).await;
+        if added.is_err() && is_new {
+            self.change_held(|held| drop(snapshot_names(layers).last().map(|top| held.remove(top))))?;
+        }
+        added
+    }
+
+    /// Fails unless the blob holds this layer of the store.
+    async fn check(&self, layer: &LayerId, blob: &Blob<'_>) -> Result<()> {
+        let proof = self.path(layer).join(blob.proof());
+        if !proof.exists() {
+            let (layer, archive) = (layer.clone(), (blob.open)()?);
+            files::blocking(move || copy_checked(&layer, archive, io::sink())).await?;
+            fs::write(proof, "")?;
+        }
+        Ok(())
+    }
+
+    async fn put(&self, layer: &LayerId, blob: &Blob<'_>) -> Result<u64> {
         let (path, partial) = (self.path(layer), self.path(layer).with_extension("partial"));
         let _lock = files::lock(&path.with_extension("lock")).await?;
         // Dropped first, so that the file is deleted while it is still locked.
         let _lock_file = tempfile::TempPath::try_from_path(path.with_extension("lock"))?;
-        if let Some(size) = self.size(layer) {
-            return Ok(size);
+        // One that only cannot be read now must not be replaced under the pods that run it.
+        if let Some(size) = self.read_size(layer)? {
+            return self.check(layer, blob).await.map(|()| size);
         }
         // The unpacker of a command that was killed may still be writing under its own name.
         let new = partial.join(crate::sys::random().to_string());
         let added = async {
             files::create_private_dir(&new)?;
-            let size = self.unpack(layer, archive, &new.join(FILES)).await?;
+            let size = self.unpack(layer, (blob.open)()?, &new.join(FILES)).await?;
+            fs::write(new.join(blob.proof()), "")?;
             files::store(&new.join(ABOUT), &About { size })?;
             // The node's root may be another user.
             fs::set_permissions(&new, std::os::unix::fs::PermissionsExt::from_mode(0o755))?;
@@ -175,31 +247,16 @@ impl LayerStore {
         remove_tree(&partial).await.and(added)
     }
 
-    async fn unpack(
-        &self,
-        layer: &LayerId,
-        mut archive: impl Read + Send + 'static,
-        to: &Path,
-    ) -> Result<u64> {
-        let (output, mut input) = io::pipe()?;
+    async fn unpack(&self, layer: &LayerId, archive: impl Read + Send + 'static, to: &Path) -> Result<u64> {
+        let (output, input) = io::pipe()?;
         let mut unpacker = spawn::myself()?;
         unpacker.arg("layer-unpacker").args([&self.cluster, to]).stdin(output).stdout(Stdio::null());
         // The command keeps its end of the pipe open, so it must not outlive the process.
         let unpacked = async move { spawn::output(&mut unpacker).await };
-        let sent = files::blocking(move || {
-            let (mut hasher, mut size, mut buffer) = (Sha256::new(), 0, vec![0; 64 * 1024]);
-            while let count @ 1.. = archive.read(&mut buffer)? {
-                input.write_all(&buffer[..count])?;
-                hasher.update(&buffer[..count]);
-                size += count as u64;
-            }
-            io::Result::Ok((hex::encode(hasher.finalize()), size))
-        });
-        let (unpacked, sent) = tokio::join!(unpacked, sent);
-        unpacked?;
-        let (found, size) = sent.context("cannot read its archive")?;
-        ensure!(found == layer.hex(), "its archive has the digest sha256:{found}");
-        Ok(size)
+        let layer = layer.clone();
+        let (unpacked, sent) =
+            tokio::join!(unpacked, files::blocking(move || copy_checked(&layer, archive, input)));
+        unpacked.and(sent)
     }
 
     /// Deletes the layers that nobody needs. If anybody's needs cannot be read, none goes.
@@ -273,6 +330,22 @@ mod tests {
         let digests = [id("1").0, format!("sha256:../{}", "1".repeat(61)), id("2").0];
         assert_eq!(LayerId::leading(&digests), [id("1")]);
         assert!(serde_json::from_value::<LayerId>(digests[1].clone().into()).is_err());
+    }
+
+    #[test]
+    fn only_the_empty_layer_is_shared_twice_in_one_image() {
+        let empty = format!("sha256:{}", hex::encode(Sha256::digest([0; 1024])));
+        let digests = [id("1").0, empty.clone(), empty, id("2").0, id("1").0, id("3").0];
+        assert_eq!(LayerId::leading(&digests).len(), 4);
+    }
+
+    #[tokio::test]
+    async fn a_blob_gets_no_layer_that_it_only_claims_to_hold() {
+        let home = tempfile::tempdir().unwrap();
+        let store = store(home.path());
+        let blob = Blob { digest: "sha256:0", open: &|| Ok(Box::new(&b"something else"[..])) };
+        let error = store.add(&[id("1")], &blob).await.unwrap_err().to_string();
+        assert!(error.contains("its archive has the digest") && store.held().unwrap().is_empty(), "{error}");
     }
 
     #[test]

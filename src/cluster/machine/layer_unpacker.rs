@@ -93,7 +93,7 @@ impl Layer<'_> {
             other => bail!("it is of the type {other:?}"),
         }
         // A change of owner clears capabilities and the setuid bit.
-        lchown(&path, Some(header.uid()?.try_into()?), Some(header.gid()?.try_into()?))?;
+        lchown(&path, Some(nodes_id(header.uid()?)?), Some(nodes_id(header.gid()?)?))?;
         for (name, value) in attributes {
             lsetxattr(&path, name, &value, XattrFlags::empty())?;
         }
@@ -113,6 +113,11 @@ impl Layer<'_> {
         let path = folder.join(OsStr::from_bytes(hidden));
         Ok(mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), 0)?)
     }
+}
+
+/// No node has the upper half of the ids, which here begins with the machine's root.
+fn nodes_id(id: u64) -> Result<u32> {
+    Ok(i32::try_from(id).context("no node has its owner")?.cast_unsigned())
 }
 
 fn attributes(entry: &mut Entry<'_, impl Read>) -> Result<Vec<(String, Vec<u8>)>> {

@@ -23,9 +23,12 @@ impl Builds<'_> {
         let mut record = Record::load(cluster, name);
         let id = record.id().context("it has not been built")?.to_owned();
         let image = deployed_name(self.project, &self.project.config.builds[name], &id);
-        if record.delivered.contains(&image) {
+        let is_lost =
+            |layer: &Descriptor| layer.media_type == oci::LAYER && !cluster.has_shared_layer(&layer.digest);
+        if record.delivered.contains(&image) && !record.layers.values().any(is_lost) {
             return Ok(false);
         }
+        record.delivered.retain(|other| *other != image);
         let reference: Reference = image.parse()?;
         let is_pushed = !cluster.capabilities()?.loads_images;
         if is_pushed {
@@ -95,6 +98,7 @@ async fn load(
     let image = cached(buildah, id)?;
     let contents = oci::diff_ids(image.config.as_bytes())?;
     let mut stack = cluster.stack(&contents).await?;
+    stack.take_stored()?;
     let shared = |stack: &Stack<'_>| {
         let describe = |(content, size): (&String, &u64)| Descriptor::new(oci::LAYER, content.clone(), *size);
         Vec::from_iter(contents.iter().zip(stack.sizes()).map(describe))

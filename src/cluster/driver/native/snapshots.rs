@@ -69,9 +69,12 @@ impl Snapshots<'_> {
             let mut prepare = vec!["prepare", "--mounts", &key];
             prepare.extend(names[..index].last().map(String::as_str));
             let folder = own_folder(&self.run(&prepare).await?).context("containerd names no folder")?;
-            fs::remove_dir(&folder)?;
-            symlink(files, &folder)?;
-            fs::File::open(folder.parent().unwrap_or(&folder))?.sync_all()?;
+            // An image can have the empty layer many times, and an overlay no folder twice.
+            if !layer.is_empty() {
+                fs::remove_dir(&folder)?;
+                symlink(files, &folder)?;
+                fs::File::open(folder.parent().unwrap_or(&folder))?.sync_all()?;
+            }
             if let Err(error) = self.run(&["commit", &names[index], &key]).await {
                 self.run(&["remove", &key]).await?;
                 // A pull may have made the same one meanwhile.
