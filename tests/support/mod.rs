@@ -10,7 +10,7 @@ pub mod processes;
 mod user;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -49,6 +49,12 @@ pub fn page_at(port: u16, host: &str) -> String {
 pub fn write(path: &Path, content: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
+}
+
+/// The bytes that a folder takes on disk.
+pub fn disk_use(folder: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten();
+    files.filter_map(|file| file.path().symlink_metadata().ok()).map(|about| about.blocks() * 512).sum()
 }
 
 /// Writes an executable shell script.

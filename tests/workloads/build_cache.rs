@@ -6,11 +6,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use walkdir::os::unix::MetadataExt;
-
 use super::builds::{builder, state_after_build};
 use super::*;
-use crate::support::{Run, write};
+use crate::support::{Run, disk_use, write};
 
 /// Each kind of `COPY` and mount, each to a folder of its own.
 const EVERY_KIND: &str = "\
@@ -143,10 +141,6 @@ fn a_file_that_is_saved_during_a_build_is_not_taken_for_what_it_held_before() {
     assert_eq!(agent.ok("build", json!({}))["builds"][0]["state"], "built");
     agent.project.write("web/Dockerfile", dockerfile(3) + "RUN grep listed /index.html\n");
     agent.ok("build", json!({}));
-}
-
-fn disk_use(folder: &Path) -> u64 {
-    walkdir::WalkDir::new(folder).into_iter().flatten().map(|it| it.metadata().unwrap().blocks() * 512).sum()
 }
 
 #[test]

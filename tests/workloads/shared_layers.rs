@@ -1,16 +1,15 @@
 //! The layers that nodes share: what a pod sees of them, and how long they are kept.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::apps::App;
 use super::built_images::page_in;
 use super::servers::Registry;
 use super::*;
 use crate::support::island::{USER, on_island, shell};
-use crate::support::{Run, images};
+use crate::support::{Run, disk_use, images};
 
 /// Enough to make a layer worth sharing, since it does not compress.
 pub fn ballast(seed: u64) -> Vec<u8> {
@@ -24,11 +23,6 @@ fn layers(sandbox: &Sandbox) -> Vec<PathBuf> {
     let mut layers = Vec::from_iter(entries.map(|entry| entry.unwrap().path()));
     layers.sort();
     layers
-}
-
-fn disk_use(folder: &Path) -> u64 {
-    let files = walkdir::WalkDir::new(folder).into_iter().flatten();
-    files.filter_map(|file| file.path().symlink_metadata().ok()).map(|about| about.blocks() * 512).sum()
 }
 
 /// The third layer deletes files of the second. The last is too small to be shared.
