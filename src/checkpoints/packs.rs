@@ -8,7 +8,6 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
@@ -175,27 +174,4 @@ fn punch_hole(pack: &File, offset: u64, length: u64) -> io::Result<()> {
     #[cfg(not(target_os = "linux"))]
     let _ = (pack, offset, length);
     Ok(())
-}
-
-/// Works on the items with a few threads, and gives the results in no order.
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    const MAX_THREADS: usize = 8;
-    let next = AtomicUsize::new(0);
-    let take_turns = || {
-        let turns = std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed)));
-        let results: Result<Vec<R>> = turns.map(&work).collect();
-        results.inspect_err(|_| next.store(items.len(), Ordering::Relaxed))
-    };
-    if items.len() < 3 {
-        return take_turns();
-    }
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    std::thread::scope(|scope| {
-        let others = Vec::from_iter((1..threads).map(|_| scope.spawn(take_turns)));
-        let mut results = take_turns()?;
-        for other in others {
-            results.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-        }
-        Ok(results)
-    })
 }

@@ -14,11 +14,11 @@ use indicatif::HumanBytes;
 use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, XattrFlags};
 
 use super::layout::{self, Layout, Role};
-use super::packs::{self, Damage, in_parallel};
+use super::packs::{self, Damage};
 use super::store::{Latest, Store};
 use super::tree::{Entry, Image, Kind, Tree};
 use super::{fault_point, images};
-use crate::sys::files;
+use crate::sys::{files, parallel};
 
 /// Holds nothing that is needed: a restore that was not decided, or what a finished one replaced.
 const UNDECIDED: &str = "restore.partial";
@@ -121,7 +121,7 @@ impl Restore<'_> {
         for entry in tree.entries.iter().filter(|entry| entry.kind == Kind::Folder) {
             make_folder(&place(entry))?;
         }
-        in_parallel(&files, |(entry, content)| content.append_to(&make_file(&place(entry))?, 0, packs))?;
+        parallel::map(&files, 1, |(entry, content)| content.append_to(&make_file(&place(entry))?, 0, packs))?;
         for entry in &tree.entries {
             match &entry.kind {
                 Kind::Folder | Kind::File(_) => {}

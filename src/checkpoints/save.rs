@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::images::{self, ImageSource};
 use super::layout::{Layout, below};
-use super::packs::{self, Damage, Writer, in_parallel};
+use super::packs::{self, Damage, Writer};
 use super::scan::{Reread, Scanner};
 use super::store::{Latest, LogPosition, Record, Store};
 use super::tree::{Entry, Image, Tree};
-use crate::sys::files;
+use crate::sys::{files, parallel};
 
 /// After a walk that read more than this, another is likely to shorten the pause.
 const WORTH_CATCHING_UP: u64 = 64 << 20;
@@ -170,7 +170,7 @@ impl Store {
             for block in self.tree(read)?.blocks() {
                 unread.remove(&block);
             }
-            in_parallel(&Vec::from_iter(unread), |block| packs::read(&self.folder, *block).map(drop))
+            parallel::map(&Vec::from_iter(unread), 1, |block| packs::read(&self.folder, *block).map(drop))
         };
         match check() {
             Err(error) if error.is::<Damage>() => Ok(false),

@@ -14,7 +14,8 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::fault_point;
-use super::packs::{self, BLOCK_BYTES, Block, Damage, Writer, in_parallel};
+use super::packs::{self, BLOCK_BYTES, Block, Damage, Writer};
+use crate::sys::parallel;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 /// How much one thread reads at a time.
@@ -151,8 +152,7 @@ impl Content {
             let blocks = blocks.filter(|(_, data)| **data != ZEROS[..data.len()]);
             blocks.map(|(place, data)| Ok((place, pack.put(data)?))).collect::<Result<Vec<_>>>()
         };
-        let mut blocks = in_parallel(&spans, store_span)?.concat();
-        blocks.sort_unstable_by_key(|(place, _)| *place);
+        let blocks = parallel::map(&spans, 1, store_span)?.concat();
         Ok(Self { size, blocks: Arc::new(blocks) })
     }
 

@@ -245,7 +245,7 @@ impl Cluster {
 
     /// Whether the node has a blob, so that an archive may leave it out.
     pub fn has_blob(&self, digest: &str) -> Result<bool> {
-        Ok(self.provider()?.has_blob(&self.site, digest.trim_start_matches("sha256:")))
+        Ok(self.provider()?.has_blob(&self.site, digest))
     }
 
     /// Deletes images from the node.

@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 // `xianyun.yaml` names images too, so the crate that checks it holds the splitting.
 pub use xianyun_cli_def::image_name::{DOCKER_HUB, ImageName};
 
+use crate::sys::files::sha256_of;
+
 /// An image's name, in full. No part of it can lead elsewhere in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Reference {
@@ -31,12 +33,6 @@ impl Reference {
 pub fn is_loopback(registry: &str) -> bool {
     let host = registry.split(':').next().unwrap_or_default();
     host == "localhost" || host.parse().is_ok_and(|address: std::net::Ipv4Addr| address.is_loopback())
-}
-
-/// The hex of a digest, if it is one.
-pub fn sha256_of(digest: &str) -> Option<&str> {
-    let is_hex = |hex: &&str| hex.len() == 64 && hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
-    digest.strip_prefix("sha256:").filter(is_hex)
 }
 
 impl FromStr for Reference {

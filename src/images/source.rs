@@ -3,8 +3,9 @@
 use anyhow::Result;
 use reqwest::{Response, StatusCode};
 
-use super::reference::{DOCKER_HUB, Reference, is_loopback, sha256_of};
+use super::reference::{DOCKER_HUB, Reference, is_loopback};
 use super::registry::{Login, MIRROR_VARIABLE, Refusal, Repository, document};
+use crate::sys::files::sha256_of;
 
 /// With which a mirror says that it has heeded `ns=`.
 const NAMESPACE_HEADER: &str = "oci-namespace";

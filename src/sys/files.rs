@@ -204,6 +204,12 @@ pub fn sha256(path: &Path) -> Result<String> {
     hash().with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// The hex of a digest, if it is one.
+pub fn sha256_of(digest: &str) -> Option<&str> {
+    let is_hex = |hex: &&str| hex.len() == 64 && hex.bytes().all(|b| matches!(b, b'0'..=b'9' | b'a'..=b'f'));
+    digest.strip_prefix("sha256:").filter(is_hex)
+}
+
 /// A temporary folder that only this user can enter.
 pub fn scratch() -> Result<TempDir> {
     use std::os::unix::fs::PermissionsExt;

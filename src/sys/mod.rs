@@ -11,6 +11,7 @@ pub mod memory;
 pub mod mounts;
 #[cfg(target_os = "linux")]
 pub mod namespaces;
+pub mod parallel;
 pub mod paths;
 pub mod pause;
 pub mod spawn;

@@ -16,8 +16,6 @@ use crate::checkpoints::{Image, ImageSource, LogPosition, Record, Request, Resto
 use crate::cluster::machine::layer_store::{LayerId, LayerStore};
 use crate::cluster::machine::node_files;
 
-const BLOBS: &str = "containerd/io.containerd.content.v1.content/blobs";
-
 #[derive(Serialize, Deserialize)]
 pub enum Job {
     Save(Request),
@@ -94,10 +92,7 @@ struct Node<'a>(&'a Path);
 
 impl ImageSource for Node<'_> {
     fn open_blob(&self, digest: &str) -> io::Result<File> {
-        let is_plain = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        let parts = digest.split_once(':').filter(|(algorithm, hex)| is_plain(algorithm) && is_plain(hex));
-        let (algorithm, hex) = parts.ok_or(io::ErrorKind::NotFound)?;
-        node_files::open(&self.0.join("node/var-lib"), Path::new(BLOBS).join(algorithm).join(hex))
+        node_files::open_blob(self.0, digest)
     }
 
     fn count_shared(&self, layers: &[String]) -> Result<usize> {

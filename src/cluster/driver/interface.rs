@@ -48,7 +48,7 @@ pub trait ClusterDriver: Sync {
     async fn load_image(&self, site: &Site, archive: &Path) -> Result<()>;
 
     /// Whether the node has a layer, so that an archive may leave it out.
-    fn has_blob(&self, _site: &Site, _sha256: &str) -> bool {
+    fn has_blob(&self, _site: &Site, _digest: &str) -> bool {
         false
     }
 

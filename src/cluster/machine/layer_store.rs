@@ -35,9 +35,7 @@ impl TryFrom<String> for LayerId {
     type Error = anyhow::Error;
 
     fn try_from(digest: String) -> Result<Self> {
-        let is_hex = |text: &str| text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        let is_sha256 = digest.strip_prefix("sha256:").is_some_and(|hex| hex.len() == 64 && is_hex(hex));
-        ensure!(is_sha256, "{digest:?} is not a SHA-256 digest");
+        ensure!(files::sha256_of(&digest).is_some(), "{digest:?} is not a SHA-256 digest");
         Ok(Self(digest))
     }
 }
@@ -259,7 +257,8 @@ impl LayerStore {
         unpacked.and(sent)
     }
 
-    /// Deletes the layers that nobody needs. If anybody's needs cannot be read, none goes.
+    /// Deletes the layers that nobody needs. If anybody's needs cannot be read, none goes. A checkpoint
+    /// whose record is garbled needs none, since it cannot be restored.
     pub async fn collect_garbage(&self) {
         let store = self.clone();
         let collect = async {

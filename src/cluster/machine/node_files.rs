@@ -50,6 +50,16 @@ pub fn open(folder: &Path, relative: impl AsRef<Path>) -> io::Result<File> {
     }
 }
 
+/// Opens the blob with this digest in the containerd of the cluster in `dir`.
+pub fn open_blob(dir: &Path, digest: &str) -> io::Result<File> {
+    const BLOBS: &str = "containerd/io.containerd.content.v1.content/blobs";
+
+    let is_plain = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let parts = digest.split_once(':').filter(|(algorithm, hex)| is_plain(algorithm) && is_plain(hex));
+    let (algorithm, hex) = parts.ok_or(io::ErrorKind::NotFound)?;
+    open(&dir.join("node/var-lib"), Path::new(BLOBS).join(algorithm).join(hex))
+}
+
 /// A socket that the node has made, with a path that leads to this very socket while it is held.
 pub struct Socket {
     _file: File,

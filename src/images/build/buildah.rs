@@ -18,7 +18,6 @@ use crate::cluster::Cluster;
 use crate::cluster::machine::needs::{self, BuildTools};
 use crate::cluster::machine::subordinate_files::remove_tree;
 use crate::images::oci::{self, Descriptor};
-use crate::images::reference::sha256_of;
 use crate::images::store::Store;
 use crate::k8s::redact::Redactor;
 use crate::programs;
@@ -256,7 +255,7 @@ impl Buildah {
             return Err(failure(transcript));
         }
         let id = fs::read_to_string(job.path().join("id"))?;
-        Ok(sha256_of(id.trim()).context("buildah gave no image id")?.to_owned())
+        Ok(files::sha256_of(id.trim()).context("buildah gave no image id")?.to_owned())
     }
 
     /// Writes a snapshot as an OCI layout in the folder `layout` of the result. The layers with the

@@ -11,7 +11,7 @@ use super::dockerfile::{Base, BuildError};
 use super::inputs::Inputs;
 use super::transcript::{Transcript, disk_full};
 use crate::cluster::Cluster;
-use crate::images::reference::{Reference, sha256_of};
+use crate::images::reference::Reference;
 use crate::sys::{files, spawn};
 
 fn docker(args: &[&str]) -> Result<Command> {
@@ -67,7 +67,7 @@ pub async fn build(
         return Err(BuildError { line, message, output: transcript.lines.into() }.into());
     }
     let id = fs::read_to_string(id_file)?;
-    Ok(sha256_of(id.trim()).context("Docker gave no image id")?.to_owned())
+    Ok(files::sha256_of(id.trim()).context("Docker gave no image id")?.to_owned())
 }
 
 pub async fn tag(id: &str, name: &str) -> Result<()> {

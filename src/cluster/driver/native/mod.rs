@@ -160,9 +160,8 @@ impl ClusterDriver for Native {
             .map(drop)
     }
 
-    fn has_blob(&self, site: &Site, sha256: &str) -> bool {
-        let blobs = Path::new("containerd/io.containerd.content.v1.content/blobs/sha256");
-        node_files::open(&site.dir().join("node/var-lib"), blobs.join(sha256)).is_ok()
+    fn has_blob(&self, site: &Site, digest: &str) -> bool {
+        node_files::open_blob(site.dir(), digest).is_ok()
     }
 
     async fn remove_images(&self, site: &Site, names: &[String]) -> Result<()> {
@@ -170,8 +169,7 @@ impl ClusterDriver for Native {
             return Ok(());
         }
         let (tools, socket) = containerd(site.dir())?;
-        let listing = spawn::output(components::ctr(&tools, &socket).args(["images", "list"])).await?;
-        let listing = String::from_utf8_lossy(&listing);
+        let listing = list_images(site.dir()).await?;
         let names = ctr::names_to_remove(&listing, names);
         if !names.is_empty() {
             let remove = ["images", "remove", "--sync"];

@@ -11,7 +11,6 @@ mod walk;
 
 use std::fs;
 use std::path::{Component, Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context as _, Result, ensure};
 use xianyun_cli_def::config::Build;
@@ -20,10 +19,9 @@ pub use self::patterns::{Patterns, has_wildcards};
 use super::dockerfile::{Dockerfile, Plan};
 use super::secrets;
 use crate::project::Project;
-use crate::sys::{files, paths};
+use crate::sys::{files, parallel, paths};
 
 const MAX_TEXT_BYTES: u64 = 1024 * 1024;
-const MAX_THREADS: usize = 8;
 
 pub struct Context {
     pub folder: PathBuf,
@@ -100,35 +98,7 @@ fn read_text(project: &Project, path: &Path) -> Result<Option<String>> {
     Ok(Some(text.replace("\r\n", "\n").replace('\r', "\n")))
 }
 
-/// Does file work for each item on several threads. The results keep their order.
+/// Most files are small, so a thread takes many at a time.
 fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    const BATCH: usize = 32;
-    let (batches, next) = (Vec::from_iter(items.chunks(BATCH)), AtomicUsize::new(0));
-    let worker = || {
-        let mut done = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(batch) = batches.get(index) else { return done };
-            done.push((index, batch.iter().map(&work).collect::<Result<Vec<R>>>()));
-        }
-    };
-    let mut done = if batches.len() <= 1 {
-        worker()
-    } else {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-        std::thread::scope(|scope| {
-            let helpers = Vec::from_iter((1..threads.min(batches.len())).map(|_| scope.spawn(worker)));
-            let mut done = worker();
-            for helper in helpers {
-                done.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-            }
-            done
-        })
-    };
-    done.sort_by_key(|(index, _)| *index);
-    let mut results = Vec::with_capacity(items.len());
-    for (_, batch) in done {
-        results.extend(batch?);
-    }
-    Ok(results)
+    parallel::map(items, 32, work)
 }
