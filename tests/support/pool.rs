@@ -51,7 +51,9 @@ impl Drop for Lease {
             fs::remove_dir_all(&entry).or_else(|_| fs::remove_file(&entry)).unwrap();
         }
         project.configure(pooled.cluster);
-        let _ = fs::remove_dir_all(project.sandbox.cluster_dir(NAME).join("deployed"));
+        for records in ["deployed", "builds"] {
+            let _ = fs::remove_dir_all(project.sandbox.cluster_dir(NAME).join(records));
+        }
         let _ = fs::remove_file(project.sandbox.cluster_dir(NAME).join("failed-checks.json"));
         let now = namespaces(project);
         let made: Vec<&str> = now.difference(&pooled.namespaces).map(String::as_str).collect();

@@ -65,7 +65,8 @@ fn the_job_that_a_check_has_left_does_not_stop_it_under_another_name() {
 #[test]
 fn checks_that_need_the_same_image_build_it_once() {
     let Some(mut agent) = Agent::shared() else { return };
-    agent.project.write("suite/Dockerfile", format!("FROM {BUSYBOX}\nWORKDIR /src\n"));
+    // Which files a build reads is known only once it has run, and the second check looks before that.
+    agent.project.write("suite/Dockerfile", format!("FROM {BUSYBOX}\nWORKDIR /src\nCOPY unit copied\n"));
     agent.project.write("suite/unit/all.sh", "[ $(realpath $0) = /src/unit/all.sh ]");
     let check = json!({"run": {"image": "shop/suite", "files": ["suite/unit"], "command": ["sh", "unit/all.sh"]}, "namespace": "twins"});
     agent.configure(&format!(

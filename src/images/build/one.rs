@@ -47,6 +47,8 @@ impl Builds<'_> {
         let cluster = self.cluster;
         let _lock = Record::lock(cluster, name).await?;
         let mut record = Record::load(cluster, name);
+        // Whoever had the lock before may have found that the build reads other files.
+        inputs.fingerprint = fingerprint(listings, &inputs, &record.reads, record.context.clone()).await.ok();
         if self.digest(name, &inputs).as_ref() == Some(&record.inputs) && self.builder_has(&record)? {
             Record { context: inputs.fingerprint.unwrap_or_default(), ..record }.store(cluster, name)?;
             return Ok(BuildState::Unchanged);
