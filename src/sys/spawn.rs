@@ -105,6 +105,17 @@ pub fn myself() -> Result<Command> {
     Ok(command)
 }
 
+/// Starts a program whose timers may each fire up to 20 ms late, so that an idle machine wakes once for
+/// many of them. What it starts inherits this.
+pub fn with_loose_timers(command: &mut std::process::Command) -> io::Result<Child> {
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_current_timer_slack(std::num::NonZero::new(20_000_000))?;
+    let child = command.spawn();
+    #[cfg(target_os = "linux")]
+    rustix::thread::set_current_timer_slack(None)?;
+    child
+}
+
 /// Finds a program on `PATH`; the error says where it looked.
 pub fn find(program: &str) -> Result<PathBuf> {
     which::which_global(program).map_err(|_| {

@@ -46,13 +46,18 @@ fn the_node_frees_old_images_but_not_one_that_an_object_names() {
     agent.kubectl(&format!("create -n freed deployment idle --replicas=0 --image={first}"));
     let blobs = "node/var-lib/containerd/io.containerd.content.v1.content/blobs/sha256";
     let blobs = agent.project.sandbox.cluster_dir("shop").join(blobs);
+    // Each import leaves one until containerd next collects its garbage.
+    let is_index =
+        |blob: &[u8]| serde_json::from_slice::<Value>(blob).is_ok_and(|it| it["manifests"].is_array());
     let mut counts = Vec::new();
     for edit in 0..12 {
         agent.project.write("web/page", format!("edit {edit}"));
         agent.deploy();
-        counts.push(std::fs::read_dir(&blobs).unwrap().count());
+        let contents =
+            std::fs::read_dir(&blobs).unwrap().filter_map(|it| std::fs::read(it.unwrap().path()).ok());
+        counts.push(contents.filter(|blob| !is_index(blob)).count());
     }
-    // An image has three blobs of its own. The index of the last import may still be there too.
-    assert!(counts[9] >= counts[7] + 5 && counts[11] <= counts[9] + 1, "{counts:?}");
+    // An image has three blobs of its own.
+    assert!(counts[9] >= counts[7] + 6 && counts[11] <= counts[9], "{counts:?}");
     assert_eq!(page_in(&agent, "freed", &first), "first");
 }

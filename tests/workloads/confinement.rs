@@ -27,6 +27,17 @@ fn kustomization(agent: &Agent, text: &str) {
 }
 
 #[test]
+fn a_pods_timers_are_exact_though_the_kubelets_are_loose() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let slack = |pid: &str| std::fs::read_to_string(format!("/proc/{pid}/timerslack_ns")).unwrap();
+    agent.manifests("timers", &yaml(&[job("timers", "cat /proc/self/timerslack_ns")]));
+    agent.deploy();
+    assert_eq!(agent.ok("logs", json!({"workload": "timers"}))["text"], slack("self"));
+    let kubelet = agent.project.sandbox.cluster_process("kubelet.json").unwrap();
+    assert_eq!(slack(&kubelet.to_string()), "20000000\n");
+}
+
+#[test]
 fn nothing_outside_the_project_is_read() {
     let agent = &mut Agent::shared_without_pods();
     let root = agent.project.root().to_owned();

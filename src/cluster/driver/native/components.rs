@@ -35,9 +35,19 @@ pub const ETCD_SOCKET: &str = "etcd.sock:0";
 pub struct Component {
     pub name: &'static str,
     pub command: Command,
+    /// Whether its timers may fire late. It has so many that they are most of its work when idle.
+    pub has_loose_timers: bool,
 }
 
 impl Component {
+    fn new(name: &'static str, command: Command) -> Self {
+        Self { name, command, has_loose_timers: false }
+    }
+
+    fn with_loose_timers(self) -> Self {
+        Self { has_loose_timers: true, ..self }
+    }
+
     fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         self.command.args(args);
         self
@@ -57,7 +67,7 @@ pub struct Components<'a> {
 
 impl Components<'_> {
     fn component(&self, program: &Program) -> Result<Component> {
-        Ok(Component { name: program.name, command: spawn::command(self.config.program(program)?) })
+        Ok(Component::new(program.name, spawn::command(self.config.program(program)?)))
     }
 
     fn write(&self, file: &str, content: impl ToString) -> Result<String> {
@@ -74,6 +84,7 @@ impl Components<'_> {
         let (clients, peers) = (format!("unix://{ETCD_SOCKET}"), "unix://peer.sock:0");
         Ok(self
             .component(&programs::ETCD)?
+            .with_loose_timers()
             .flag("data-dir", self.dir.join("etcd"))
             .flag("listen-client-urls", &clients)
             .flag("advertise-client-urls", &clients)
@@ -106,6 +117,7 @@ impl Components<'_> {
         });
         let server = self
             .component(&programs::API_SERVER)?
+            .with_loose_timers()
             .flag("etcd-servers", format!("unix://{ETCD_SOCKET}"))
             .flag("secure-port", self.config.api_port.to_string())
             .flag("tls-cert-file", pki::API_SERVING.certificate(dir))
@@ -158,6 +170,7 @@ impl Components<'_> {
     pub fn controller_manager(&self) -> Result<Component> {
         Ok(self
             .component(&programs::CONTROLLER_MANAGER)?
+            .with_loose_timers()
             .flag("kubeconfig", self.kubeconfig(pki::CONTROLLER_MANAGER)?)
             .flag("service-account-private-key-file", pki::path(self.dir, pki::TOKEN_KEY))
             .flag("root-ca-file", pki::path(self.dir, pki::AUTHORITY))
@@ -216,6 +229,9 @@ impl Components<'_> {
             r#"version = 2
 # This one would create /opt/containerd.
 disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.gc.v1.scheduler"]
+# The collector wakes as often as this share of the time allows, even with nothing to collect.
+pause_threshold = 0.002
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "{PAUSE_IMAGE}"
 # Root may lack CAP_SYS_RESOURCE, as it does in many containers.
@@ -232,7 +248,7 @@ cni.bin_dir = {cni_programs}
 cni.conf_dir = {cni_config}
 "#
         );
-        let component = Component { name: "containerd", command: spawn::command(&tools.containerd) };
+        let component = Component::new("containerd", spawn::command(&tools.containerd));
         Ok(component.flag("config", self.write("containerd.toml", config)?))
     }
 
@@ -273,6 +289,7 @@ cni.conf_dir = {cni_config}
         }
         Ok(self
             .component(&programs::KUBELET)?
+            .with_loose_timers()
             .flag("config", self.write("kubelet.json", config)?)
             .flag("kubeconfig", self.kubeconfig(pki::KUBELET)?)
             .flag("node-ip", NODE_IP.to_string()))
@@ -300,7 +317,7 @@ cni.conf_dir = {cni_config}
     }
 
     pub fn agent(&self) -> Result<Component> {
-        let agent = Component { name: AGENT, command: spawn::myself()? };
+        let agent = Component::new(AGENT, spawn::myself()?);
         Ok(agent.args(["cluster-supervisor", "--agent"]).args([self.dir]))
     }
 

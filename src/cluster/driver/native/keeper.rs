@@ -206,12 +206,13 @@ impl Keeper<'_> {
         imported.map(drop).context("cannot load the pause image")
     }
 
-    fn start(&self, Component { name, command }: Component) -> Result<()> {
+    fn start(&self, Component { name, command, has_loose_timers }: Component) -> Result<()> {
         let log = launch::open_log(&launch::log_path(self.dir, name))?;
         let mut command = command.into_std();
         // Without a node, the input is the lock that shows the cluster's processes to be alive.
         command.stdin(Stdio::inherit()).stdout(log.try_clone()?).stderr(log);
-        let child = command.spawn().with_context(|| format!("cannot start {name}"))?;
+        let child = if has_loose_timers { spawn::with_loose_timers(&mut command) } else { command.spawn() };
+        let child = child.with_context(|| format!("cannot start {name}"))?;
         self.running().push((name, Pid::from_child(&child)));
         Ok(())
     }
