@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use xianyun_cli_def::config::{Check, Config};
 
 use super::commit::Commit;
-use super::{Mistake, Project};
+use super::{Mistake, Project, resolve_in};
+use crate::sys::files;
 use crate::sys::paths::normalize;
 
 /// Where a project's checks come from, if not from its own files.
@@ -99,6 +100,33 @@ impl Project {
             project.config.builds.insert(name, build);
         }
         project.checks_from = Some(from);
+        Ok(Cow::Owned(project))
+    }
+
+    /// The project in which a deployer's chart and values are as the checks' commit has them. The chart
+    /// may depend on those in the folders `charts`.
+    pub fn with_chart_of_checks(&self, name: &str, charts: &[&Path]) -> Result<Cow<'_, Self>> {
+        let Some(ChecksFrom { commit, text, config, .. }) = &self.checks_from else {
+            return Ok(Cow::Borrowed(self));
+        };
+        let mut deployer = config.deployers.get(name).context("that commit has no such deployer")?.clone();
+        let helm = deployer.helm.as_mut().context("at that commit the deployer has no chart")?;
+        if self.variables.are_used {
+            helm.set.values_mut().for_each(|value| self.variables.fill_json(value));
+        }
+        let own = helm.values.iter().chain(helm.remote().is_none().then_some(&helm.chart)).cloned();
+        let paths = Vec::from_iter(own.chain(charts.iter().map(PathBuf::from)));
+        let from = ChecksFrom::new(commit.clone(), text.clone(), config.clone(), &paths)?;
+        // Values that were never committed are this machine's, as an `env_file` is.
+        for path in &helm.values {
+            let (copy, today) = (resolve_in(&from.root, path)?, self.find(path)?);
+            if !copy.exists() && today.is_file() {
+                files::create_private_dir(copy.parent().unwrap_or(&from.root))?;
+                std::fs::copy(today, copy)?;
+            }
+        }
+        let mut project = Self { checks_from: Some(from), ..self.clone() }.of_checks().into_owned();
+        project.config.deployers.insert(name.to_owned(), deployer);
         Ok(Cow::Owned(project))
     }
 }

@@ -56,7 +56,7 @@ impl Variables {
         }
     }
 
-    fn fill_json(&self, value: &mut Value) {
+    pub(super) fn fill_json(&self, value: &mut Value) {
         match value {
             Value::String(text) => self.fill(text),
             Value::Array(items) => items.iter_mut().for_each(|item| self.fill_json(item)),

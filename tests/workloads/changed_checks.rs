@@ -88,3 +88,48 @@ checks:
     assert_eq!(agent.ok("verify", json!({"checks_from": "HEAD", "checks": ["built"]}))["passed"], true);
     assert_has(&agent.error("verify", json!({"checks_from": "--all"})), &["knows no commit"]);
 }
+
+#[test]
+fn a_branch_that_weakens_or_drops_a_charts_test_fails_that_of_main() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let write_test = |agent: &Agent, script: &str| {
+        let mut pod = object("v1", "Pod", "test", template("test", script));
+        pod["spec"]["restartPolicy"] = "Never".into();
+        agent.project.write("chart/templates/test.yaml", yaml(&[annotated(pod, "helm.sh/hook", "test")]));
+    };
+    let configure = |agent: &Agent, deployer: &str, checks: &str| {
+        agent.configure(&format!(
+            "variables: {{WORD: set}}\nchecks: {checks}\ndeployers: {{{deployer}: {{namespace: weak-chart,
+  helm: {{chart: chart, values: [values.yaml, local/values.yaml], set: {{c: '${{WORD}}'}}}}}}}}"
+        ));
+    };
+    for (file, text) in [
+        (".gitignore", "local"),
+        ("values.yaml", "a: committed"),
+        ("local/values.yaml", "b: ignored"),
+        ("common/Chart.yaml", "{apiVersion: v2, name: common, version: 1.0.0}"),
+        (
+            "chart/Chart.yaml",
+            "{apiVersion: v2, name: chart, version: 1.0.0,
+              dependencies: [{name: common, version: 1.0.0, repository: 'file://../common'}]}",
+        ),
+    ] {
+        agent.project.write(file, text);
+    }
+    write_test(&agent, "echo {{ .Values.a }} {{ .Values.b }} {{ .Values.c }}; false");
+    configure(&agent, "chart", "{chart: {helm_test: chart}}");
+    for command in ["init -q -b main", "add -A", "commit -qm first", "checkout -qb change"] {
+        git(&agent, command);
+    }
+
+    write_test(&agent, "true");
+    agent.project.write("values.yaml", "a: edited");
+    agent.ok("deploy", json!({"verify": true}));
+    let of_main = json!({"checks_from": "main"});
+    assert_failure(&agent.failure("verify", of_main.clone()), "job_failed", &["committed ignored set"]);
+
+    agent.project.ok(&["undeploy", "--yes", "chart"]);
+    configure(&agent, "renamed", "{}");
+    agent.deploy();
+    assert_failure(&agent.failure("verify", of_main), "invalid_manifest", &["no such deployer is left"]);
+}

@@ -9,6 +9,21 @@ use crate::k8s::json::{self, Fields};
 use crate::k8s::location::Placed;
 use crate::k8s::object::Object;
 
+/// The deployer's files, as the commit of the checks has them if they are not today's.
+pub async fn chart(env: &Environment, name: &str) -> Result<DeployerSnapshot> {
+    let project = &env.project;
+    let is_chart = project.config.deployers.get(name).is_some_and(|it| it.helm.is_some());
+    ensure!(is_chart, "it runs the tests of the chart of {name}, and no such deployer is left");
+    let today = DeployerSnapshot::load(project, name).await;
+    if project.checks_from.is_none() {
+        return Ok(today);
+    }
+    let tops = today.sources()?.files.keys().filter(|file| file.ends_with("Chart.yaml"));
+    let earlier =
+        project.with_chart_of_checks(name, &Vec::from_iter(tops.filter_map(|file| file.parent())))?;
+    Ok(DeployerSnapshot::load(&earlier, name).await)
+}
+
 /// The test hooks, in the order in which they run.
 pub async fn read(env: &Environment, deployer: &DeployerSnapshot) -> Result<Vec<Object>> {
     let mut hooks = match deployer.render(env, Lookups::Live).await {

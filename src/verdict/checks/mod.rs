@@ -25,7 +25,7 @@ use self::steps::Steps;
 use crate::application::{Application, routes};
 use crate::deploy::ledger::CHECK_PREFIX;
 use crate::deploy::risks::{self, Risks};
-use crate::deploy::{DeployerSnapshot, Environment, ROLLOUT_TIMEOUT, namespaces, time_limit};
+use crate::deploy::{Environment, ROLLOUT_TIMEOUT, namespaces, time_limit};
 use crate::k8s::api;
 use crate::k8s::location::Placed;
 use crate::k8s::object::Object;
@@ -78,7 +78,7 @@ impl Prepared {
                 Self::Job(job::read(env, file, namespace_or_default(&check.namespace)).await?)
             }
             CheckKind::HelmTest(deployer) => {
-                let deployer = DeployerSnapshot::load(&env.project, deployer).await;
+                let deployer = helm_test::chart(env, deployer).await?;
                 let hooks = helm_test::read(env, &deployer).await?;
                 Self::HelmTest { digest: deployer.digest(), deployer: deployer.name, hooks }
             }
