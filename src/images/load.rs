@@ -34,7 +34,7 @@ fn record_path(cluster: &Cluster) -> PathBuf {
 pub fn are_archives_loaded(cluster: &Cluster, project: &Project) -> Result<bool> {
     let loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();
     Ok(project.config.cluster.images.iter().all(|path| {
-        let stamp = project.resolve(path).and_then(|file| archive::stamp(&file)).ok();
+        let stamp = project.find(path).and_then(|file| archive::stamp(&file)).ok();
         loaded
             .archives
             .get(&path.display().to_string())

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testbed::{Client, Era, eventually};
 
 use super::{claim, deployment, job, object, report, serve, service, with_container, with_pod, yaml};
-use crate::support::{Run, Sandbox, TestProject, assert_has, free_port, page_at};
+use crate::support::{Run, Sandbox, TestProject, assert_has, free_port, images, page_at};
 
 fn with_volume(workload: Value) -> Value {
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
@@ -45,7 +45,7 @@ fn clusters(project: &TestProject) -> Vec<Value> {
 fn worktrees_have_clusters_of_their_own() {
     let port = free_port();
     let config = format!(
-        "cluster: {{ingress: {port}}}\ndeployers: {{app: {{manifests: [app.yaml]}}}}\n\
+        "cluster: {{ingress: {port}, images: [ignored.tar]}}\ndeployers: {{app: {{manifests: [app.yaml]}}}}\n\
          checks: {{home: {{http: {{host: shop.test, contains: good}}}}}}"
     );
     let main = Sandbox::new().project("shop", &config);
@@ -53,6 +53,8 @@ fn worktrees_have_clusters_of_their_own() {
         return;
     }
     write_app(&main, "good-main", "true");
+    main.write(".gitignore", "ignored.tar");
+    main.write("ignored.tar", images::archive("ignored:1", ""));
     main.commit();
     assert_eq!(main.json(&["up"])["ingress"], port);
     assert!(!main.ok(&["deploy", "--verify"]).contains("--fresh"));
@@ -60,6 +62,8 @@ fn worktrees_have_clusters_of_their_own() {
     main.ok(&["checkpoint", "save", "seed"]);
 
     let b = each_server_judges_its_own_code(&main, port);
+    // The archive that it borrows has not changed, so there is nothing to save.
+    assert_eq!(b.json(&["deploy"]).get("checkpoint"), None);
     #[cfg(target_os = "linux")]
     one_more_cluster_needs_memory(&main);
     let moved = a_moved_worktree_keeps_its_cluster(&main, &b);
