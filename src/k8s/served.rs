@@ -13,8 +13,8 @@ pub struct Served {
     pub faults: Vec<Fault>,
     /// The Ingresses whose TLS Secret could not be loaded.
     pub without_certificate: Vec<Id>,
-    /// Why a router of the Gateway API does not work, by its name. A route's status does not say.
-    broken_routers: BTreeMap<String, String>,
+    /// The routers of the Gateway API by name, with why one does not work. A route's status does not say.
+    pub routers: BTreeMap<String, Option<String>>,
 }
 
 /// An Ingress, or a part of one, that is not served.
@@ -33,20 +33,26 @@ impl Served {
 
     /// Whether all is served as it is written.
     pub fn is_sound(&self) -> bool {
-        self.faults.is_empty() && self.without_certificate.is_empty() && self.broken_routers.is_empty()
+        self.faults.is_empty()
+            && self.without_certificate.is_empty()
+            && self.routers.values().all(Option::is_none)
     }
 
-    pub fn note_broken_router(&mut self, name: &str, reason: String) {
-        self.broken_routers.insert(name.to_owned(), reason);
+    /// Whether the controller has loaded any rule of a route. It writes the status before that.
+    pub fn has_loaded(&self, route: &Id) -> bool {
+        self.routers_of(route).next().is_some()
     }
 
     /// The index of a route's rule that does not work, and why.
     pub fn broken_rule(&self, route: &Id) -> Option<(&str, &str)> {
+        // The name ends in the rule's index and a hash.
+        self.routers_of(route).find_map(|(name, reason)| name.rsplit('-').nth(1).zip(reason.as_deref()))
+    }
+
+    fn routers_of(&self, route: &Id) -> impl Iterator<Item = (&String, &Option<String>)> {
         let whole = format!("{}-{}-{}-gw", route.kind.to_lowercase(), route.namespace, route.name);
         let words = whole.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
         let start = Vec::from_iter(words).join("-") + "-";
-        // The name ends in the rule's index and a hash.
-        let (name, reason) = self.broken_routers.iter().find(|(name, _)| name.starts_with(&start))?;
-        Some((name.rsplit('-').nth(1)?, reason))
+        self.routers.iter().filter(move |(name, _)| name.starts_with(&start))
     }
 }

@@ -395,5 +395,7 @@ fn routes_are_served_or_refused_with_each_release_of_the_gateway_api() {
     {
         front.assert_refused(&verdict, name, "", words);
     }
-    testbed::eventually("the new route is served", || front.get("new.test", "/") == "a /");
+    testbed::eventually("the new route is served", || {
+        crate::support::page_at(front.port, "new.test") == "a /"
+    });
 }

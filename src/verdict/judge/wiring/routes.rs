@@ -12,6 +12,7 @@ use crate::application::routes;
 use crate::k8s::json::{self, Fields};
 use crate::k8s::object::Id;
 use crate::k8s::served::Served;
+use crate::k8s::snapshot::Snapshot;
 use crate::k8s::typed::{OptionalList, Typed};
 use crate::rollout::Problem;
 use crate::verdict::judge::{Cause, Deployed};
@@ -33,18 +34,52 @@ pub(super) fn check(wiring: &mut Wiring<'_>) {
             ingress(wiring, object, found, dialect, served);
         }
     }
+    let (mut refused, mut is_behind) = (Vec::new(), false);
     for object in wiring.deployed.clone().into_iter().filter(|each| routes::is_route(&each.id)) {
         let Some(route) = snapshot.custom(&object.id) else { continue };
-        let broken = served.and_then(|served| served.broken_rule(&object.id));
-        let broken = broken.map(|(rule, why)| (format!("/spec/rules/{rule}"), why.to_owned(), SECOND_LOOK));
-        match refusal(wiring, &object.id, route).or(broken) {
+        let is_own = served.is_some() && has_own_gateway(snapshot, &object.id, route);
+        let unserved = served.and_then(|served| match served.broken_rule(&object.id) {
+            Some((rule, why)) => Some((format!("/spec/rules/{rule}"), why.to_owned(), SECOND_LOOK)),
+            None if is_own && has_router(&object.id, route) && !served.has_loaded(&object.id) => Some((
+                "/spec".to_owned(),
+                "the controller has accepted it, and not loaded it".to_owned(),
+                FIRST_WORD,
+            )),
+            None => None,
+        });
+        match refusal(wiring, &object.id, route).or(unserved) {
             Some((_, _, FIRST_WORD)) if served.is_none() => {
                 wiring.findings.not_checked.push(format!("{}: no controller has accepted it", object.id));
             }
-            Some((field, hint, patience)) => not_served(wiring, object, field, hint, patience),
+            Some((field, hint, patience)) => {
+                is_behind |= is_own && patience == FIRST_WORD;
+                refused.push((object, field, hint, patience));
+            }
             None => {}
         }
     }
+    // One certain failure ends the wait, and those that the controller has yet to read would lack their reasons.
+    for (object, field, hint, patience) in refused {
+        not_served(wiring, object, field, hint, if is_behind { FIRST_WORD } else { patience });
+    }
+}
+
+/// The Gateway that a route's `parentRefs` entry names, or else null.
+fn gateway_of<'a>(gateways: &'a [Value], route: &Id, parent: &Value) -> &'a Value {
+    let wanted = (parent["namespace"].as_str().unwrap_or(&route.namespace), parent["name"].text());
+    gateways.iter().find(|it| (Fields::namespace(*it), Fields::name(*it)) == wanted).unwrap_or(&Value::Null)
+}
+
+fn has_own_gateway(snapshot: &Snapshot, id: &Id, route: &Value) -> bool {
+    let (gateways, mut parents) =
+        (snapshot.uncontrolled("Gateway"), route["spec"]["parentRefs"].list().iter());
+    parents.any(|parent| gateway_of(&gateways, id, parent)["spec"]["gatewayClassName"] == OWN_CLASS)
+}
+
+/// traefik makes one for each match of an HTTPRoute.
+fn has_router(id: &Id, route: &Value) -> bool {
+    id.kind == "HTTPRoute"
+        && route["spec"]["rules"].list().iter().any(|rule| !rule["matches"].list().is_empty())
 }
 
 /// It fails once it has been waited for, unless something else is wrong with it.
@@ -113,9 +148,7 @@ fn refusal(wiring: &Wiring<'_>, id: &Id, route: &Value) -> Option<(String, Strin
     let gateways = snapshot.uncontrolled("Gateway");
     parents.iter().enumerate().find_map(|(index, parent)| {
         let field = format!("/spec/parentRefs/{index}");
-        let (name, namespace) = (parent["name"].text(), parent["namespace"].as_str().unwrap_or(&id.namespace));
-        let gateway = gateways.iter().find(|it| (Fields::namespace(*it), Fields::name(*it)) == (namespace, name));
-        let gateway = gateway.unwrap_or(&Value::Null);
+        let (name, gateway) = (parent["name"].text(), gateway_of(&gateways, id, parent));
         let is_its = |status: &&Value| ["name", "namespace", "sectionName", "port"].iter().all(|key| status["parentRef"][key] == parent[key]);
         let conditions = route["status"]["parents"].list().iter().filter(is_its).flat_map(|it| it["conditions"].list());
         let generation = route["metadata"]["generation"].count();
@@ -157,4 +190,54 @@ fn said(condition: &Value) -> String {
         condition["message"].text(),
     ];
     Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::fixtures::object;
+    use crate::verdict::judge::scene::Scene;
+
+    const API: &str = "gateway.networking.k8s.io/v1";
+
+    /// With what the controller has said about `Accepted`, if anything.
+    fn route(name: &str, accepted: Option<&str>) -> Value {
+        let (parent, rule) = (json!({"name": "main"}), json!({"matches": [{"path": {"value": "/"}}]}));
+        let conditions = Vec::from_iter(accepted.map(|it| json!({"type": "Accepted", "status": it})));
+        let status = json!({"parents": [{"parentRef": parent, "conditions": conditions}]});
+        object(
+            API,
+            "HTTPRoute",
+            name,
+            json!({"spec": {"parentRefs": [parent], "rules": [rule]}, "status": status}),
+        )
+    }
+
+    /// The routes that fail after some seconds, and whether that is certain.
+    fn failing(routes: &[Value], loaded: &[&str], seconds: u64) -> Vec<(String, bool)> {
+        let gateway = object(API, "Gateway", "main", json!({"spec": {"gatewayClassName": OWN_CLASS}}));
+        let mut scene = Scene::of(&[routes, &[gateway]].concat());
+        let routers = loaded.iter().map(|name| (format!("httproute-shop-{name}-gw-shop-main-0-a"), None));
+        scene.snapshot.observed.served = Some(Served { routers: routers.collect(), ..Served::default() });
+        scene.scope.waited = Duration::from_secs(seconds);
+        scene.wiring().failures.into_iter().map(|it| (it.id.name, it.problem.certain)).collect()
+    }
+
+    #[test]
+    fn an_accepted_route_is_waited_for_until_it_is_loaded() {
+        let routes = [route("web", Some("True"))];
+        assert_eq!(failing(&routes, &["web"], 0), []);
+        assert_eq!(failing(&routes, &["web-2"], 2), [("web".to_owned(), false)]);
+        assert_eq!(failing(&routes, &[], 30), [("web".to_owned(), true)]);
+    }
+
+    #[test]
+    fn a_refusal_waits_for_the_controllers_word_on_the_other_routes() {
+        let beside =
+            |other| failing(&[route("refused", Some("False")), route("other", other)], &["other"], 2);
+        assert_eq!(beside(Some("True")), [("refused".to_owned(), true)]);
+        assert!(matches!(&beside(None)[..], [(_, false), (_, false)]));
+    }
 }

@@ -54,9 +54,8 @@ pub fn find(ingresses: &Ingresses<'_>, table: &Table, loaded: &Loaded, log: &str
     for (name, router) in loaded.routers.iter().filter(|(name, _)| name.ends_with(GATEWAYS)) {
         let filter =
             router.service.contains("-err-wrr").then_some("it has a filter that traefik does not support");
-        if let Some(reason) = router.error.first().map(String::as_str).or(filter) {
-            served.note_broken_router(name, clip(&one_line(reason), REASON_BYTES));
-        }
+        let reason = router.error.first().map(String::as_str).or(filter);
+        served.routers.insert(name.clone(), reason.map(|reason| clip(&one_line(reason), REASON_BYTES)));
     }
     served
 }
