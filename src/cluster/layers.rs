@@ -48,7 +48,7 @@ impl Cluster {
 
     /// Whether a native node has an image of this name, in containerd's spelling.
     pub async fn has_image(&self, name: &str) -> Result<bool> {
-        Ok(list_images(self.dir()).await?.lines().any(|row| row.split_whitespace().next() == Some(name)))
+        Ok(list_images(self.dir()).await?.iter().any(|image| image.name == name))
     }
 
     /// Whether the node has been given all these layers from the store.

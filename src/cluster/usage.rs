@@ -1,15 +1,14 @@
 //! What clusters take of this machine, and whether it has room for one more.
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs;
+use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, bail};
 use indicatif::HumanBytes;
 
-use super::driver::native::processes::{is_supervised, supervisor_pid};
+use super::driver::native::processes;
 use super::handle::Cluster;
-use crate::sys::memory::{self, number};
+use crate::sys::memory;
 
 /// What a cluster needs with no workload of its own.
 const LEAST_MEMORY: u64 = 600 << 20;
@@ -17,22 +16,7 @@ const LEAST_MEMORY: u64 = 600 << 20;
 impl Cluster {
     /// The private memory of its processes and pods. `None` unless it is a running `native` cluster on Linux.
     pub fn memory(&self) -> Option<u64> {
-        let supervisor = supervisor_pid(self.dir()).filter(|_| is_supervised(self.dir()))?;
-        let mut children: BTreeMap<u64, Vec<(u64, u64)>> = BTreeMap::new();
-        for process in fs::read_dir("/proc").ok()?.flatten() {
-            let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
-            if let (Some(pid), Some(parent)) = (number(&status, "Pid:"), number(&status, "PPid:")) {
-                children.entry(parent).or_default().push((pid, number(&status, "RssAnon:").unwrap_or(0)));
-            }
-        }
-        let is_supervisor = |(pid, _): &&(u64, u64)| *pid == supervisor.as_raw_nonzero().get() as u64;
-        let mut pending = vec![*children.values().flatten().find(is_supervisor)?];
-        let mut total = 0;
-        while let Some((pid, kib)) = pending.pop() {
-            total += kib << 10;
-            pending.extend(children.remove(&pid).unwrap_or_default());
-        }
-        Some(total)
+        processes::of(self.dir())?.private_memory()
     }
 
     /// The disk space of what this user can read in its folder.

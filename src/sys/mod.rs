@@ -3,6 +3,7 @@
 pub mod budget;
 #[cfg(target_os = "linux")]
 pub mod capture;
+pub mod descendants;
 pub mod files;
 #[cfg(target_os = "linux")]
 pub mod inheritance;

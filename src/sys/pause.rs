@@ -5,72 +5,18 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::{HashMap, HashSet};
-use std::fs;
+use std::collections::HashSet;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
+use super::descendants::{Descendants, numbers_in, status};
+
 const LONGEST: Duration = Duration::from_secs(30);
 /// Each round stops what was started during the one before.
 const MAX_ROUNDS: usize = 20;
-
-/// The processes below one, as far as they have been looked up.
-pub struct Descendants {
-    ancestor: i32,
-    parents: HashMap<i32, i32>,
-}
-
-impl Descendants {
-    pub fn of(ancestor: i32) -> Self {
-        Self { ancestor, parents: HashMap::new() }
-    }
-
-    /// Reads only the processes that are new since the last call.
-    fn now(&mut self) -> Vec<i32> {
-        let known = std::mem::take(&mut self.parents);
-        let parent = |pid: i32| known.get(&pid).copied().or_else(|| status(pid)?.1.parse().ok());
-        self.parents = numbers_in("/proc").filter_map(|pid| Some((pid, parent(pid)?))).collect();
-        let is_below = |pid: &i32| {
-            let line = std::iter::successors(Some(pid), |pid| self.parents.get(pid).or(known.get(pid)));
-            line.skip(1).take(self.parents.len()).any(|&pid| pid == self.ancestor)
-        };
-        self.parents.keys().copied().filter(is_below).collect()
-    }
-
-    /// The inodes of the files that they can write through memory.
-    pub fn mapped_inodes(&mut self) -> HashSet<u64> {
-        let mut inodes = HashSet::new();
-        for maps in self.now().into_iter().filter_map(|pid| fs::read(format!("/proc/{pid}/maps")).ok()) {
-            for line in String::from_utf8_lossy(&maps).lines() {
-                let mut fields = line.split(' ').skip(1);
-                if matches!(fields.next().map(str::as_bytes), Some([_, b'w', _, b's'])) {
-                    inodes.extend(fields.nth(2).and_then(|inode| inode.parse::<u64>().ok()));
-                }
-            }
-        }
-        inodes
-    }
-
-    /// Gives whether every thread is stopped, or will be before it runs any code of its own.
-    fn stop(&mut self) -> bool {
-        let (mut seen, mut is_whole) = (HashSet::new(), true);
-        for _ in 0..MAX_ROUNDS {
-            let threads = self.now().into_iter().flat_map(|pid| numbers_in(&format!("/proc/{pid}/task")));
-            let new = Vec::from_iter(threads.filter(|&thread| seen.insert(thread)));
-            if new.is_empty() {
-                return is_whole;
-            }
-            for thread in new {
-                is_whole &=
-                    interrupt(thread) || status(thread).is_none_or(|(state, _)| "ZX".contains(&state));
-            }
-        }
-        false
-    }
-}
 
 /// It ends when this is dropped.
 pub struct Pause {
@@ -85,7 +31,7 @@ impl Pause {
     pub fn begin(mut processes: Descendants) -> Result<Self> {
         let ((end, ended), (tell, told)) = (mpsc::channel(), mpsc::channel());
         let tracer = std::thread::Builder::new().spawn(move || {
-            let _ = tell.send((processes.stop(), processes.mapped_inodes()));
+            let _ = tell.send((stop(&mut processes), processes.mapped_inodes()));
             ended.recv_timeout(LONGEST) != Err(RecvTimeoutError::Timeout)
         })?;
         let (is_whole, mapped_inodes) = told.recv()?;
@@ -101,19 +47,20 @@ impl Pause {
     }
 }
 
-fn numbers_in(folder: &str) -> impl Iterator<Item = i32> + use<> {
-    fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
-/// A thread's state, and its parent's id.
-fn status(thread: i32) -> Option<(String, String)> {
-    let stat = fs::read(format!("/proc/{thread}/stat")).ok()?;
-    // They follow its name, which may hold anything.
-    let mut fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?.split_whitespace();
-    Some((fields.next()?.to_owned(), fields.next()?.to_owned()))
+/// Gives whether every thread is stopped, or will be before it runs any code of its own.
+fn stop(processes: &mut Descendants) -> bool {
+    let (mut seen, mut is_whole) = (HashSet::new(), true);
+    for _ in 0..MAX_ROUNDS {
+        let threads = processes.now().into_iter().flat_map(|pid| numbers_in(&format!("/proc/{pid}/task")));
+        let new = Vec::from_iter(threads.filter(|&thread| seen.insert(thread)));
+        if new.is_empty() {
+            return is_whole;
+        }
+        for thread in new {
+            is_whole &= interrupt(thread) || status(thread).is_none_or(|(state, _)| "ZX".contains(&state));
+        }
+    }
+    false
 }
 
 /// The thread is never waited for, so a signal that it meets is still delivered afterwards.

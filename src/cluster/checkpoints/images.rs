@@ -32,15 +32,7 @@ pub async fn named(api: &Api, dir: &Path) -> Result<Vec<Image>> {
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    Ok(on_node(dir).await?.into_iter().filter(|image| names.contains(&image.name)).collect())
-}
-
-pub async fn on_node(dir: &Path) -> Result<Vec<Image>> {
-    let image = |line: &str| {
-        let mut columns = line.split_whitespace().map(str::to_owned);
-        Some(Image { name: columns.next()?, media_type: columns.next()?, digest: columns.next()? })
-    };
-    Ok(native::list_images(dir).await?.lines().skip(1).filter_map(image).collect())
+    Ok(native::list_images(dir).await?.into_iter().filter(|image| names.contains(&image.name)).collect())
 }
 
 /// How containerd spells an image's name.

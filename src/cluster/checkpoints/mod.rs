@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use xianyun_cli_def::reports::State;
 
 use self::worker::{Job, Message};
-use super::driver::native::processes;
+use super::driver::native::{self, processes};
 use super::handle::Cluster;
 use super::host_paths::Approvals;
 use super::operation::Operation;
@@ -25,7 +25,7 @@ use super::record::Phase;
 use crate::checkpoints::{self, Image, Record, Request, Store, Writers};
 use crate::k8s::api::Api;
 use crate::k8s::pod;
-use crate::sys::pause::{Descendants, Pause};
+use crate::sys::pause::Pause;
 use crate::sys::{files, spawn};
 
 /// A cluster that does not name its images by then is saved with those of its last checkpoint.
@@ -54,7 +54,7 @@ impl Cluster {
 
     /// Unpacks and checks a checkpoint, and leaves the cluster as it is. Call it with the lock held.
     pub async fn prepare_restore(&self, checkpoint: &Record) -> Result<()> {
-        let present = tokio::time::timeout(ANSWER_TIMEOUT, images::on_node(self.dir())).await;
+        let present = tokio::time::timeout(ANSWER_TIMEOUT, native::list_images(self.dir())).await;
         let present = present.ok().and_then(Result::ok).unwrap_or_default();
         let job = Job::Prepare { from: self.dir().to_owned(), id: checkpoint.id.clone(), present };
         self.work(job).await.map(drop)
@@ -128,12 +128,12 @@ impl Cluster {
             answer = match serde_json::from_str(&line)? {
                 Message::Images => json!(self.named_images().await),
                 Message::Writers => {
-                    let processes = self.processes();
+                    let processes = processes::of(self.dir());
                     let mapped = files::blocking(|| processes.map(|mut all| all.mapped_inodes())).await;
                     json!(Writers { mapped: mapped.unwrap_or_default(), are_all_paused: false })
                 }
                 Message::Pause => {
-                    let processes = self.processes();
+                    let processes = processes::of(self.dir());
                     paused_at = Instant::now();
                     pause = files::blocking(|| processes.map(Pause::begin)).await.transpose()?;
                     json!(pause.as_ref().map_or_else(Writers::default, |pause| Writers {
@@ -150,12 +150,6 @@ impl Cluster {
                 Message::Failed(why) => bail!(why),
             };
         }
-    }
-
-    fn processes(&self) -> Option<Descendants> {
-        let supervisor =
-            processes::supervisor_pid(self.dir()).filter(|_| processes::is_supervised(self.dir()));
-        supervisor.map(|pid| Descendants::of(pid.as_raw_nonzero().get()))
     }
 
     /// A cluster that is stuck is the one that most needs a restore, which saves it first.

@@ -172,9 +172,8 @@ impl ClusterDriver for Kind {
         if names.is_empty() {
             return Ok(());
         }
-        let listing = spawn::output(&mut node_images(site, &["list"]).await?).await?;
-        let listing = String::from_utf8_lossy(&listing);
-        let names = ctr::names_to_remove(&listing, names);
+        let images = ctr::images(&spawn::output(&mut node_images(site, &["list"]).await?).await?);
+        let names = ctr::names_to_remove(&images, names);
         if !names.is_empty() {
             spawn::output(node_images(site, &["remove"]).await?.args(names)).await?;
         }

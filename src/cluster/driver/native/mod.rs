@@ -35,6 +35,7 @@ use self::launch::{LaunchConfig, RunFile};
 use self::processes::{POLL, failure, has_processes, is_supervised, stop};
 use super::ctr;
 use super::interface::{ClusterDriver, Processes};
+use crate::checkpoints::Image;
 use crate::cluster::capabilities::{BuildsWith, Capabilities};
 use crate::cluster::machine::cgroup_source::Cgroups;
 use crate::cluster::machine::findings::Findings;
@@ -169,8 +170,8 @@ impl ClusterDriver for Native {
             return Ok(());
         }
         let (tools, socket) = containerd(site.dir())?;
-        let listing = list_images(site.dir()).await?;
-        let names = ctr::names_to_remove(&listing, names);
+        let images = list_images(site.dir()).await?;
+        let names = ctr::names_to_remove(&images, names);
         if !names.is_empty() {
             let remove = ["images", "remove", "--sync"];
             spawn::output(components::ctr(&tools, &socket).args(remove).args(names)).await?;
@@ -221,11 +222,11 @@ pub fn ingress(dir: &Path) -> Option<u16> {
     LaunchConfig::load(dir).ok().filter(|config| config.node.is_some())?.ingress
 }
 
-/// The table that `ctr` prints of the running node's images.
-pub async fn list_images(dir: &Path) -> Result<String> {
+/// The running node's images.
+pub async fn list_images(dir: &Path) -> Result<Vec<Image>> {
     ensure!(is_supervised(dir), "the node is not running");
     let (tools, socket) = containerd(dir)?;
-    Ok(String::from_utf8(spawn::output(components::ctr(&tools, &socket).args(["images", "list"])).await?)?)
+    Ok(ctr::images(&spawn::output(components::ctr(&tools, &socket).args(["images", "list"])).await?))
 }
 
 async fn launch(site: &Site, with_node: bool, operation: &Operation) -> Result<()> {

@@ -10,6 +10,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::launch::RunFile;
 use super::strays;
 use crate::cluster::host_paths::NODE_STATE;
+use crate::sys::descendants::Descendants;
 use crate::sys::files;
 
 pub const POLL: Duration = Duration::from_millis(50);
@@ -81,4 +82,9 @@ pub async fn stop_mirror(dir: &Path) -> Result<()> {
         tokio::time::sleep(POLL / 5).await;
     }
     files::remove(&RunFile::MirrorPid.path(dir))
+}
+
+/// The supervisor's descendants, which are the components and the pods, while it runs.
+pub fn of(dir: &Path) -> Option<Descendants> {
+    supervisor_pid(dir).filter(|_| is_supervised(dir)).map(|pid| Descendants::of(pid.as_raw_nonzero().get()))
 }
