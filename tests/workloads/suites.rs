@@ -161,7 +161,7 @@ fn files_do_not_follow_a_link_out_of_the_project() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn the_real_node_and_unittest_have_their_failed_tests_named() {
+fn the_real_runners_have_their_failed_tests_named() {
     use super::apps::App;
     use crate::support::Run;
 
@@ -176,6 +176,10 @@ fn the_real_node_and_unittest_have_their_failed_tests_named() {
                 r#"node node/cart.test.js:12 the test "a price is known" failed: no price for <mug>"#,
                 r#"node-junit node/cart.test.js:12 the test "a price is known" failed: no price for <mug>"#,
                 r#"unittest python/test_cart.py:7 the test "test_adds_up (test_cart.Cart.test_adds_up)" failed: AssertionError: 2 != 3"#,
+                r#"pytest python/test_cart.py:7 the test "Cart.test_adds_up" failed: AssertionError: 2 != 3"#,
+                r#"pytest-junit python/test_cart.py:7 the test "test_adds_up" failed: AssertionError: 2 != 3"#,
+                r#"go go/cart_test.go:8 the test "TestCart/adds_up" failed: got 2, want 3"#,
+                r#"go go/cart_test.go:15 the test "TestPriceIsKnown" failed: panic: assignment to entry in nil map"#,
             ],
         );
     });
