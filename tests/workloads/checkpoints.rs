@@ -95,6 +95,47 @@ fn a_killed_save_leaves_nothing_paused(project: &TestProject) {
 }
 
 #[test]
+fn a_killed_restore_leaves_the_objects_and_the_volumes_of_one_state() {
+    let Some(mut agent) = Agent::with_pods() else { return };
+    let (project, mut random) = (agent.project.clone(), fastrand::Rng::with_seed(19));
+    project.write("store.tar", images::archive("store:1", ""));
+    project.write("app.yaml", yaml(&[database()]));
+    project.configure("cluster: {images: [store.tar]}\ndeployers: {app: {manifests: [app.yaml]}}");
+    agent.deploy();
+    let in_db = |script: &str| project.command(&["kubectl", "exec", "db-0", "--", "sh", "-c", script]);
+    let set = |state: &str| {
+        project.ok(&["kubectl", "label", "--overwrite", "statefulset/db", &format!("state={state}")]);
+        Run::of(&mut in_db(&format!("echo -n {state} >/data/state"))).ok();
+    };
+    set("saved");
+    agent.ok("checkpoint_save", json!({"name": "saved"}));
+
+    let folder = project.sandbox.cluster_dir("shop");
+    let has = |path: &str| folder.join(path).exists();
+    let is_unpacking = || has("restore.partial");
+    let is_stopping = || project.sandbox.cluster_process("kubelet.json").is_none();
+    let is_decided = || has("restore") || has("restore.partial/old");
+    let mut states = Vec::new();
+    for is_due in [&is_unpacking as &dyn Fn() -> bool, &is_stopping, &is_decided] {
+        set("later");
+        let mut restore = project.command(&["checkpoint", "restore", "saved"]);
+        let mut restore = restore.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        while !is_due() && restore.try_wait().unwrap().is_none() {}
+        std::thread::sleep(Duration::from_micros(random.u64(..3000)));
+        restore.kill().unwrap();
+        restore.wait().unwrap();
+
+        project.ok(&["up"]);
+        eventually("the pod runs", || in_db("true").output().unwrap().status.success());
+        let state = agent.kubectl("get statefulset/db --output=jsonpath={.metadata.labels.state}");
+        assert_eq!(Run::of(&mut in_db("/busybox cat /data/state")).ok(), state);
+        assert!(!is_unpacking() && !is_decided());
+        states.push(state);
+    }
+    assert!(states[0] == "later" && states[2] == "saved", "{states:?}");
+}
+
+#[test]
 fn each_change_gets_a_checkpoint_and_one_that_cannot_asks_a_person() {
     let mut agent = Agent::without_pods();
     let change = |agent: &Agent, value: &str| agent.manifests("app", &yaml(&[config_map("app", value)]));

@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
 
 use super::apps::App;
 use super::built_images::page_in;
@@ -102,6 +104,52 @@ fn an_ordinary_users_worktree_runs_the_main_clusters_layers_and_outlives_it() {
         run(&b, &["destroy", "--yes"]);
         assert_eq!(layers(sandbox), [] as [PathBuf; 0]);
     });
+}
+
+#[test]
+fn a_layer_whose_unpacking_was_killed_is_unpacked_afresh() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let (project, mut random) = (agent.project.clone(), fastrand::Rng::with_seed(21));
+    project.write(
+        "app.yaml",
+        yaml(&[with_container(deployment("web", "sleep 600"), "image", "cut/web".into())]),
+    );
+    project.write("web/Dockerfile", "FROM localhost/busybox:1\nCOPY many /many\n");
+    project.configure(
+        "builds: {cut: {image: cut/web, context: web}}\n\
+         deployers: {app: {manifests: [app.yaml], namespace: cut-layer}}",
+    );
+    let store = project.sandbox.state().join("layers");
+    let is_half_unpacked = || {
+        let all = walkdir::WalkDir::new(&store).max_depth(5).into_iter();
+        let mut unfinished =
+            all.filter_entry(|it| it.depth() != 1 || it.path().extension().is_some()).flatten();
+        unfinished.any(|entry| entry.depth() == 5 && entry.path().parent().unwrap().ends_with("files/many"))
+    };
+    let mut hits = 0;
+    for _ in 0..3 {
+        for number in 0..2000 {
+            project.write(format!("web/many/{number}"), Vec::from_iter((0..1024).map(|_| random.u8(..))));
+        }
+        let mut deploy =
+            project.command(&["deploy"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        while !is_half_unpacked() && deploy.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        deploy.kill().unwrap();
+        deploy.wait().unwrap();
+        hits += usize::from(is_half_unpacked());
+
+        agent.deploy();
+        let sum = "cat many/* | sha256sum";
+        let on_host = Run::of(project.program("busybox").args(["sh", "-c", &format!("cd web; {sum}")])).ok();
+        let pod = agent.kubectl("get pods -n cut-layer --sort-by=.metadata.creationTimestamp -o name");
+        let in_pod =
+            ["kubectl", "exec", "-n", "cut-layer", pod.lines().last().unwrap(), "--", "sh", "-c", sum];
+        assert_eq!(project.ok(&in_pod), on_host);
+        assert!(layers(&project.sandbox).iter().all(|layer| layer.extension().is_none()));
+    }
+    assert!(hits > 0, "no kill came during the unpacking");
 }
 
 #[test]
