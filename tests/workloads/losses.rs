@@ -35,9 +35,9 @@ fn create_owned(agent: &Agent, namespace: &str, mut object: Value, owner: &str) 
 fn a_scale_down_that_deletes_a_claim_asks() {
     let mut agent = Agent::shared_without_pods();
     let set = |replicas| stateful_set("db", "true", replicas);
-    agent.manifests("scaled", &yaml(&[deleting_claims(set(2))]));
+    agent.manifests("shrunk", &yaml(&[deleting_claims(set(2))]));
     agent.deploy();
-    testbed::eventually("the claims", || agent.exists("-n scaled pvc/data-db-1"));
+    testbed::eventually("the claims", || agent.exists("-n shrunk pvc/data-db-1"));
     let mut unset = deleting_claims(set(2));
     unset["spec"].as_object_mut().unwrap().remove("replicas");
     let mut shifted = deleting_claims(set(2));
@@ -51,15 +51,15 @@ fn a_scale_down_that_deletes_a_claim_asks() {
         (vec![shifted], "data-db-0"),
         (vec![deleting_claims(set(2)), autoscaler], "data-db-1"),
     ] {
-        agent.manifests("scaled", &yaml(&objects));
-        agent.answer("deploy", json!({}), &[&format!("PersistentVolumeClaim scaled/{lost}")], false);
+        agent.manifests("shrunk", &yaml(&objects));
+        agent.answer("deploy", json!({}), &[&format!("PersistentVolumeClaim shrunk/{lost}")], false);
     }
     // Neither of these loses a claim.
     for set in [deleting_claims(set(3)), set(1)] {
-        agent.manifests("scaled", &yaml(&[set]));
+        agent.manifests("shrunk", &yaml(&[set]));
         agent.deploy();
     }
-    assert!(agent.exists("-n scaled pvc/data-db-1"));
+    assert!(agent.exists("-n shrunk pvc/data-db-1"));
 }
 
 #[test]

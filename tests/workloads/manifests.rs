@@ -43,12 +43,12 @@ fn globs_and_exclude_choose_the_files() {
 fn of_an_object_in_two_files_the_one_named_last_counts() {
     let agent = &mut Agent::shared_without_pods();
     for side in ["left", "right"] {
-        let namespace = object("v1", "Namespace", "twice", json!({}));
+        let namespace = object("v1", "Namespace", "pair", json!({}));
         agent.project.write(format!("{side}.yaml"), yaml(&[namespace, config_map("a", side)]));
     }
-    agent.configure("deployers: {pair: {manifests: [right.yaml, left.yaml], namespace: twice}}");
+    agent.configure("deployers: {pair: {manifests: [right.yaml, left.yaml], namespace: pair}}");
     agent.deploy();
-    assert_eq!(agent.kubectl("get -n twice configmap/a -o jsonpath={.data.value}"), "left");
+    assert_eq!(agent.kubectl("get -n pair configmap/a -o jsonpath={.data.value}"), "left");
 }
 
 #[test]

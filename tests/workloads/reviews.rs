@@ -139,8 +139,8 @@ fn loosening_pod_security_asks() {
     let mut doomed = claim("data");
     doomed["metadata"]["ownerReferences"] =
         json!([{"apiVersion": "v1", "kind": "Pod", "name": "x", "uid": "x"}]);
-    agent.manifests("owned", &yaml(&[doomed]));
-    agent.answer("deploy", json!({}), &["PersistentVolumeClaim owned/data", "ownerReferences"], false);
+    agent.manifests("ownerless", &yaml(&[doomed]));
+    agent.answer("deploy", json!({}), &["PersistentVolumeClaim ownerless/data", "ownerReferences"], false);
 }
 
 #[test]
@@ -148,20 +148,20 @@ fn what_was_reviewed_is_what_runs() {
     let agent = &mut Agent::shared_without_pods();
     let risky = |script| yaml(&[with_host_path(agent, deployment("web", script), "shared")]);
     let (shown, swapped) = (risky("true"), risky("false"));
-    agent.manifests("swap", &shown);
+    agent.manifests("switch", &shown);
     let project = agent.project.clone();
     let reply = agent.client.call_answering("deploy", json!({}), |_: &str| {
-        project.write("swap.yaml", &swapped);
+        project.write("switch.yaml", &swapped);
         testbed::accept()
     });
     assert_has(reply.question(), &["hostPath"]);
-    assert!(!agent.exists("-n swap deploy/web"));
+    assert!(!agent.exists("-n switch deploy/web"));
 
     // An approved hook may write the manifests, but not bring in a risk that was never shown.
-    project.write("swap.yaml", yaml(&[config_map("harmless", "x")]));
+    project.write("switch.yaml", yaml(&[config_map("harmless", "x")]));
     project.write("later.yaml", &swapped);
     agent.configure(
-        "deployers: {swap: {manifests: [swap.yaml]}}\nhooks: {pre_deploy: [cp later.yaml swap.yaml]}",
+        "deployers: {switch: {manifests: [switch.yaml]}}\nhooks: {pre_deploy: [cp later.yaml switch.yaml]}",
     );
     let reply = agent.client.call_answering("deploy", json!({}), |_: &str| testbed::accept());
     assert_failure(&report(&reply, 1)["failures"][0], "not_approved", &["hostPath"]);
@@ -171,29 +171,31 @@ fn what_was_reviewed_is_what_runs() {
 #[test]
 fn undeploy_deletes_only_what_was_made() {
     let agent = &mut Agent::shared_without_pods();
-    agent.kubectl("create namespace tidy");
-    agent.kubectl("create -n tidy configmap theirs");
-    let namespace = object("v1", "Namespace", "tidy", json!({}));
-    let posing = annotated(config_map("theirs", "x"), "xianyun/made-by", "shop/tidy");
-    agent.manifests("tidy", &yaml(&[namespace.clone(), posing, config_map("old", "x")]));
+    agent.kubectl("create namespace orphans");
+    agent.kubectl("create -n orphans configmap theirs");
+    let namespace = object("v1", "Namespace", "orphans", json!({}));
+    let posing = annotated(config_map("theirs", "x"), "xianyun/made-by", "shop/orphans");
+    agent.manifests("orphans", &yaml(&[namespace.clone(), posing, config_map("old", "x")]));
     agent.deploy();
 
-    agent.manifests("tidy", &yaml(&[namespace, claim("data")]));
-    assert_has(&agent.ok("diff", json!({})).to_string(), &["create", "orphan", "ConfigMap tidy/old"]);
-    assert_has(&agent.deploy()["notes"].to_string(), &["ConfigMap tidy/old"]);
-    assert!(agent.exists("-n tidy configmap/old"), "deploy does not prune");
+    agent.manifests("orphans", &yaml(&[namespace, claim("data")]));
+    assert_has(&agent.ok("diff", json!({})).to_string(), &["create", "orphan", "ConfigMap orphans/old"]);
+    assert_has(&agent.deploy()["notes"].to_string(), &["ConfigMap orphans/old"]);
+    assert!(agent.exists("-n orphans configmap/old"), "deploy does not prune");
 
     // It can be removed even after it has left the file.
     agent.configure("");
-    let arguments = json!({"deployers": ["tidy"]});
-    let words = ["cannot be undone", "PersistentVolumeClaim tidy/data", "ConfigMap tidy/old"];
+    let arguments = json!({"deployers": ["orphans"]});
+    let words = ["cannot be undone", "PersistentVolumeClaim orphans/data", "ConfigMap orphans/old"];
     agent.answer("undeploy", arguments.clone(), &words, false);
-    assert_has(&agent.project.fails(&["undeploy", "tidy"]), &["--yes"]);
-    assert!(agent.exists("-n tidy pvc/data"));
+    assert_has(&agent.project.fails(&["undeploy", "orphans"]), &["--yes"]);
+    assert!(agent.exists("-n orphans pvc/data"));
     let reply = agent.answer("undeploy", arguments, &words, true);
     assert_eq!(reply.data()["deleted"], 2);
-    assert_has(&reply.data()["notes"].to_string(), &["Namespace tidy", "ConfigMap tidy/theirs"]);
-    assert!(!agent.exists("-n tidy pvc/data configmap/old") && agent.exists("-n tidy configmap/theirs"));
+    assert_has(&reply.data()["notes"].to_string(), &["Namespace orphans", "ConfigMap orphans/theirs"]);
+    assert!(
+        !agent.exists("-n orphans pvc/data configmap/old") && agent.exists("-n orphans configmap/theirs")
+    );
 }
 
 fn privileged(workload: Value) -> Value {
