@@ -152,3 +152,28 @@ fn what_cannot_be_done_is_named_at_its_line() {
         assert_failure(&agent.failure("build", json!({})), "build_failed", &["web/Dockerfile:3: ", words]);
     }
 }
+
+#[test]
+fn the_last_file_that_a_pattern_matches_gets_the_one_name_unless_that_is_a_folder() {
+    let Some(mut agent) = builder("jars", "") else { return };
+    agent.project.write("web/libs/app-1.0-plain.jar", "plain\n");
+    agent.project.write("web/libs/app-1.0.jar", "whole\n");
+    let steps = "COPY libs/*.jar copied.jar\nADD libs/*.jar added.jar\nWORKDIR /all\nCOPY libs/*.jar /all";
+    assert_eq!(
+        printed(&mut agent, steps, "cat /copied.jar /added.jar; ls /all"),
+        ["whole", "whole", "app-1.0-plain.jar", "app-1.0.jar"]
+    );
+}
+
+#[test]
+fn a_file_that_is_changed_back_in_a_large_copy_has_its_new_date() {
+    let Some(mut agent) = builder("reverted", "") else { return };
+    (0..1000).for_each(|index| agent.project.write(format!("web/src/{index}"), ""));
+    for (date, text, other) in [(1000, "first", "a"), (2000, "edited", "a"), (3000, "first", "b")] {
+        agent.project.write("web/src/lib", text);
+        agent.project.write("web/src/other", other);
+        let file = fs::File::open(agent.project.root().join("web/src/lib")).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH + std::time::Duration::from_secs(date)).unwrap();
+        assert_eq!(printed(&mut agent, "COPY src /src", "stat -c %Y /src/lib"), [date.to_string()]);
+    }
+}

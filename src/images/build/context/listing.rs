@@ -195,6 +195,11 @@ impl Listing {
         })
     }
 
+    /// Whether it has several matches, and no folder among them.
+    pub fn is_of_several_files(&self) -> bool {
+        self.matches.len() > 1 && self.matches.iter().all(|it| it.name.is_some())
+    }
+
     /// Reads the files whose stamps are new.
     pub fn content(&self) -> Result<&Content> {
         self.content.get_or_init(|| self.read()).as_ref().map_err(|error| anyhow!("{error:#}"))

@@ -25,6 +25,8 @@ const MANY_FILES: usize = 1000;
 /// Beyond either, the changes get no layer of their own, and all is copied afresh.
 const MAX_CHANGED_FILES: usize = 500;
 const MAX_CHANGED_BYTES: u64 = 32 << 20;
+/// In the inventory of a full copy, the state of a file that has been edited since. No file has it.
+const EDITED: table::Digest = [0xff; 32];
 
 impl Steps<'_> {
     /// Adds a step to a layer and makes that. It gives the layer that comes next.
@@ -46,7 +48,10 @@ impl Steps<'_> {
                 _ => Form::Merged,
             };
             let listing = self.read(Selection { form, sources, excludes: transfer.excludes.clone() }).await?;
-            layer = self.copy_content(layer, transfer, listing.content()?).await?;
+            // Docker copies each match of a pattern to the one name, so the last stays, unless that is a folder.
+            let has_one_name = transfer.sources.len() == 1 && !transfer.destination.ends_with('/');
+            let in_turn = has_one_name && listing.is_of_several_files();
+            layer = self.copy_content(layer, transfer, listing.content()?, in_turn).await?;
         }
         if !transfer.documents.is_empty() {
             let mut files = vec![File::folder(b"0".to_vec())];
@@ -54,7 +59,9 @@ impl Steps<'_> {
                 let name = Path::new(name).file_name().context("its here-document has no name")?;
                 files.push(File::text(format!("0/{}", name.display()).into_bytes(), text));
             }
-            layer = self.copy_content(layer, transfer, &Content::new(vec![files.len() == 2], files)).await?;
+            layer = self
+                .copy_content(layer, transfer, &Content::new(vec![files.len() == 2], files), false)
+                .await?;
         }
         Ok(layer)
     }
@@ -64,12 +71,17 @@ impl Steps<'_> {
         mut layer: Layer,
         transfer: &Transfer,
         content: &Content,
+        in_turn: bool,
     ) -> Result<Layer> {
         if content.parts.is_empty() {
             return Ok(layer);
         }
         let part = |(index, is_file): (usize, &bool)| format!("{index}{}", if *is_file { "/*" } else { "" });
-        let sources = Vec::from_iter(content.parts.iter().enumerate().map(part));
+        let sources = if in_turn {
+            vec!["*/*".to_owned()]
+        } else {
+            content.parts.iter().enumerate().map(part).collect()
+        };
         let mut copy = Layer::default();
         let may_unpack = transfer.unpacks && content.parts.contains(&true);
         if may_unpack {
@@ -104,7 +116,7 @@ impl Steps<'_> {
             );
             return Ok(Layer::on(&self.cached(&layer, &[]).await?));
         }
-        if content.parts != [false] || all.len() < MANY_FILES {
+        if in_turn || content.parts != [false] || all.len() < MANY_FILES {
             return Ok(Layer::on(&self.cached(&whole, &all).await?));
         }
         let is_library = |file: &File| {
@@ -152,12 +164,22 @@ impl Steps<'_> {
             return Ok(snapshot);
         }
         let inventory = cache.memo(&slot).with_extension("files");
-        if let Some((snapshot, before)) = cache.recall(&slot).zip(table::load(&inventory)) {
+        if let Some((snapshot, mut before)) = cache.recall(&slot).zip(table::load(&inventory)) {
             let changed = view::subset(files, |file| !file.is_in(&before));
             let is_any_gone =
                 files.iter().filter(|file| before.contains_key(&file.row().0)).count() < before.len();
             let bytes: u64 = changed.iter().map(|file| file.size).sum();
             if !is_any_gone && changed.len() <= MAX_CHANGED_FILES && bytes <= MAX_CHANGED_BYTES {
+                // One that is changed back must get its new date too, or a cache mount's compiler would miss it.
+                let is_first_change = |file: &&&File| {
+                    !file.is_in(&before) && before.get(&file.row().0).is_some_and(|state| *state != EDITED)
+                };
+                let edited =
+                    Vec::from_iter(changed.iter().filter(is_first_change).map(|file| (file.row().0, EDITED)));
+                if !edited.is_empty() {
+                    before.extend(edited);
+                    table::store(&inventory, before)?;
+                }
                 let changes = with(&Layer::on(&snapshot), copy, view::digest(changed.iter().copied()));
                 let snapshot =
                     if changed.is_empty() { snapshot } else { self.cached(&changes, &changed).await? };
