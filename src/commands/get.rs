@@ -83,6 +83,10 @@ async fn one(
     };
     redact::drop_bookkeeping(&mut object);
     redact::hide_values(&mut object, None);
+    // No value can be found in the base64 of a whole file, such as a `.env` among a check's `files`.
+    if let Some(Value::Object(files)) = object.get_mut("binaryData") {
+        files.values_mut().for_each(|content| *content = redact::HIDDEN.into());
+    }
     json::remove(&mut object, "/spec/template/metadata/annotations", |key| key == stamps::INPUTS);
     let namespace = object.namespace().to_owned();
     Redactor::for_namespaces(&env.api, [namespace].into()).await?.object(&mut object);

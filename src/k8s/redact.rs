@@ -1,12 +1,15 @@
 //! Keeping Secrets' values out of results.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::api::{Api, Resource, Selector, status_of};
@@ -163,6 +166,18 @@ fn assigned_value(line: &str) -> Option<&str> {
     is_name.then(|| value.trim().trim_matches(['"', '\'']))
 }
 
+static ESCAPES: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+"#).expect("it is valid"));
+
+/// A run of JSON's escapes, as [`Secrets::add_escaped`] spells them.
+fn respell(run: &Captures<'_>) -> String {
+    let Ok(value) = serde_json::from_str::<Value>(&format!("\"{}\"", &run[0])) else {
+        return run[0].to_owned();
+    };
+    let quoted = value.to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
 /// Redacts known values in free text, such as a log line that prints a password. The forms are
 /// sorted and searched by halves, since an automaton takes forty times their size.
 pub struct Redactor(Secrets);
@@ -176,6 +191,13 @@ impl Redactor {
     }
 
     pub fn text(&self, text: &str) -> String {
+        let clean = self.as_spelled(text);
+        // JSON's writers differ in what they escape: PHP's has `\/`, and Go's `\u0026`.
+        let Cow::Owned(respelled) = ESCAPES.replace_all(&clean, respell) else { return clean };
+        Some(self.as_spelled(&respelled)).filter(|again| *again != respelled).unwrap_or(clean)
+    }
+
+    fn as_spelled(&self, text: &str) -> String {
         let mut clean = String::with_capacity(text.len());
         let mut at = 0;
         while let Some(next) = text[at..].chars().next() {
@@ -281,6 +303,17 @@ mod tests {
             "on (hidden) (hidden) (hidden)"
         );
         assert!(!redactor.clipped("é hunter2", 8).contains("hunt"));
+    }
+
+    #[test]
+    fn a_value_is_blotted_out_whichever_characters_json_has_escaped() {
+        let (mut secrets, value) = (Secrets::default(), "a/b&c+é😀\"d");
+        secrets.add_escaped(value);
+        let redactor = secrets.redactor().unwrap();
+        for spelled in [r#"a\/b&c+é😀\"d"#, r#"a/b\u0026c\u002B\u00e9\ud83d\ude00\u0022d"#] {
+            assert_eq!(redactor.text(&format!(r#"{{"token":"{spelled}"}}"#)), r#"{"token":"(hidden)"}"#);
+        }
+        assert_eq!(redactor.text(r"a\/b \ud83d C:\new"), r"a\/b \ud83d C:\new");
     }
 
     #[test]
