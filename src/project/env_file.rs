@@ -1,5 +1,6 @@
 //! Files of `NAME=VALUE` lines. Their values are secret, so no error quotes a line.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::Path;
 
@@ -31,13 +32,9 @@ fn parse(text: &str) -> Result<Vec<Entry>> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let lines = Vec::from_iter(text.lines());
     // The parser takes a quote in a comment for the start of a value.
-    let without_comments = lines.iter().map(|line| if is_comment(line) { "" } else { line });
-    let mut entries = match dotenvor::parse_str(&Vec::from_iter(without_comments).join("\n")) {
-        Err(dotenvor::Error::Parse(error)) => bail!("line {}: {}; write NAME=VALUE", error.line, error.kind),
-        other => other?,
-    };
-    entries.sort_by_key(|entry| entry.line);
-    let (mut earlier, mut bytes) = (std::collections::HashMap::<String, String>::new(), 0);
+    let without_comments = lines.iter().map(|line| if is_comment(line) { &"" } else { line });
+    let mut entries = assignments(&Vec::from_iter(without_comments.copied()))?;
+    let (mut earlier, mut bytes) = (HashMap::<String, String>::new(), 0);
     for Entry { key, value, line, .. } in &mut entries {
         let written = lines[*line as usize - 1].split_once('=').unwrap_or_default().1;
         let is_quoted = written.trim_start().starts_with(['"', '\'', '`']);
@@ -62,6 +59,32 @@ fn parse(text: &str) -> Result<Vec<Entry>> {
             })?;
         }
         earlier.insert(key.clone(), value.clone());
+    }
+    let mut seen = HashSet::new();
+    let mut last = Vec::from_iter(entries.into_iter().rev().filter(|entry| seen.insert(entry.key.clone())));
+    last.reverse();
+    Ok(last)
+}
+
+/// Every one, in order. The parser keeps only a name's last, though a line between may use the one before.
+fn assignments(lines: &[&str]) -> Result<Vec<Entry>> {
+    let parse = |text: String| match dotenvor::parse_str(&text) {
+        Err(dotenvor::Error::Parse(error)) => bail!("line {}: {}; write NAME=VALUE", error.line, error.kind),
+        other => Ok(other?),
+    };
+    parse(lines.join("\n"))?;
+    // With names that all differ, it tells where each begins.
+    let numbered = lines.iter().enumerate().map(|(index, line)| match line.split_once('=') {
+        Some((name, value)) => format!("{}_{index}={value}\n", name.trim_end()),
+        None => format!("{line}\n"),
+    });
+    let starts = Vec::from_iter(parse(numbered.collect())?.iter().map(|entry| entry.line));
+    let mut entries = Vec::new();
+    for (index, &line) in starts.iter().enumerate() {
+        let end = starts.get(index + 1).map_or(lines.len(), |next| *next as usize - 1);
+        entries.extend(
+            parse(lines[line as usize - 1..end].join("\n"))?.into_iter().map(|it| Entry { line, ..it }),
+        );
     }
     Ok(entries)
 }
@@ -104,6 +127,13 @@ mod tests {
         let found = values(b"USER=me\nURL=db://${USER}/$PATH\nPLAIN='${PATH}'\n");
         assert_eq!([&found[1].1, &found[2].1], ["db://me/$PATH", "${PATH}"]);
         assert!(parse("A=${PATH}").is_err());
+    }
+
+    #[test]
+    fn a_name_has_the_value_that_it_had_at_that_line() {
+        let found = values(b"HOST=db\nURL=pg://${HOST}\nKEY=\"a\nHOST=\nb\"\nexport HOST = ${HOST}2\n");
+        let found = Vec::from_iter(found.iter().map(|(name, value)| format!("{name} {value}")));
+        assert_eq!(found, ["URL pg://db", "KEY a\nHOST=\nb", "HOST db2"]);
     }
 
     #[test]
