@@ -70,7 +70,7 @@ pub async fn command(env: &Environment, args: &RequestArgs) -> Result<RequestRep
 
     proxies::catch_up(env).await?;
     let (api, mut exchange) = (&env.api, Exchange::new("request", &route, &args.path, Timestamp::now()));
-    let hop = route.hops(api).await?.map(|mut hops| hops.remove(0));
+    let hop = route.hops(api, true).await?.map(|mut hops| hops.remove(0));
     let answer = match &hop {
         Ok(hop) => hop.send(api, &request, TIMEOUT).await.map_err(|error| error.to_string()),
         Err(why) => Err(why.clone()),

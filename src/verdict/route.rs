@@ -51,8 +51,8 @@ impl Entrance {
         }
     }
 
-    /// Every place where a request can land, or why there is none.
-    pub async fn hops(&self, api: &Api) -> Result<Result<Vec<Hop>, String>> {
+    /// Every place where a request can land, or why there is none. A Service may keep `one_client` to one.
+    pub async fn hops(&self, api: &Api, one_client: bool) -> Result<Result<Vec<Hop>, String>> {
         let (id, port) = match self {
             Self::Service { id, port } => (id, *port),
             Self::Ingress { port, .. } => return Ok(Ok(vec![Hop::Ingress(*port)])),
@@ -61,7 +61,9 @@ impl Entrance {
             return Ok(Err("there is no such Service".to_owned()));
         };
         let endpoints = service::endpoints(api, &service, port).await?;
-        Ok(endpoints.map(|all| all.into_iter().map(Box::new).map(Hop::Endpoint).collect()))
+        let is_sticky = service.spec.is_some_and(|spec| spec.session_affinity.as_deref() == Some("ClientIP"));
+        let count = if one_client && is_sticky { 1 } else { usize::MAX };
+        Ok(endpoints.map(|all| all.into_iter().take(count).map(Box::new).map(Hop::Endpoint).collect()))
     }
 }
 

@@ -94,3 +94,21 @@ checks:
         &["status 401", "was sent as it is written", r#""file":"xianyun.yaml""#],
     );
 }
+
+#[test]
+fn steps_stay_with_one_pod_of_a_sticky_service() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let script = r#"mkdir -p /www/cgi-bin; printf '#!/bin/sh\ntouch /www/me; echo; echo' >/www/cgi-bin/login
+        chmod +x /www/cgi-bin/login; exec httpd -f -p 8080 -h /www"#;
+    let probe = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1});
+    let (mut web, mut sticky) =
+        (with_container(deployment("web", script), "readinessProbe", probe), service("web"));
+    (web["spec"]["replicas"], sticky["spec"]["sessionAffinity"]) = (2.into(), "ClientIP".into());
+    agent.project.write("all.yaml", yaml(&[web, sticky]));
+    agent.configure(
+        "deployers: {all: {manifests: [all.yaml], namespace: sticky}}
+checks: {session: {namespace: sticky, steps: [
+  {http: {service: web, method: POST, path: /cgi-bin/login}}, {http: {service: web, path: /me}}]}}",
+    );
+    agent.ok("deploy", json!({"verify": true}));
+}

@@ -76,8 +76,8 @@ pub struct Prepared<'a> {
     written: &'a Step,
     /// With its values filled in.
     pub check: HttpCheck,
-    /// Whether one endpoint gets it, and not each.
-    pub is_sent_once: bool,
+    /// Whether it is one of a client's `steps`, whose write goes to one endpoint, and not to each.
+    pub is_a_step: bool,
     entrance: Entrance,
     request: Request,
     known: &'a KnownHops,
@@ -105,7 +105,7 @@ impl<'a> Prepared<'a> {
         let body = check.body.as_deref().unwrap_or_default();
         let mut request = Request::new(&check.method, &entrance.host(), &check.path, headers, body)?;
         request.expected = Some(check.status);
-        Ok(Self { env, name, written, check, is_sent_once: false, entrance, request, known })
+        Ok(Self { env, name, written, check, is_a_step: false, entrance, request, known })
     }
 
     pub async fn try_early(&self, turns: &Turns) -> Result<Early> {
@@ -177,14 +177,14 @@ impl<'a> Prepared<'a> {
         let known = self.known.lock().await.remove(&key);
         let hops = match known {
             Some(hops) => hops,
-            None => match self.entrance.hops(api).await? {
+            None => match self.entrance.hops(api, self.is_a_step).await? {
                 Ok(hops) => hops.into(),
                 Err(message) => {
                     return Ok(Some(Miss { exchange: self.exchange(&message), may_repeat: true }));
                 }
             },
         };
-        for hop in hops.iter().take(if self.is_sent_once { 1 } else { usize::MAX }) {
+        for hop in hops.iter().take(if self.is_a_step && check.writes() { 1 } else { usize::MAX }) {
             let uid = hop.pod().map(|pod| pod.uid().to_owned());
             if passed.endpoints.contains(uid.as_deref().unwrap_or_default()) {
                 continue;

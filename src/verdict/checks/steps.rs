@@ -74,7 +74,7 @@ impl Steps {
                     return Ok(vec![self.placed(env, index, failure)]);
                 }
             };
-            prepared.is_sent_once = !self.is_plain && step.http.writes();
+            prepared.is_a_step = !self.is_plain;
             let passed = match prepared.run(timeout, turns).await? {
                 Ok(passed) => passed,
                 Err(mut failure) => {
