@@ -101,7 +101,7 @@ pub async fn watch(session: &Session, name: &str) -> Result<()> {
         } else if is_abandoned && was_abandoned {
             // Seen twice, since git takes a moment to note a move.
             let operation = cluster.lock(session, "down").await?;
-            return operation.finish(cluster.stop().await);
+            return operation.finish(cluster.stop_for_later().await);
         } else if cluster.is_at_rest()? {
             return Ok(());
         }

@@ -190,9 +190,7 @@ impl Run<'_> {
         // The cluster may have been stopped while this waited for the lock.
         self.env.cluster.kubeconfig()?;
         let crashes = History::catch_up(self.env).await?;
-        let prepare = images::prepare(self.env, deployers);
-        let Prepared { built, unused, failures } =
-            self.env.safeguard.save_during("deploy", prepare, |prepared| !prepared.built.is_empty()).await?;
+        let Prepared { built, unused, failures } = images::prepare(self.env, deployers).await?;
         let mut report = match failures.is_empty() {
             true => self.prune_retired().await?,
             false => DeployReport { failures, ..DeployReport::default() },

@@ -23,7 +23,7 @@ pub async fn command(session: &Session, yes: bool) -> Result<StopReport> {
     let result = async {
         impact.ensure_same(&review(&project, &cluster)?)?;
         let before = cluster.recorded_state()?;
-        cluster.stop().await?;
+        cluster.stop_for_later().await?;
         let state = cluster.recorded_state()?;
         Ok(StopReport { name: cluster.name().to_owned(), state, changed: state != before })
     };

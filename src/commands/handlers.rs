@@ -29,7 +29,7 @@ impl Commands for Session {
     }
 
     async fn up(&self, from: Option<String>, Yes { yes }: Yes) -> Result<UpReport> {
-        up::command(self, from.as_deref(), yes).await
+        up::command(self, from.as_deref(), yes, false).await
     }
 
     async fn status(&self) -> Result<StatusReport> {
@@ -151,7 +151,7 @@ impl WorkloadCommands for Session {
     async fn deploy(&self, args: DeployArgs) -> Result<DeployReport> {
         let work = async {
             if args.up {
-                up::command(&self.quiet(), None, args.yes.yes).await?;
+                up::command(&self.quiet(), None, args.yes.yes, true).await?;
             }
             let env = Environment::open(self).await?;
             let (source, report) = worktrees::with_source(&env.project, deploy::command(&env, &args)).await?;

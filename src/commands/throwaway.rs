@@ -58,7 +58,7 @@ pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) ->
     let _alive = cluster.keep_alive().await?;
     let result = async {
         hooks::run(session, &project, HookKey::PreUp).await?;
-        up::start(session, &project, &cluster, || origin(&own, args)).await?;
+        up::start(session, &project, &cluster, || origin(&own, args), true).await?;
         hooks::run(session, &project, HookKey::PostUp).await?;
         judge(&Environment::on(session, &project, cluster.clone()).await?, args, &approved).await
     };

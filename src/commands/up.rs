@@ -10,6 +10,7 @@ use super::checkpoint::await_workloads;
 use super::origin::Origin;
 use crate::cluster::{Cluster, Operation, network};
 use crate::deploy::hooks::{self, HookKey};
+use crate::deploy::safeguard::Safeguard;
 use crate::deploy::{Environment, host_paths};
 use crate::images;
 use crate::project::Project;
@@ -23,7 +24,13 @@ pub fn review(project: &Project, from: Option<&str>) -> Result<Impact> {
     Ok(hooks::describe(cluster.ask_for_network(impact), project))
 }
 
-pub async fn command(session: &Session, from: Option<&str>, yes: bool) -> Result<UpReport> {
+/// If a `deploy_follows`, replacing an archive's image is left to that, whose checkpoint then undoes it.
+pub async fn command(
+    session: &Session,
+    from: Option<&str>,
+    yes: bool,
+    deploy_follows: bool,
+) -> Result<UpReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
     session.confirm(
@@ -33,7 +40,8 @@ pub async fn command(session: &Session, from: Option<&str>, yes: bool) -> Result
     )?;
     cluster.allow_network()?;
     hooks::run_as_part_of("up", session, &project, HookKey::PreUp).await?;
-    let report = start(session, &project, &cluster, || Origin::for_up(&cluster, from)).await?;
+    let report =
+        start(session, &project, &cluster, || Origin::for_up(&cluster, from), deploy_follows).await?;
     session.report_despite(hooks::run_as_part_of("up", session, &project, HookKey::PostUp).await, report)
 }
 
@@ -43,12 +51,13 @@ pub async fn start(
     project: &Project,
     cluster: &Cluster,
     origin: impl FnOnce() -> Result<Option<Origin>>,
+    deploy_follows: bool,
 ) -> Result<UpReport> {
     if let Err(error) = Cluster::sweep_throwaways(session).await {
         session.progress(format_args!("warning: {error:#}"));
     }
     let operation = cluster.lock(session, "up").await?;
-    let result = async { bring_up(project, cluster, origin()?, &operation).await }.await;
+    let result = async { bring_up(project, cluster, origin()?, deploy_follows, &operation).await }.await;
     operation.finish(result)
 }
 
@@ -56,6 +65,7 @@ async fn bring_up(
     project: &Project,
     cluster: &Cluster,
     origin: Option<Origin>,
+    deploy_follows: bool,
     operation: &Operation,
 ) -> Result<UpReport> {
     cluster.ensure_room()?;
@@ -78,7 +88,7 @@ async fn bring_up(
             operation.session().progress(format_args!("warning: in the checkpoint, {}", headline(failure)));
         }
     }
-    let images_loaded = images::load::changed_archives(cluster, project, operation.session()).await?;
+    let images_loaded = load_archives(operation.session(), project, cluster, deploy_follows).await?;
     let why_no_pods = cluster.why_no_pods()?;
     Ok(UpReport {
         name: cluster.name().to_owned(),
@@ -90,6 +100,25 @@ async fn bring_up(
         from: origin.map(|origin| origin.checkpoint.label().to_owned()),
         images_loaded,
     })
+}
+
+async fn load_archives(
+    session: &Session,
+    project: &Project,
+    cluster: &Cluster,
+    deploy_follows: bool,
+) -> Result<Vec<String>> {
+    if images::load::would_replace(cluster, project)? {
+        if deploy_follows {
+            return Ok(Vec::new());
+        } else if Safeguard::new(session, project, cluster).save("up").await.is_err() {
+            session.progress(
+                "warning: no checkpoint could be saved, so the changed archives wait for a `deploy`",
+            );
+            return Ok(Vec::new());
+        }
+    }
+    images::load::changed_archives(cluster, project, session).await
 }
 
 /// The ports on this machine, for a person to read.

@@ -45,14 +45,31 @@ impl Environment {
 
 /// Gives the node all that these deployers will run. Call it with the lock held.
 pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Result<Prepared> {
+    if env.cluster.why_no_pods()?.is_none() {
+        // A build would otherwise look elsewhere for a base that a damaged one holds.
+        load::read_archives(&env.project).await?;
+    }
+    let work = build_and_pull(env, deployers);
+    let prepared = env.safeguard.save_during("deploy", work, |prepared| !prepared.built.is_empty()).await?;
+    if prepared.failures.is_empty() {
+        load_archives(env, "deploy").await?;
+    }
+    Ok(prepared)
+}
+
+/// Loads those that have changed. Call it with the lock held.
+pub async fn load_archives(env: &Environment, command: &str) -> Result<()> {
+    // A load may take a name from an image that the checkpoint needs.
+    if !load::are_archives_loaded(&env.cluster, &env.project)? {
+        env.safeguard.save(command).await?;
+    }
+    load::changed_archives(&env.cluster, &env.project, &env.session).await.map(drop)
+}
+
+async fn build_and_pull(env: &Environment, deployers: &[DeployerSnapshot]) -> Result<Prepared> {
     let Environment { cluster, project, session, .. } = env;
     cluster.follow_config(session).await?;
     mirror::ensure_running(cluster).await?;
-    // A load may take a name from an image that the checkpoint needs.
-    if !load::are_archives_loaded(cluster, project)? {
-        env.safeguard.save("deploy").await?;
-    }
-    load::changed_archives(cluster, project, session).await?;
     let pulls = cluster.has_network() && cluster.capabilities()?.pulls_through_host;
     if cluster.why_no_pods()?.is_some() || (project.config.builds.is_empty() && !pulls) {
         return Ok(Prepared::default());
@@ -116,10 +133,16 @@ pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Resul
 
 /// The same for the objects of a check, which then name the built images.
 pub async fn prepare_check(env: &Environment, objects: &mut [Object]) -> Result<Vec<Failure>> {
-    let project = env.project.with_builds_of_checks(&only_for_checks(env, objects)?)?;
+    let project = for_checks(env, |project| build::used_by(project, objects))?;
     let prepared = build_and_deliver(env, &project, &build::used_by(&project, objects)).await;
     build::substitute(&project, &env.cluster, objects);
     Ok(prepared.failures)
+}
+
+/// The project whose builds a check runs, given those that it `uses`.
+pub fn for_checks(env: &Environment, uses: impl Fn(&Project) -> BTreeSet<String>) -> Result<Project> {
+    let project = env.project.with_former_builds();
+    Ok(project.with_builds_of_checks(&undeployed(env, uses(&project))?)?.into_owned())
 }
 
 /// The builds that a check's objects use, and that nothing deployed does.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use tokio::sync::OnceCell;
@@ -89,47 +89,49 @@ impl Safeguard {
 
     /// As [`Self::save`], for a call that may be about to restore the checkpoint `replacement`.
     pub async fn save_before(&self, command: &str, replacement: Option<&str>) -> Result<()> {
-        let saved = self.saved.get_or_init(|| async {
-            if !self.is_wanted() {
-                return Ok(None);
-            }
-            let is_waived = self.is_waived.load(Ordering::Relaxed);
-            let request = Request {
-                before: Some(command.to_owned()),
-                commit: commit(&self.project),
-                may_drop: is_waived && self.obstacle().is_some_and(|it| it.consequence == FULL),
-                replacement: replacement.map(str::to_owned),
-                ..Request::default()
-            };
-            let mention = async {
-                tokio::time::sleep(NOTICEABLE).await;
-                self.session.progress("saving a checkpoint");
-                std::future::pending().await
-            };
-            let why = tokio::select! {
-                saved = self.cluster.save_checkpoint(request) => match saved {
-                    Ok(record) => return Ok(Some(record.id)),
-                    Err(error) => clip(&format!("{error:#}"), 500),
-                },
-                never = mention => never,
-            };
-            if let Ok(store) = self.cluster.checkpoints()
-                && !store.is_full().unwrap_or(false)
-            {
-                store.note_failure(&why);
-            }
-            if is_waived {
-                self.session.progress(format_args!("warning: no checkpoint was saved: {why}"));
-                return Ok(None);
-            }
-            Err(why)
-        });
+        let saved = self.saved.get_or_init(|| self.attempt(command, replacement));
         saved.await.as_ref().map(drop).map_err(|why| {
             anyhow!(
                 "no checkpoint could be saved, so nothing was changed: {why}. Run the command again, and it \
                  asks a person whether to go on without one"
             )
         })
+    }
+
+    async fn attempt(&self, command: &str, replacement: Option<&str>) -> Result<Option<String>, String> {
+        if !self.is_wanted() {
+            return Ok(None);
+        }
+        let is_waived = self.is_waived.load(Ordering::Relaxed);
+        let request = Request {
+            before: Some(command.to_owned()),
+            commit: commit(&self.project),
+            may_drop: is_waived && self.obstacle().is_some_and(|it| it.consequence == FULL),
+            replacement: replacement.map(str::to_owned),
+            ..Request::default()
+        };
+        let mention = async {
+            tokio::time::sleep(NOTICEABLE).await;
+            self.session.progress("saving a checkpoint");
+            std::future::pending().await
+        };
+        let why = tokio::select! {
+            saved = self.cluster.save_checkpoint(request) => match saved {
+                Ok(record) => return Ok(Some(record.id)),
+                Err(error) => clip(&format!("{error:#}"), 500),
+            },
+            never = mention => never,
+        };
+        if let Ok(store) = self.cluster.checkpoints()
+            && !store.is_full().unwrap_or(false)
+        {
+            store.note_failure(&why);
+        }
+        if is_waived {
+            self.session.progress(format_args!("warning: no checkpoint was saved: {why}"));
+            return Ok(None);
+        }
+        Err(why)
     }
 
     /// Gives the time of slow work, such as a build, to the save that is likely to follow it.
@@ -142,21 +144,28 @@ impl Safeguard {
     ) -> Result<T> {
         /// Work that ends sooner has found nothing to do.
         const HEAD_START: Duration = Duration::from_millis(300);
+        /// An older save lacks too much of what pods have written since. It still makes the next one quick.
+        const FRESH_FOR: Duration = Duration::from_secs(5);
+        if self.saved.initialized() {
+            return work.await;
+        }
         let save = async {
             tokio::time::sleep(HEAD_START).await;
-            // Whoever needs the checkpoint gets the error.
-            let _ = self.save(command).await;
+            (self.attempt(command, None).await, Instant::now())
         };
         tokio::pin!(work, save);
-        tokio::select! {
-            result = &mut work => {
-                if result.as_ref().is_ok_and(is_needed) {
-                    save.await;
-                }
-                result
-            }
-            () = &mut save => work.await,
+        let (result, (saved, saved_at)) = tokio::select! {
+            result = &mut work => match result.as_ref().is_ok_and(is_needed) {
+                true => (result, save.await),
+                false => return result,
+            },
+            saved = &mut save => (work.await, saved),
+        };
+        if saved_at.elapsed() < FRESH_FOR {
+            // Whoever needs the checkpoint gets any error.
+            let _ = self.saved.set(saved);
         }
+        result
     }
 
     /// The id of the call's checkpoint, once it has one.

@@ -1,6 +1,6 @@
 //! Which images a project's archives hold.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
@@ -30,6 +30,9 @@ pub struct Contents {
     pub images: BTreeMap<String, String>,
     /// What buildah calls each image, by the same name: a transport, and what follows the path.
     pub transports: BTreeMap<String, (String, String)>,
+    /// The digests of its images' configs, by which a node knows what a container runs.
+    #[serde(default)]
+    pub configs: BTreeSet<String>,
     is_compressed: bool,
     /// An `index.json` with the names in full, if the archive's own has a short one.
     completed_index: Option<String>,
@@ -82,9 +85,7 @@ impl Contents {
     pub fn of(archive: &Path) -> Result<Self> {
         let stamp = stamp(archive)?;
         let Some(tar) = decompressed(archive)? else {
-            return Self::from_files(&small_files(
-                tar::Archive::new(File::open(archive)?).entries_with_seek()?,
-            )?);
+            return Self::from_entries(tar::Archive::new(File::open(archive)?).entries_with_seek()?);
         };
         // All of it must be unpacked to find its names, so they are remembered.
         let key = files::digest([archive.as_os_str().as_encoded_bytes()]);
@@ -92,22 +93,22 @@ impl Contents {
         if let Some(known) = files::load::<Self>(&memo).ok().flatten().filter(|known| known.stamp == stamp) {
             return Ok(known);
         }
-        let contents = Self {
-            stamp,
-            is_compressed: true,
-            ..Self::from_files(&small_files(tar::Archive::new(tar).entries()?)?)?
-        };
+        let contents =
+            Self { stamp, is_compressed: true, ..Self::from_entries(tar::Archive::new(tar).entries()?)? };
         let _ = files::store(&memo, &contents);
         Ok(contents)
     }
 
-    fn from_files(small: &HashMap<String, Value>) -> Result<Self> {
-        let file = |name: &str| small.get(name).unwrap_or(&Value::Null);
+    fn from_entries(entries: tar::Entries<'_, impl Read>) -> Result<Self> {
+        let small = small_files(entries)?;
+        let file = |name: &str| small.get(name).map_or(&Value::Null, |(json, _)| json);
         ensure!(
             !file("index.json").is_null() || !file("manifest.json").is_null(),
             "it has no index.json or manifest.json"
         );
-        let mut contents = Self::default();
+        let configs = small.values().filter(|(json, _)| json["rootfs"].is_object());
+        let mut contents =
+            Self { configs: configs.map(|(_, digest)| digest.clone()).collect(), ..Self::default() };
         let mut index = file("index.json").clone();
         for image in index.get_mut("manifests").and_then(Value::as_array_mut).into_iter().flatten() {
             let [name, reference] =
@@ -164,8 +165,8 @@ fn entry_name(entry: &tar::Entry<'_, impl Read>) -> Result<String> {
     Ok(entry.path()?.to_string_lossy().trim_start_matches("./").to_owned())
 }
 
-/// The small JSON files of a tar file, by path.
-fn small_files(entries: tar::Entries<'_, impl Read>) -> Result<HashMap<String, Value>> {
+/// The small JSON files of a tar file, by path, each with its digest.
+fn small_files(entries: tar::Entries<'_, impl Read>) -> Result<HashMap<String, (Value, String)>> {
     let mut small = HashMap::new();
     for entry in entries {
         // The cause would quote the file's first bytes.
@@ -174,7 +175,7 @@ fn small_files(entries: tar::Entries<'_, impl Read>) -> Result<HashMap<String, V
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes)?;
             if let Ok(json) = serde_json::from_slice::<Value>(&bytes) {
-                small.insert(entry_name(&entry)?, json);
+                small.insert(entry_name(&entry)?, (json, super::oci::digest(&bytes)));
             }
         }
     }

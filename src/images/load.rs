@@ -42,6 +42,28 @@ pub fn are_archives_loaded(cluster: &Cluster, project: &Project) -> Result<bool>
     }))
 }
 
+/// Whether loading them would take a name from an image that the node has.
+pub fn would_replace(cluster: &Cluster, project: &Project) -> Result<bool> {
+    let loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();
+    Ok(archive::archived_images(project)
+        .iter()
+        .any(|(name, id)| loaded.images.get(name).is_some_and(|it| it != id)))
+}
+
+/// Each with its path as it is written, its file and that file's stamp.
+pub async fn read_archives(project: &Project) -> Result<Vec<(String, PathBuf, String, Contents)>> {
+    let mut archives = Vec::new();
+    for path in &project.config.cluster.images {
+        let (name, file) = (path.display().to_string(), project.find(path)?);
+        let stamp = archive::stamp(&file).with_context(|| format!("cannot read the image archive {name}"))?;
+        let read = file.clone();
+        let contents = files::blocking(move || Contents::of(&read)).await;
+        let contents = contents.with_context(|| format!("{name} must be a docker or OCI image archive"))?;
+        archives.push((name, file, stamp, contents));
+    }
+    Ok(archives)
+}
+
 /// Loads the archives in `cluster.images` that have changed, and gives their paths. Call it with
 /// the lock held.
 pub async fn changed_archives(
@@ -53,15 +75,7 @@ pub async fn changed_archives(
     if cluster.why_no_pods()?.is_some() {
         return Ok(changed);
     }
-    let mut archives = Vec::new();
-    for path in &project.config.cluster.images {
-        let (name, file) = (path.display().to_string(), project.find(path)?);
-        let stamp = archive::stamp(&file).with_context(|| format!("cannot read the image archive {name}"))?;
-        let read = file.clone();
-        let contents = files::blocking(move || Contents::of(&read)).await;
-        let contents = contents.with_context(|| format!("{name} must be a docker or OCI image archive"))?;
-        archives.push((name, file, stamp, contents));
-    }
+    let archives = read_archives(project).await?;
     let wanted: BTreeMap<_, _> = archives.iter().flat_map(|(.., contents)| contents.images.clone()).collect();
 
     let mut loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();

@@ -1,7 +1,7 @@
 //! `--checks-from`: today's project, with the checks of another commit.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -27,9 +27,40 @@ pub struct ChecksFrom {
 }
 
 impl ChecksFrom {
-    fn new(commit: Commit, text: Arc<str>, config: Config, paths: &[PathBuf]) -> Result<Self> {
+    /// Takes these paths out of the commit. A file that git ignores is this machine's, as an `env_file` is.
+    fn new(
+        today: &Project,
+        commit: Commit,
+        text: Arc<str>,
+        config: Config,
+        paths: &[PathBuf],
+    ) -> Result<Self> {
         let folder = commit.extract(paths)?;
-        Ok(Self { root: folder.path().canonicalize()?, _folder: Arc::new(folder), commit, text, config })
+        let root = folder.path().canonicalize()?;
+        for path in paths {
+            let Ok((copy, real)) = resolve_in(&root, path).and_then(|copy| Ok((copy, today.find(path)?)))
+            else {
+                continue;
+            };
+            let is_ignored =
+                || today.borrowed(path).is_some() || today.checkout().is_some_and(|it| it.ignores(&real));
+            if !copy.exists() && real.is_file() && is_ignored() {
+                files::create_private_dir(copy.parent().unwrap_or(&root))?;
+                std::fs::copy(real, copy)?;
+            }
+        }
+        Ok(Self { root, _folder: Arc::new(folder), commit, text, config })
+    }
+
+    /// The same commit, with other paths and the part of its file that needs them.
+    fn with(&self, today: &Project, part: &Config, paths: &[PathBuf]) -> Result<Self> {
+        today.variables.check_in(part, &self.text)?;
+        Self::new(today, self.commit.clone(), self.text.clone(), self.config.clone(), paths)
+    }
+
+    fn without_entries(&self) -> Config {
+        let (builds, deployers, checks) = Default::default();
+        Config { builds, deployers, checks, ..self.config.clone() }
     }
 }
 
@@ -51,14 +82,8 @@ impl Project {
             deployer.ignore = earlier.map(|it| it.ignore.clone()).unwrap_or_default();
             deployer.stable_for = earlier.and_then(|it| it.stable_for);
         }
-        // A check that has gone may have taken its image's build along.
-        for (name, build) in &config.builds {
-            if !self.config.builds.values().any(|today| today.image == build.image) {
-                project.config.builds.entry(name.clone()).or_insert_with(|| build.clone());
-            }
-        }
         let paths = Vec::from_iter(config.checks.values().flat_map(Check::files).cloned());
-        project.checks_from = Some(ChecksFrom::new(commit, text.into(), config, &paths)?);
+        project.checks_from = Some(ChecksFrom::new(self, commit, text.into(), config, &paths)?);
         Ok(Cow::Owned(project))
     }
 
@@ -70,34 +95,47 @@ impl Project {
         }
     }
 
+    /// The project with the builds of the checks' commit whose images none makes today. A check that has
+    /// gone may have taken one along. No deployer may see them.
+    pub fn with_former_builds(&self) -> Cow<'_, Self> {
+        let mut project = Cow::Borrowed(self);
+        if let Some(ChecksFrom { commit, config, .. }) = &self.checks_from {
+            for (name, build) in &config.builds {
+                if !self.config.builds.values().any(|today| today.image == build.image) {
+                    let is_taken = self.config.builds.contains_key(name);
+                    let name = if is_taken { format!("{name}-{}", commit.short()) } else { name.clone() };
+                    project.to_mut().config.builds.insert(name, build.clone());
+                }
+            }
+        }
+        project
+    }
+
     /// The project in which these builds, which only checks use, are as the checks' commit has them.
     pub fn with_builds_of_checks(&self, names: &BTreeSet<String>) -> Result<Cow<'_, Self>> {
-        let Some(ChecksFrom { commit, text, config, .. }) = &self.checks_from else {
-            return Ok(Cow::Borrowed(self));
-        };
-        let earlier = |name: &'_ String| {
-            let build = config.builds.values().find(|build| build.image == self.config.builds[name].image)?;
-            Some((name.clone(), build.clone()))
-        };
-        let builds = Vec::from_iter(names.iter().filter_map(earlier));
-        let paths = builds.iter().flat_map(|(_, build)| {
+        let Some(from) = &self.checks_from else { return Ok(Cow::Borrowed(self)) };
+        let earlier = BTreeMap::from_iter(names.iter().filter_map(|name| {
+            let mut builds = from.config.builds.iter();
+            Some((name, builds.find(|(_, build)| build.image == self.config.builds[name].image)?))
+        }));
+        let builds = earlier.values().map(|&(name, build)| (name.clone(), build.clone())).collect();
+        let paths = earlier.values().flat_map(|(_, build)| {
             [
                 build.context.clone(),
                 build.dockerfile(),
                 build.dockerfile().with_added_extension("dockerignore"),
             ]
         });
-        let from = ChecksFrom::new(commit.clone(), text.clone(), config.clone(), &Vec::from_iter(paths))?;
+        let from = from.with(self, &Config { builds, ..from.without_entries() }, &Vec::from_iter(paths))?;
         let mut project = self.clone();
-        for (name, mut build) in builds {
+        for (name, (_, build)) in earlier {
+            let mut build = build.clone();
             build.dockerfile = Some(normalize(&from.root.join(build.dockerfile())));
             build.context = normalize(&from.root.join(&build.context));
-            build
-                .args
-                .values_mut()
-                .filter(|_| self.variables.are_used)
-                .for_each(|text| self.variables.fill(text));
-            project.config.builds.insert(name, build);
+            if self.variables.are_used {
+                build.args.values_mut().for_each(|text| self.variables.fill(text));
+            }
+            project.config.builds.insert(name.clone(), build);
         }
         project.checks_from = Some(from);
         Ok(Cow::Owned(project))
@@ -106,24 +144,16 @@ impl Project {
     /// The project in which a deployer's chart and values are as the checks' commit has them. The chart
     /// may depend on those in the folders `charts`.
     pub fn with_chart_of_checks(&self, name: &str, charts: &[&Path]) -> Result<Cow<'_, Self>> {
-        let Some(ChecksFrom { commit, text, config, .. }) = &self.checks_from else {
-            return Ok(Cow::Borrowed(self));
-        };
-        let mut deployer = config.deployers.get(name).context("that commit has no such deployer")?.clone();
+        let Some(from) = &self.checks_from else { return Ok(Cow::Borrowed(self)) };
+        let mut deployer =
+            from.config.deployers.get(name).context("that commit has no such deployer")?.clone();
+        let part =
+            Config { deployers: [(name.to_owned(), deployer.clone())].into(), ..from.without_entries() };
         let helm = deployer.helm.as_mut().context("at that commit the deployer has no chart")?;
+        let own = helm.values.iter().chain(helm.remote().is_none().then_some(&helm.chart)).cloned();
+        let from = from.with(self, &part, &Vec::from_iter(own.chain(charts.iter().map(PathBuf::from))))?;
         if self.variables.are_used {
             helm.set.values_mut().for_each(|value| self.variables.fill_json(value));
-        }
-        let own = helm.values.iter().chain(helm.remote().is_none().then_some(&helm.chart)).cloned();
-        let paths = Vec::from_iter(own.chain(charts.iter().map(PathBuf::from)));
-        let from = ChecksFrom::new(commit.clone(), text.clone(), config.clone(), &paths)?;
-        // Values that were never committed are this machine's, as an `env_file` is.
-        for path in &helm.values {
-            let (copy, today) = (resolve_in(&from.root, path)?, self.find(path)?);
-            if !copy.exists() && today.is_file() {
-                files::create_private_dir(copy.parent().unwrap_or(&from.root))?;
-                std::fs::copy(today, copy)?;
-            }
         }
         let mut project = Self { checks_from: Some(from), ..self.clone() }.of_checks().into_owned();
         project.config.deployers.insert(name.to_owned(), deployer);

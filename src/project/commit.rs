@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::checkout::Checkout;
@@ -17,6 +17,8 @@ use crate::sys::paths::normalize;
 
 /// The most that is taken out of a commit at once.
 const MAX_BYTES: usize = 256 << 20;
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 /// Where `origin` names no default branch.
 const USUAL_BRANCHES: [&str; 3] = ["main", "master", "trunk"];
 
@@ -34,6 +36,16 @@ struct Blob {
     id: String,
     size: usize,
     path: PathBuf,
+}
+
+impl Blob {
+    fn is_link(&self) -> bool {
+        self.mode & 0o170_000 == 0o120_000
+    }
+}
+
+fn is_inside(path: &Path) -> bool {
+    path.components().all(|step| matches!(step, Component::Normal(_)))
 }
 
 impl Project {
@@ -96,9 +108,26 @@ impl Commit {
         Ok(changed.filter_map(from_root).collect())
     }
 
-    /// A folder that stands for the project's, with the files at or below these paths.
+    /// A folder that stands for the project's, with the files at or below these paths, and those that their
+    /// links lead to.
     pub fn extract(&self, paths: &[PathBuf]) -> Result<TempDir> {
-        let (folder, blobs) = (files::scratch()?, self.blobs(paths)?);
+        let (folder, blobs) = (files::scratch()?, self.blobs_and_targets(paths)?);
+        // With every folder in place first, no link can lead a later file elsewhere.
+        for blob in &blobs {
+            fs::create_dir_all(folder.path().join(blob.path.parent().unwrap_or(&blob.path)))?;
+        }
+        self.read(&blobs, |blob, content| {
+            let path = folder.path().join(&blob.path);
+            if blob.is_link() {
+                return Ok(symlink(OsStr::from_bytes(content), &path)?);
+            }
+            std::io::Write::write_all(&mut File::create_new(&path)?, content)?;
+            Ok(fs::set_permissions(&path, fs::Permissions::from_mode(blob.mode & 0o755))?)
+        })?;
+        Ok(folder)
+    }
+
+    fn read(&self, blobs: &[Blob], mut each: impl FnMut(&Blob, &[u8]) -> Result<()>) -> Result<()> {
         let list = files::scratch()?;
         files::write_below(
             list.path(),
@@ -108,25 +137,37 @@ impl Commit {
         let mut batch = git::plumbing(&self.root);
         let contents =
             git::output(batch.args(["cat-file", "--batch="]).stdin(File::open(list.path().join("ids"))?))?;
-        // With every folder in place first, no link can lead a later file elsewhere.
-        for blob in &blobs {
-            fs::create_dir_all(folder.path().join(blob.path.parent().unwrap_or(&blob.path)))?;
-        }
         let mut start = 0;
-        for Blob { mode, size, path, .. } in &blobs {
+        for blob in blobs {
             // Each stands between two line breaks.
-            let content =
-                contents.get(start + 1..start + 1 + size).context("git lacks a file of that commit")?;
-            let path = folder.path().join(path);
-            if mode & 0o170_000 == 0o120_000 {
-                symlink(OsStr::from_bytes(content), &path)?;
-            } else {
-                std::io::Write::write_all(&mut File::create_new(&path)?, content)?;
-                fs::set_permissions(&path, fs::Permissions::from_mode(mode & 0o755))?;
-            }
-            start += size + 2;
+            each(
+                blob,
+                contents.get(start + 1..start + 1 + blob.size).context("git lacks a file of that commit")?,
+            )?;
+            start += blob.size + 2;
         }
-        Ok(folder)
+        Ok(())
+    }
+
+    fn blobs_and_targets(&self, paths: &[PathBuf]) -> Result<Vec<Blob>> {
+        let mut paths = Vec::from_iter(paths.iter().map(|path| normalize(path)));
+        for _ in 0..MAX_LINKS {
+            let (links, mut blobs): (Vec<_>, Vec<_>) =
+                self.blobs(&paths)?.into_iter().partition(Blob::is_link);
+            let count = paths.len();
+            self.read(&links, |link, target| {
+                let target = normalize(&link.path.with_file_name("").join(OsStr::from_bytes(target)));
+                if is_inside(&target) && !paths.iter().any(|path| target.starts_with(path)) {
+                    paths.push(target);
+                }
+                Ok(())
+            })?;
+            if paths.len() == count {
+                blobs.extend(links);
+                return Ok(blobs);
+            }
+        }
+        bail!("at {}, over {MAX_LINKS} links lead from one to the next", self.short())
     }
 
     fn blobs(&self, paths: &[PathBuf]) -> Result<Vec<Blob>> {
@@ -145,8 +186,7 @@ impl Commit {
                 return None;
             };
             let (mode, size) = (u32::from_str_radix(mode, 8).ok()?, size.parse().ok()?);
-            let is_inside = path.components().all(|step| matches!(step, Component::Normal(_)));
-            is_inside.then(|| Blob { mode, id: id.to_owned(), size, path: path.to_owned() })
+            is_inside(path).then(|| Blob { mode, id: id.to_owned(), size, path: path.to_owned() })
         };
         let blobs: Vec<Blob> = listing.split(|&byte| byte == 0).filter_map(blob).collect();
         let bytes = blobs.iter().fold(0_usize, |sum, blob| sum.saturating_add(blob.size));

@@ -19,7 +19,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use xianyun_cli_def::config::{Config, MAX_BYTES};
 
 use self::checks_from::ChecksFrom;
-pub use self::variables::Variables;
+pub use self::variables::{Variables, mentions};
 use self::worktree::GitFacts;
 use crate::sys::budget::Budget;
 use crate::sys::{files, paths, random};

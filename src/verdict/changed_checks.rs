@@ -12,7 +12,8 @@ use super::checks::Checks;
 use crate::deploy::{Environment, images};
 use crate::images::build::Builds;
 use crate::k8s::yaml;
-use crate::project::Project;
+use crate::project::commit::Commit;
+use crate::project::{Project, mentions};
 use crate::session::output::some_of;
 use crate::sys::files;
 use crate::sys::paths::normalize;
@@ -71,7 +72,9 @@ impl Standard {
         let mut found = differences(&before, &now);
 
         let kept = now.checks.keys().filter(|name| before.checks.contains_key(*name));
-        let paths = Vec::from_iter(kept.map(|name| (name, self.paths(&now, name))));
+        let paths = kept
+            .map(|name| Ok((name, [self.paths(&now, name), former_tests(&base, &before, name)?].concat())));
+        let paths = paths.collect::<Result<Vec<_>>>()?;
         let all = Vec::from_iter(paths.iter().flat_map(|(_, paths)| paths).cloned());
         let changed = if all.is_empty() { BTreeSet::new() } else { base.changed_files(&all)? };
         for (name, paths) in paths {
@@ -143,8 +146,15 @@ impl Standard {
     }
 }
 
-fn mentions(text: &str, variable: &str) -> bool {
-    text.contains(&format!("${{{variable}}}"))
+/// The files of a check's chart that have changed, and had a test hook at `base`. They may have none now.
+fn former_tests(base: &Commit, before: &Config, check: &str) -> Result<Vec<PathBuf>> {
+    let helm = before.checks[check].helm_test.as_ref().and_then(|it| before.deployers.get(it)?.helm.as_ref());
+    let Some(helm) = helm.filter(|helm| helm.remote().is_none()) else { return Ok(Vec::new()) };
+    let is_hook = |line: &str| line.split_once("helm.sh/hook").is_some_and(|(_, rest)| rest.contains("test"));
+    let had_test = |file: &PathBuf| {
+        base.text(file.as_os_str()).is_ok_and(|text| text.unwrap_or_default().lines().any(is_hook))
+    };
+    Ok(base.changed_files(&[normalize(&helm.chart)])?.into_iter().filter(had_test).collect())
 }
 
 /// Each check or deployer, with what has become of it.

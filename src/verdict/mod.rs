@@ -26,7 +26,7 @@ use self::changed_checks::Standard;
 use self::checks::Checks;
 use self::history::History;
 use self::run::Run;
-use crate::deploy::Environment;
+use crate::deploy::{Environment, images};
 use crate::project::Mistake;
 
 /// With `everything`, a deployer that was never deployed is a failure.
@@ -73,6 +73,9 @@ pub async fn verify(
         if checks.changes_anything() {
             env.safeguard.save("verify").await?;
             report.checkpoint = env.safeguard.id();
+        }
+        if checks.has_job() {
+            images::load_archives(env, "verify").await?;
         }
         let mut run = Run::open(env, &deployed, checks, timeout).await?;
         report.failures = run.failures(&mut report).await?;

@@ -14,7 +14,7 @@ use super::judge::{Deployed, Note};
 use super::report::Reporter;
 use super::wait::{Batch, Goal, Waiter};
 use super::wiring::Wiring;
-use super::{gaps, observe, wait};
+use super::{gaps, observe, staleness, wait};
 use crate::deploy::ledger::Entry;
 use crate::deploy::{Environment, ROLLOUT_TIMEOUT, time_limit};
 use crate::k8s::pod;
@@ -74,6 +74,10 @@ impl<'a> Run<'a> {
     pub async fn failures(&mut self, report: &mut VerifyReport) -> Result<Vec<Failure>> {
         let Self { env, checks, .. } = *self;
         let failures = self.waiter.until(Goal::Ready, &Batch::default()).await?.failures();
+        if !failures.is_empty() {
+            return Ok(failures);
+        }
+        let failures = staleness::old_images(env, &self.waiter.rollout).await?;
         if !failures.is_empty() {
             return Ok(failures);
         }

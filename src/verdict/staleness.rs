@@ -14,11 +14,15 @@ use crate::deploy::leftovers::{self, Leftover, Retired};
 use crate::deploy::live::{self, Live};
 use crate::deploy::source::Lookups;
 use crate::deploy::{DeployerSnapshot, Environment, hooks, images, plan, stamps, volumes};
+use crate::images::archive::{self, full_name};
 use crate::k8s::json::Fields;
 use crate::k8s::object::{DIGEST, Id};
+use crate::k8s::pod::{self, PodContainer};
+use crate::k8s::typed::OptionalText;
 use crate::k8s::{api, discovery};
-use crate::rollout::{FAILURES_SHOWN, GONE};
+use crate::rollout::{FAILURES_SHOWN, GONE, Rollout, Subject, Workload};
 use crate::session::output;
+use crate::sys::files;
 
 /// Adds each reason why the pods would prove nothing about the files to the report, and gives the
 /// deployers that have been deployed. With `everything`, one that has not is a failure.
@@ -79,6 +83,35 @@ fn why_not_current(
         (_, Some((image, _))) => outdated(&format!("{} has", images::describe(image))),
         _ => None,
     }
+}
+
+/// The workloads whose pods run another image than the archive of that name holds. They began while the
+/// node had another archive's.
+pub async fn old_images(env: &Environment, rollout: &Rollout<'_>) -> Result<Vec<Failure>> {
+    let mut failures = Vec::new();
+    if env.project.config.cluster.images.is_empty() {
+        return Ok(failures);
+    }
+    let project = env.project.clone();
+    let archives = files::blocking(move || Vec::from_iter(archive::all(&project))).await;
+    let is_old = |container: &PodContainer<'_>| {
+        let (name, running) = (full_name(container.spec.image.text()), &container.status.image_id);
+        let holder = archives.iter().rfind(|(_, contents)| contents.images.contains_key(&name));
+        // An image that was pulled goes by a repository's digest.
+        running.starts_with("sha256:")
+            && holder.is_some_and(|(_, it)| !it.configs.is_empty() && !it.configs.contains(running))
+    };
+    for Subject { name, id, .. } in rollout.subjects.iter().filter(|it| !it.id.runs_once()) {
+        let pods = Workload::find(rollout.snapshot(), id).into_iter().flat_map(|it| it.pods);
+        if let Some(old) = pods.flat_map(|pod| pod::containers(pod)).find(is_old) {
+            let image = old.spec.image.text();
+            let message =
+                format!("it runs another {image} than the archive holds; `deploy`, and then `restart` it");
+            failures.push(failure_of(name, id, Reason::Outdated, message));
+        }
+    }
+    failures.truncate(FAILURES_SHOWN);
+    Ok(failures)
 }
 
 fn failure_of(name: &str, id: &Id, reason: Reason, message: impl Into<String>) -> Failure {

@@ -123,8 +123,11 @@ fn a_branch_that_weakens_or_drops_a_charts_test_fails_that_of_main() {
     }
 
     write_test(&agent, "true");
+    let templates = agent.project.root().join("chart/templates");
+    std::fs::rename(templates.join("test.yaml"), templates.join("other.yaml")).unwrap();
     agent.project.write("values.yaml", "a: edited");
-    agent.ok("deploy", json!({"verify": true}));
+    let verdict = agent.ok("deploy", json!({"verify": true}))["verify"].clone();
+    assert_has(&changed(&verdict), &["chart/templates/test.yaml"]);
     let of_main = json!({"checks_from": "main"});
     assert_failure(&agent.failure("verify", of_main.clone()), "job_failed", &["committed ignored set"]);
 
@@ -132,4 +135,38 @@ fn a_branch_that_weakens_or_drops_a_charts_test_fails_that_of_main() {
     configure(&agent, "renamed", "{}");
     agent.deploy();
     assert_failure(&agent.failure("verify", of_main), "invalid_manifest", &["no such deployer is left"]);
+}
+
+#[test]
+fn mains_checks_run_after_a_branch_has_dropped_them_with_their_build_and_variables() {
+    let Some(agent) = Agent::shared() else { return };
+    let checks = "builds: {suite: {image: former/suite, context: suite}}
+checks:
+  suite:
+    namespace: former
+    run:
+      image: former/suite
+      files: [tests, local.env]
+      command: [sh, -c, 'echo $PWD ${WORD} $(cat built tests/fixtures/one local.env)']";
+    for (file, text) in [
+        (".gitignore", "*.env"),
+        ("local.env", "ignored\n"),
+        ("fixtures/one", "linked\n"),
+        ("tests/keep", ""),
+        ("suite/Dockerfile", "FROM localhost/busybox:1\nWORKDIR /src\nRUN echo built >built\n"),
+    ] {
+        agent.project.write(file, text);
+    }
+    std::os::unix::fs::symlink("../fixtures", agent.project.root().join("tests/fixtures")).unwrap();
+    write_project(&agent, "former", "Welcome", checks);
+    for command in
+        ["init -q -b main", "add -A", "commit -qm first", "checkout -qb change", "rm -rq suite tests"]
+    {
+        git(&agent, command);
+    }
+
+    write_project(&agent, "former", "Welcome", "");
+    agent.project.ok(&["deploy"]);
+    agent.project.ok(&["verify", "--checks-from=main", "--var=WORD=given"]);
+    assert_eq!(agent.kubectl("logs -n former job/check-suite"), "/src given built linked ignored\n");
 }

@@ -95,6 +95,52 @@ fn a_killed_save_leaves_nothing_paused(project: &TestProject) {
 }
 
 #[test]
+fn a_checkpoint_has_the_image_that_ran_though_the_cluster_is_stopped_or_up_replaces_it() {
+    let Some(mut agent) = Agent::with_pods() else { return };
+    let project = agent.project.clone();
+    let archive = |page: &str| project.write("store.tar", images::archive("store:1", page));
+    let restored = |checkpoint: &str| {
+        project.ok(&["checkpoint", "restore", checkpoint]);
+        project.ok(&["kubectl", "exec", "db-0", "--", "/busybox", "cat", "/index.html"])
+    };
+    project.write("app.yaml", yaml(&[database()]));
+    project.configure("cluster: {images: [store.tar]}\ndeployers: {app: {manifests: [app.yaml]}}");
+    archive("first");
+    agent.deploy();
+    archive("second");
+    let undo = project.json(&["deploy", "--up"])["checkpoint"].clone();
+    project.ok(&["down", "--yes"]);
+    project.ok(&["checkpoint", "save", "stopped"]);
+    assert_eq!(restored(undo.as_str().unwrap()), "first");
+    assert_eq!(restored("stopped"), "second");
+
+    agent.deploy();
+    archive("third");
+    project.ok(&["up"]);
+    assert_eq!(restored(listed(&mut agent)[0]["id"].as_str().unwrap()), "second");
+}
+
+#[test]
+fn what_is_written_during_a_long_build_is_in_the_deploys_checkpoint() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let project = agent.project.clone();
+    project.write("slow/Dockerfile", "FROM localhost/busybox:1\nRUN sleep 15\n");
+    project.write("app.yaml", yaml(&[config_map("image", "shop/slow")]));
+    project.configure(
+        "builds: {slow: {image: shop/slow, context: slow}}\n\
+         deployers: {app: {manifests: [app.yaml], namespace: slow-build}}",
+    );
+    agent.kubectl("create namespace slow-build");
+    let newest = || project.json(&["checkpoint", "list"])["checkpoints"][0]["id"].clone();
+    let (before, deploy) = (newest(), agent.client.start("deploy", json!({})));
+    eventually("the save that runs during the build is done", || newest() != before);
+    let early = newest();
+    agent.kubectl("create -n slow-build configmap meanwhile");
+    let checkpoint = report(&agent.client.finish(deploy), 0)["checkpoint"].clone();
+    assert!(checkpoint != early && checkpoint == newest(), "{checkpoint}");
+}
+
+#[test]
 fn a_killed_restore_leaves_the_objects_and_the_volumes_of_one_state() {
     let Some(mut agent) = Agent::with_pods() else { return };
     let (project, mut random) = (agent.project.clone(), fastrand::Rng::with_seed(19));

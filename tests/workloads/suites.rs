@@ -52,6 +52,41 @@ fn a_pod_like_a_workload_has_its_settings_and_the_files_but_gets_no_traffic() {
 }
 
 #[test]
+fn a_pod_like_a_workload_starts_beside_it_under_a_quota_and_its_variables_follow_an_override() {
+    let Some(mut agent) = Agent::shared() else { return };
+    let variables = json!([{"name": "DB", "value": "shop"}, {"name": "URL", "value": "pg://db/$(DB)"}]);
+    let web = with_container(deployment("web", "sleep 600"), "env", variables);
+    let web = with_container(web, "resources", json!({"requests": {"memory": "8Mi"}}));
+    let alone =
+        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [alone]}});
+    let quota = object("v1", "ResourceQuota", "all", json!({"spec": {"hard": {"requests.memory": "1Gi"}}}));
+    agent.project.write("all.yaml", yaml(&[quota, with_pod(web, "affinity", affinity)]));
+    let check =
+        json!({"like": "Deployment/web", "env": {"DB": "test"}, "command": ["sh", "-c", "echo $URL"]});
+    run(&agent, "{all: {manifests: [all.yaml], namespace: beside}}", "beside", &[("suite", check)]);
+    agent.ok("deploy", json!({"verify": true}));
+    assert_eq!(agent.ok("logs", json!({"workload": "check-suite"}))["text"], "pg://db/test\n");
+}
+
+#[test]
+fn the_files_that_a_failed_check_leaves_cannot_be_read_back() {
+    let Some(mut agent) = Agent::shared() else { return };
+    agent.project.write(".env", "PASSWORD=canary-7391\n");
+    run(
+        &agent,
+        "{}",
+        "left-files",
+        &[("a", json!({"image": BUSYBOX, "files": [".env"], "command": ["false"]}))],
+    );
+    agent.failure("verify", json!({}));
+    let names = agent.kubectl("get -n left-files configmaps -o name");
+    let name = names.lines().find(|name| name.contains("check-a")).unwrap().trim_start_matches("configmap/");
+    let shown = agent.ok("get", json!({"kind": "configmap", "name": name, "namespace": "left-files"}));
+    assert_has(&shown.to_string(), &["f0: (hidden)"]);
+}
+
+#[test]
 fn the_job_that_a_check_has_left_does_not_stop_it_under_another_name() {
     let Some(mut agent) = Agent::shared() else { return };
     agent.project.write("smoke.yaml", yaml(&[job("smoke", "echo fine")]));

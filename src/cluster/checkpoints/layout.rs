@@ -18,8 +18,8 @@ fn role_in_another(path: &[&[u8]]) -> Role {
 fn role(path: &[&[u8]]) -> Role {
     match path {
         [b"etcd" | b"deployed" | b"host-paths.json"] => Role::Saved,
-        // Which pods have crashed, and which archives are loaded.
-        [b"history.json" | b"images.json"] => Role::Dropped,
+        // Which pods have crashed, which archives are loaded, and which images the objects name.
+        [b"history.json" | b"images.json" | b"named-images.json"] => Role::Dropped,
         [b"node"] | [b"node", b"var-lib"] => Role::Shared,
         [b"node", b"var-lib", rest @ ..] => match rest {
             [b"containerd"] => Role::Kept,

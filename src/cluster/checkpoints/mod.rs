@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::task::JoinSet;
@@ -28,9 +29,17 @@ use crate::k8s::pod;
 use crate::sys::pause::Pause;
 use crate::sys::{files, spawn};
 
-/// A cluster that does not name its images by then is saved with those of its last checkpoint.
+/// A cluster that does not name its images by then is saved with those that it named last.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
+/// One that is about to be stopped may well be stuck.
+const LAST_ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const STATUS_TIMEOUT: Duration = Duration::from_secs(120);
+const NAMED_IMAGES: &str = "named-images.json";
+
+#[derive(Serialize, Deserialize)]
+struct NamedImages {
+    images: Vec<Image>,
+}
 
 impl Cluster {
     /// Fails if this kind of cluster has none.
@@ -126,7 +135,7 @@ impl Cluster {
                 bail!("the process that copies the files ended ({})", worker.wait().await?);
             };
             answer = match serde_json::from_str(&line)? {
-                Message::Images => json!(self.named_images().await),
+                Message::Images => json!(self.named_images().await.or_else(|| self.last_named_images())),
                 Message::Writers => {
                     let processes = processes::of(self.dir());
                     let mapped = files::blocking(|| processes.map(|mut all| all.mapped_inodes())).await;
@@ -159,6 +168,22 @@ impl Cluster {
         }
         let named = async { images::named(&Api::new(self.client().await?), self.dir()).await };
         let named = tokio::time::timeout(ANSWER_TIMEOUT, named).await.ok()?;
-        named.inspect_err(|error| tracing::warn!("the checkpoint may lack new images: {error:#}")).ok()
+        let named = named
+            .inspect_err(|error| tracing::warn!("the checkpoint may lack new images: {error:#}"))
+            .ok()?;
+        let _ = files::store_unsynced(&self.dir().join(NAMED_IMAGES), &NamedImages { images: named.clone() });
+        Some(named)
+    }
+
+    /// Stops the cluster, and first notes which images a checkpoint of it will need.
+    pub async fn stop_for_later(&self) -> Result<()> {
+        if self.checkpoints().is_ok() {
+            let _ = tokio::time::timeout(LAST_ANSWER_TIMEOUT, self.named_images()).await;
+        }
+        self.stop().await
+    }
+
+    fn last_named_images(&self) -> Option<Vec<Image>> {
+        Some(files::load::<NamedImages>(&self.dir().join(NAMED_IMAGES)).ok()??.images)
     }
 }

@@ -67,7 +67,7 @@ impl Copies {
                     batches.push(Batch::default());
                 }
                 let batch = batches.last_mut().context("there is no batch")?;
-                let is_program = project.root.join(&file).metadata()?.permissions().mode() & 0o100 != 0;
+                let is_program = project.find(&file)?.metadata()?.permissions().mode() & 0o100 != 0;
                 let (key, place) = (
                     format!("f{}", batch.items.len()),
                     normalize(&Path::new(&index.to_string()).join(below)),

@@ -6,6 +6,7 @@ mod copies;
 mod helm_test;
 mod http;
 mod job;
+mod like;
 mod meanwhile;
 mod steps;
 mod suite;
