@@ -88,7 +88,7 @@ impl Backend {
         }
     }
 
-    fn serves_path(&self, path: &str) -> bool {
+    pub fn serves_path(&self, path: &str) -> bool {
         match self.path_type {
             PathType::Fallback => true,
             PathType::Pattern | PathType::Regex => {

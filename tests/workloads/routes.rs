@@ -23,7 +23,9 @@ impl Front {
 
     fn write(&self, objects: &[Value], checks: &str) {
         let answer = r#"read method path rest; length=0
-while read name value && [ ${#name} -gt 1 ]; do [ $name = Content-Length: ] && length=${value%?}; done
+while read name value && [ ${#name} -gt 1 ]; do
+  case $name in Content-Length:) length=${value%?};; Authorization:) path=$path+password;; esac
+done
 head -c $length >/dev/null
 printf "HTTP/1.0 200 OK\r\n\r\n%s" "$1 $path""#;
         let (mut script, mut all) = (format!("echo '{answer}' >/tmp/answer\n"), Vec::new());
@@ -210,6 +212,8 @@ fn https_is_served_on_the_same_port_and_checks_follow_a_redirect_to_it() {
         with_tls(site("own", NGINX), "own"),
         ingress("beside", NGINX, &[("own.test", "Prefix", "/beside", "b")]),
         with_tls(site("issued", NGINX), "by-cert-manager"),
+        with_tls(ingress("wild", NGINX, &[("*.own.test", "Prefix", "/", "a")]), "own"),
+        ingress("below", NGINX, &[("below.own.test", "Prefix", "/", "b")]),
         traefik(site("tls", Some("traefik")), "tls", "true"),
         traefik(site("entry", None), "entrypoints", "websecure"),
     ];
@@ -224,6 +228,8 @@ fn https_is_served_on_the_same_port_and_checks_follow_a_redirect_to_it() {
     assert_eq!(front.agent.ok("request", json!({"target": "own.test", "path": "/x?y"}))["body"], "a /x?y");
     assert_eq!(front.agent.ok("request", json!({"target": "https://tls.test"}))["body"], "a /");
     assert_has(&front.send("GET /beside?x", "own.test:81", ""), &[" 308 ", "https://own.test:81/beside?x"]);
+
+    assert_eq!(front.get("below.own.test", "/"), "308");
 
     // A client that trusts the Secret's certificate alone.
     #[allow(deprecated, reason = "the program has no other provider")]
@@ -241,10 +247,12 @@ fn annotations_act_as_in_ingress_nginx_or_are_named() {
     let front = Front::of(agent, "annotations");
     let pattern = [("classless.test", "ImplementationSpecific", "/api(/|$)(.*)", "a")];
     let canary = ingress("canary", NGINX, &[("main.test", "Prefix", "/", "b")]);
+    let mut root = ingress("root", NGINX, &[("root.test", "Prefix", "/api", "a")]);
+    root["spec"]["defaultBackend"] = backend("b");
     let objects = [
         nginx(ingress("classless", None, &pattern), &[("rewrite-target", "/$2")]),
         ingress("beside", None, &[("classless.test", "Prefix", "/", "b")]),
-        nginx(ingress("root", NGINX, &[("root.test", "Prefix", "/api", "a")]), &[("rewrite-target", "/")]),
+        nginx(root, &[("rewrite-target", "/")]),
         nginx(site("small", NGINX), &[("proxy-body-size", "1k")]),
         nginx(site("snippet", NGINX), &[("configuration-snippet", "more_set_headers \"X-A: b\";")]),
         nginx(site("main", NGINX), &[("server-alias", "alias.test"), ("from-to-www-redirect", "true")]),
@@ -254,6 +262,16 @@ fn annotations_act_as_in_ingress_nginx_or_are_named() {
             &[("limit-rps", "50"), ("ssl-redirect", "false"), ("rewite-target", "/")],
         ),
         nginx(site("ignored", Some("traefik")), &[("rewrite-target", "/")]),
+        ingress("aliased", NGINX, &[("main.test", "Prefix", "/api", "c")]),
+        nginx(ingress("start", NGINX, &[("start.test", "Prefix", "/app", "a")]), &[("app-root", "/app")]),
+        // `me`, with the password `secret`.
+        object(
+            "v1",
+            "Secret",
+            "users",
+            json!({"stringData": {"auth": "me:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ="}}),
+        ),
+        nginx(site("guarded", NGINX), &[("auth-type", "basic"), ("auth-secret", "users")]),
     ];
     let post = |host, size| format!("{{http: {{host: {host}, method: POST, body: {}", "x".repeat(size));
     let checks = format!(
@@ -272,11 +290,16 @@ fn annotations_act_as_in_ingress_nginx_or_are_named() {
         ("classless.test", "/API/users/me?x", "a /users/me?x"),
         ("classless.test", "/apiary", "b /apiary"),
         ("root.test", "/api/users/api", "a /"),
+        ("root.test", "/assets/app.js", "b /assets/app.js"),
         ("alias.test", "/", "a /"),
+        ("alias.test", "/api", "c /api"),
+        ("start.test", "/", "302"),
+        ("guarded.test", "/", "401"),
         ("www.main.test", "/", "308"),
     ] {
         assert_eq!(front.get(host, path), wanted, "{host}{path}");
     }
+    assert!(front.send("GET /", "guarded.test", "Authorization: Basic bWU6c2VjcmV0\r\n").ends_with("a /"));
     assert_has(&front.send("GET /", "snippet.test", ""), &["X-A: b"]);
     assert_has(&front.send("GET /", "main.test", "Canary: always\r\n"), &["b /"]);
     assert_has(&front.send("POST /", "main.test", "Content-Length: 1048577\r\n"), &[" 413 "]);
@@ -286,10 +309,12 @@ fn annotations_act_as_in_ingress_nginx_or_are_named() {
 fn an_ingress_that_is_not_served_fails_with_the_controllers_reason() {
     let Some(agent) = Agent::shared() else { return };
     let front = Front::of(agent, "unserved");
-    front.verdict(&[site("snippet", NGINX), site("first", None)], "", 0);
+    front.verdict(&[site("snippet", NGINX), site("first", None), site("open", NGINX)], "", 0);
     let lookahead = [("lookahead.test", "ImplementationSpecific", "/(?!api)", "a")];
     let objects = [
         site("first", None),
+        site("open", NGINX),
+        nginx(ingress("twin", NGINX, &[("open.test", "Prefix", "/", "a")]), &[("proxy-body-size", "1k")]),
         nginx(site("snippet", NGINX), &[("configuration-snippet", "sub_filter a b;")]),
         nginx(
             ingress("strict", NGINX, &[("strict.test", "Prefix", "/a(.*)", "a")]),
@@ -313,6 +338,7 @@ fn an_ingress_that_is_not_served_fails_with_the_controllers_reason() {
         ("middleware", "router.middlewares", "does not exist"),
         ("entry", "router.entrypoints", "websecure"),
         ("second", "\"path\"", "unserved/first has the same rule"),
+        ("twin", "\"path\"", "has other annotations"),
         ("foreign", "ingress.class", "gce"),
     ] {
         front.assert_refused(&verdict, name, line, words);

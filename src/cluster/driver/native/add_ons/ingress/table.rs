@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::traefik::{GATEWAYS, Loaded, PLAIN, Router, SECURE, UNREACHED, provider};
 use crate::application::Backend;
-use crate::application::ingresses::{Dialect, Ingresses, hosts, is_on, nginx};
+use crate::application::ingresses::{Dialect, Ingresses, hosts, is_on, nginx, nginx_annotations};
 use crate::application::routes::PathType;
 use crate::k8s::service;
 use crate::k8s::typed::{OptionalList, OptionalText, Typed};
@@ -18,6 +18,7 @@ const FAR: i64 = 1_000_000_000;
 /// What traefik's `router.priority` competes with: the length of a usual rule.
 const USUAL_PRIORITY: i64 = 40;
 const TO_HTTPS: &str = "to-https";
+const WITHOUT_PASSWORD: &str = "without-password";
 
 /// What has become of one rule.
 pub struct Outcome {
@@ -52,6 +53,8 @@ struct Builder<'a> {
     services: &'a [Service],
     /// ingress-nginx redirects all of a host once any Ingress of it has a `tls` section.
     secure_hosts: BTreeSet<&'a str>,
+    /// And one Ingress's `server-alias` holds for all of its host.
+    aliases: HashMap<&'a str, BTreeSet<&'a str>>,
     own_middlewares: Map<String, Value>,
     own_services: Map<String, Value>,
 }
@@ -63,11 +66,24 @@ impl Table {
         // Unlike traefik's own redirect, this one keeps the port that the client used.
         let to_https =
             json!({"snippet": {"configurationSnippet": "return 308 https://$best_http_host$request_uri;"}});
+        let without_password = json!({"headers": {"customRequestHeaders": {"Authorization": ""}}});
+        let mut aliases: HashMap<_, BTreeSet<_>> = HashMap::new();
+        for (_, router) in loaded.routers.iter().filter(|(name, _)| name.ends_with(provider(Dialect::Nginx)))
+        {
+            // Its rule begins with its host and that host's aliases.
+            let names = router.rule.split(" && ").next().unwrap_or_default().split("Host(\"").skip(1);
+            let mut names = names.filter_map(|rest| rest.split('"').next());
+            names.next().into_iter().for_each(|host| aliases.entry(host).or_default().extend(&mut names));
+        }
         let mut builder = Builder {
             loaded,
             services,
-            secure_hosts: secure.flat_map(|(it, _)| hosts(it)).collect(),
-            own_middlewares: Map::from_iter([(TO_HTTPS.to_owned(), to_https)]),
+            secure_hosts: secure.flat_map(|(it, _)| hosts(it)).filter(|host| !host.is_empty()).collect(),
+            aliases,
+            own_middlewares: Map::from_iter([
+                (TO_HTTPS.to_owned(), to_https),
+                (WITHOUT_PASSWORD.to_owned(), without_password),
+            ]),
             own_services: Map::new(),
         };
         let mut made: HashMap<[&str; 3], Made<'_>> = HashMap::new();
@@ -105,8 +121,10 @@ impl Table {
                     };
                     for draft in found {
                         let key = (draft.entry_point, draft.rule.clone(), is_fallback, bias);
-                        let (first, holder) = taken.entry(key).or_insert_with(|| (index, placed.clone()));
-                        let is_alike = (&holder.service, &holder.port) == (&placed.service, &placed.port);
+                        let (first, holder, older) =
+                            taken.entry(key).or_insert_with(|| (index, placed.clone(), ingress));
+                        let leads_alike = (&holder.service, &holder.port) == (&placed.service, &placed.port);
+                        let is_alike = leads_alike && nginx_annotations(older).eq(nginx_annotations(ingress));
                         if *first == index {
                             let name = format!("{index}-{}", routers.len());
                             routers.push(name.clone());
@@ -115,8 +133,12 @@ impl Table {
                             routers.extend(outcomes[*first].routers.first().cloned());
                         } else {
                             let (other, service) = (&holder.holder, &holder.service.name);
-                            obstacle =
-                                Some(format!("{other} has the same rule first, and leads to {service}"));
+                            let how = if leads_alike {
+                                "has other annotations".into()
+                            } else {
+                                format!("leads to {service}")
+                            };
+                            obstacle = Some(format!("{other} has the same rule first, and {how}"));
                         }
                     }
                 }
@@ -200,26 +222,35 @@ impl Builder<'_> {
                     .any(|it| it.contains("-tls-basic-auth") || it.contains("-tls-digest-auth"))
         };
         let Some(main) = find("-tls").filter(is_guarded) else { return Vec::new() };
-        // Its rule begins with its host and that host's aliases.
-        let aliases = main.rule.split(" && ").next().unwrap_or_default().split("Host(\"").skip(2);
-        let names = [&*backend.host].into_iter().chain(aliases.filter_map(|rest| rest.split('"').next()));
-        let own_rule = rule(&Vec::from_iter(names), backend);
+        let aliases = self.aliases.get(&*backend.host).into_iter().flatten().copied();
+        let names = Vec::from_iter([&*backend.host].into_iter().chain(aliases));
+        let own_rule = rule(&names, backend);
 
         let mut rules = vec![(own_rule.clone(), main)];
         for router in ["-canary-tls", "-non-canary-tls"].into_iter().filter_map(find) {
             let condition = router.rule.strip_prefix(&format!("({})", main.rule));
             rules.extend(condition.map(|condition| (format!("({own_rule}){condition}"), router)));
         }
+        // The redirect holds for the host's root, whether or not a path matches that.
+        if !nginx(ingress, "app-root").is_empty() && !backend.serves_path("/") {
+            let root = Backend { path: "/".to_owned(), path_type: PathType::Exact, ..backend.clone() };
+            rules.push((rule(&names, &root), main));
+        }
         let www = find("-tls-from-to-www-redirect");
         rules.extend(www.map(|router| (router.rule.clone(), router)));
 
+        let wildcard =
+            backend.host.split_once('.').map(|(_, domain)| format!("*.{domain}")).unwrap_or_default();
         let redirects = is_on(ingress, "force-ssl-redirect")
-            || self.secure_hosts.contains(&*backend.host)
+            || [&*backend.host, &wildcard].iter().any(|host| self.secure_hosts.contains(host))
                 && !nginx(ingress, "ssl-redirect").eq_ignore_ascii_case("false");
         let mut drafts = Vec::new();
         for (rule, router) in rules {
             let names = router.middlewares.iter().map(|name| qualified(name, Dialect::Nginx));
-            let middlewares = names.filter_map(|name| self.as_in_nginx(ingress, backend, name)).collect();
+            let mut middlewares =
+                Vec::from_iter(names.filter_map(|name| self.as_in_nginx(ingress, backend, name)));
+            middlewares
+                .extend((!nginx(ingress, "auth-type").is_empty()).then(|| WITHOUT_PASSWORD.to_owned()));
             let service = qualified(&router.service, Dialect::Nginx);
             let mut plain = Draft { entry_point: PLAIN, rule, service, middlewares, tls: None };
             drafts.push(plain.clone().over_tls(router, Dialect::Nginx));
@@ -240,6 +271,11 @@ impl Builder<'_> {
             return None;
         } else if !settings["rewriteTarget"].is_object() {
             return Some(name);
+        }
+        // A default backend's path is `/`, and a path that is its own target stays as it is.
+        let path = Some(&*backend.path).filter(|path| !path.is_empty()).unwrap_or("/");
+        if path == nginx(ingress, "rewrite-target") || hosts(ingress).next().is_none() {
+            return None;
         }
         // nginx replaces the whole path, and traefik each part that matches.
         let mut rewrite = settings["rewriteTarget"].clone();
