@@ -183,6 +183,18 @@ fn worktrees_share_a_cache_that_goes_with_their_last_cluster() {
     });
     assert_eq!(first["builds"], second["builds"]);
 
+    // A compiler that goes by dates would take the other worktree's results for its own.
+    for (project, name, expected) in
+        [(&main, "main", "main"), (&linked, "linked", "linked"), (&main, "again", "again main")]
+    {
+        let step = format!(
+            "RUN --mount=type=cache,target=/cache touch /cache/{name}; echo has $(ls /cache).; false"
+        );
+        project.write("Dockerfile", format!("FROM localhost/busybox:1\n{step}\n"));
+        assert_has(&project.run(&["build"]).expect_code(1).stdout, &[&format!("has {expected}.")]);
+        project.git("checkout --quiet Dockerfile");
+    }
+
     main.ok(&["destroy", "--yes"]);
     assert_eq!(linked.json(&["build"])["builds"][0]["state"], "unchanged");
     linked.ok(&["destroy", "--yes"]);

@@ -177,3 +177,33 @@ fn a_file_that_is_changed_back_in_a_large_copy_has_its_new_date() {
         assert_eq!(printed(&mut agent, "COPY src /src", "stat -c %Y /src/lib"), [date.to_string()]);
     }
 }
+
+#[test]
+fn an_octal_mode_reaches_the_folders_that_a_copy_makes_and_no_others() {
+    let Some(mut agent) = builder("moded", "") else { return };
+    agent.project.write("web/storage/file", "");
+    let steps = "FROM scratch AS bare
+COPY --chmod=750 index.html /opt/page
+FROM base
+COPY --from=bare / /bare
+RUN mkdir /old; echo app:x:7:8::/:/bin/sh >>/etc/passwd
+COPY --chmod=777 --chown=app storage /old/new/storage
+COPY --chmod=644 --chown=5 index.html /conf/page
+COPY --chmod=700 storage /old";
+    assert_eq!(
+        printed(
+            &mut agent,
+            steps,
+            "stat -c '%a %u:%g' /old /old/new /old/new/storage /conf /conf/page /bare/opt"
+        ),
+        ["755 0:0", "777 7:8", "777 7:8", "644 5:5", "644 5:5", "750 0:0"]
+    );
+}
+
+#[test]
+fn a_cache_mount_has_its_mode_and_can_be_locked_twice_by_one_step() {
+    let Some(mut agent) = builder("caching", "") else { return };
+    let mount = |target| format!("--mount=type=cache,id=both,target={target},sharing=locked,mode=0777");
+    let steps = format!("USER 1000\nRUN {} {} echo kept >/one/file", mount("/one"), mount("/two"));
+    assert_eq!(printed(&mut agent, &steps, &format!("{} cat /two/file", mount("/two"))), ["kept"]);
+}

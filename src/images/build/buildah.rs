@@ -33,6 +33,9 @@ pub struct Buildah {
     pub cache: Cache,
     /// The cache's, held shared.
     lock: File,
+    /// Its own folder below `tmp/` holds its cache mounts. A compiler that goes by dates would take another
+    /// worktree's results for this one's.
+    cluster: Cluster,
     tools: BuildTools,
     program: PathBuf,
     libraries: Vec<PathBuf>,
@@ -65,7 +68,15 @@ impl Buildah {
         let pasta = if cluster.has_network() { Some(programs::PASTA.path(session).await?) } else { None };
         // Earlier versions kept a store in each cluster.
         remove_tree(&cluster.dir().join("builder")).await?;
-        let buildah = Self { lock: cache.lock_shared().await?, cache, tools, program, libraries, pasta };
+        let buildah = Self {
+            lock: cache.lock_shared().await?,
+            cache,
+            cluster: cluster.clone(),
+            tools,
+            program,
+            libraries,
+            pasta,
+        };
         buildah.if_alone(buildah.clear_up(session)).await?;
         Ok(buildah)
     }
@@ -90,9 +101,14 @@ impl Buildah {
             remove_tree(folder).await?;
         }
         remove_tree(&folder.join("jobs")).await?;
+        for path in entries(&folder.join("tmp")) {
+            if !self.cluster.dir().with_file_name(path.file_name().unwrap_or_default()).exists() {
+                remove_tree(&path).await?;
+            }
+        }
         if !self.cache.listing("containers").is_empty() {
             // A build was cut off. Only its cache mounts are worth keeping.
-            for path in entries(&folder.join("tmp")) {
+            for path in entries(&folder.join("tmp")).flat_map(|own| entries(&own)) {
                 if !path.file_name().unwrap_or_default().to_string_lossy().starts_with("buildah-cache") {
                     remove_tree(&path).await?;
                 }
@@ -115,7 +131,7 @@ impl Buildah {
 
     /// A folder for one run's files, with buildah's configuration in it.
     pub fn job(&self) -> Result<TempDir> {
-        for part in ["jobs", "tmp"] {
+        for part in ["jobs", &format!("tmp/{}", self.cluster.name())] {
             files::create_private_dir(&self.cache.folder.join(part))?;
         }
         let job = TempDir::new_in(self.cache.folder.join("jobs"))?;
@@ -153,7 +169,7 @@ impl Buildah {
             ("PATH", needs::search_path().to_string_lossy().into_owned()),
             ("LD_LIBRARY_PATH", "/run/lib".to_owned()),
             ("HOME", JOB.to_owned()),
-            ("TMPDIR", format!("{STORE}/tmp")),
+            ("TMPDIR", format!("{STORE}/tmp/{}", self.cluster.name())),
             ("XDG_RUNTIME_DIR", "/run".to_owned()),
             ("BUILDAH_RUNTIME", self.tools.runc.canonicalize()?.display().to_string()),
             ("CONTAINERS_CONF", format!("{JOB}/containers.conf")),

@@ -1,13 +1,15 @@
 //! The normal form that buildah gets: a short Dockerfile for one layer, with no variable, pattern or
 //! stage left in it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::dockerfile::Variables;
 use super::dockerfile::step::{Mount, MountType, Run, Transfer};
+use crate::cluster::machine::needs;
 use crate::sys::files;
 
 /// The snapshot that has no files.
@@ -104,6 +106,23 @@ impl Layer {
         format!("type=secret,id=secret{},target={target}", self.secrets.len() - 1)
     }
 
+    /// A script that root runs with the machine's busybox, for what buildah cannot do with modes. It finds that
+    /// program in `$0`.
+    pub fn busybox(&mut self, script: &str, arguments: &[&str], mut mounts: Vec<String>) -> Result<()> {
+        const BUSYBOX: &str = "/dev/pipes/busybox";
+        let busybox = needs::static_busybox().context("its mode needs a static busybox on this machine")?;
+        mounts.push(self.secret_mount(&std::fs::read(busybox)?, BUSYBOX) + ",mode=0755");
+        let command = [BUSYBOX, "sh", "-c", script, BUSYBOX].into_iter().chain(arguments.iter().copied());
+        let command = command.map(str::to_owned).collect();
+        self.run(
+            &Run { command, workdir: "/".into(), is_offline: true, ..Run::default() },
+            mounts,
+            "",
+            &Variables::new(),
+        );
+        Ok(())
+    }
+
     /// A `RUN`, on a snapshot that sets these variables itself. `exports` are secret variables, for a shell.
     pub fn run(&mut self, run: &Run, mut mounts: Vec<String>, exports: &str, inherited: &Variables) {
         self.enter(&run.workdir, &run.user);
@@ -136,8 +155,9 @@ impl Layer {
     }
 }
 
-/// A mount's options besides its type, source and target, as buildah spells them.
-pub fn options_of(mount: &Mount) -> String {
+/// A mount's options besides its type, source and target, as buildah spells them. `locked` are the caches
+/// that the step's earlier mounts lock.
+pub fn options_of(mount: &Mount, locked: &mut BTreeSet<String>) -> String {
     let mut options = Vec::new();
     for (name, value) in &mount.options {
         options.push(match name.as_str() {
@@ -151,9 +171,13 @@ pub fn options_of(mount: &Mount) -> String {
         MountType::Cache | MountType::Tmpfs => options.extend(mount.is_read_only.then(|| "ro".to_owned())),
     }
     if mount.kind == MountType::Cache {
-        options.push(format!("id={}", if mount.id.is_empty() { &mount.target } else { &mount.id }));
-        // buildah has no `private`, and `locked` also keeps two steps out of one folder.
-        options.extend((!mount.is_shared).then(|| "sharing=locked".to_owned()));
+        let id = if mount.id.is_empty() { &mount.target } else { &mount.id };
+        options.push(format!("id={id}"));
+        // buildah has no `private`, and `locked` also keeps two steps out of one folder. It would wait for itself
+        // if a step locked one folder twice.
+        let owner = mount.options.iter().filter(|(name, _)| name == "uid" || name == "gid");
+        let folder = json!([id, BTreeSet::from_iter(owner.filter(|(_, number)| number != "0"))]).to_string();
+        options.extend((!mount.is_shared && locked.insert(folder)).then(|| "sharing=locked".to_owned()));
     }
     options.iter().map(|option| format!(",{option}")).collect()
 }

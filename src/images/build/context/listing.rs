@@ -195,9 +195,13 @@ impl Listing {
         })
     }
 
-    /// Whether it has several matches, and no folder among them.
-    pub fn is_of_several_files(&self) -> bool {
-        self.matches.len() > 1 && self.matches.iter().all(|it| it.name.is_some())
+    /// How many files and folders the sources match, apart from what is in those.
+    pub fn count(&self) -> usize {
+        self.matches.len()
+    }
+
+    pub fn has_a_folder(&self) -> bool {
+        self.matches.iter().any(|it| it.name.is_none())
     }
 
     /// Reads the files whose stamps are new.

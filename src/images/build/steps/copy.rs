@@ -9,12 +9,11 @@ use anyhow::{Context as _, Result, ensure};
 use serde_json::Value;
 
 use super::Steps;
-use crate::cluster::machine::needs;
 use crate::images::build::buildah::Failed;
 use crate::images::build::context::listing::{Content, Form, Selection};
 use crate::images::build::context::view::{self, File};
 use crate::images::build::context::{clean, has_wildcards, mode, table};
-use crate::images::build::dockerfile::step::{Run, Supplier, Transfer, is_url};
+use crate::images::build::dockerfile::step::{Supplier, Transfer, is_url};
 use crate::images::build::layer::{Layer, SCRATCH, flag, is_octal};
 use crate::images::build::origins::LIBRARY_FOLDERS;
 use crate::k8s::json::Fields;
@@ -36,10 +35,14 @@ impl Steps<'_> {
         }
         let (urls, sources): (Vec<_>, Vec<_>) = transfer.sources.iter().cloned().partition(|it| is_url(it));
         ensure!(transfer.checksum.is_empty() || sources.is_empty(), "--checksum is only for a URL");
+        if !urls.is_empty() || !transfer.documents.is_empty() {
+            make_folders(&mut layer, transfer, false)?;
+        }
         if !urls.is_empty() {
             layer = self.download(layer, transfer, &urls).await?;
         }
         if transfer.from != Supplier::Context && !sources.is_empty() {
+            make_folders(&mut layer, transfer, false)?;
             layer = self.copy_from_snapshot(layer, transfer).await?;
         } else if !sources.is_empty() {
             let form = match transfer {
@@ -48,9 +51,12 @@ impl Steps<'_> {
                 _ => Form::Merged,
             };
             let listing = self.read(Selection { form, sources, excludes: transfer.excludes.clone() }).await?;
+            if !listing.content()?.parts.is_empty() {
+                make_folders(&mut layer, transfer, listing.has_a_folder())?;
+            }
             // Docker copies each match of a pattern to the one name, so the last stays, unless that is a folder.
             let has_one_name = transfer.sources.len() == 1 && !transfer.destination.ends_with('/');
-            let in_turn = has_one_name && listing.is_of_several_files();
+            let in_turn = has_one_name && listing.count() > 1 && !listing.has_a_folder();
             layer = self.copy_content(layer, transfer, listing.content()?, in_turn).await?;
         }
         if !transfer.documents.is_empty() {
@@ -289,19 +295,33 @@ impl Steps<'_> {
 
     /// A snapshot in which these paths have a symbolic mode applied. buildah knows only octal ones.
     async fn with_mode(&mut self, snapshot: &str, mode: &str, paths: &[String]) -> Result<String> {
-        const BUSYBOX: &str = "/dev/pipes/busybox";
-        const SCRIPT: &str = r#"umask 0; IFS=; for path in $@; do [ ! -e "$path" ] || /dev/pipes/busybox chmod -R -- "$0" "$path" || exit; done"#;
-        let busybox = needs::static_busybox().context(
-            "a symbolic --chmod with --from needs a static busybox on this machine; write the mode in octal",
-        )?;
+        const SCRIPT: &str = r#"umask 0; IFS=; mode=$1; shift; for path in $@; do [ ! -e "$path" ] || $0 chmod -R -- "$mode" "$path" || exit; done"#;
         let mut layer = Layer::on(snapshot);
-        let mount = layer.secret_mount(&std::fs::read(busybox)?, BUSYBOX) + ",mode=0755";
-        let command =
-            [BUSYBOX, "sh", "-c", SCRIPT, mode].map(str::to_owned).into_iter().chain(paths.to_vec());
-        let run = Run { command: command.collect(), workdir: "/".into(), is_offline: true, ..Run::default() };
-        layer.run(&run, vec![mount], "", &Default::default());
+        layer.busybox(
+            SCRIPT,
+            &Vec::from_iter([mode].into_iter().chain(paths.iter().map(String::as_str))),
+            Vec::new(),
+        )?;
         self.cached(&layer, &[]).await
     }
+}
+
+/// Docker gives an octal mode to the folders that it makes on the way to the files too. buildah gives them 755.
+fn make_folders(layer: &mut Layer, transfer: &Transfer, copies_a_folder: bool) -> Result<()> {
+    const SCRIPT: &str = r#"path=$1; while [ ! -e "$path" ] && [ ! -L "$path" ]; do top=$path; path=$($0 dirname "$path"); done; [ "$path" = "$1" ] || { $0 mkdir -p "$1" && $0 chown -R "$2" "$top" && $0 chmod -R "$3" "$top"; }"#;
+    let Transfer { destination, owner, mode, .. } = transfer;
+    let is_folder = copies_a_folder || destination.ends_with('/');
+    let folder = if is_folder { destination } else { destination.rsplit_once('/').unwrap_or_default().0 };
+    if u32::from_str_radix(mode, 8).is_ok_and(|mode| mode != 0o755) && !folder.trim_matches('/').is_empty() {
+        let owner = match &**owner {
+            "" => "0:0".to_owned(),
+            both if both.contains(':') => both.to_owned(),
+            number if number.parse::<u32>().is_ok() => format!("{number}:{number}"),
+            name => format!("{name}:"),
+        };
+        layer.busybox(SCRIPT, &[folder, &owner, mode], Vec::new())?;
+    }
+    Ok(())
 }
 
 /// A layer with one more instruction, which reads the files with this digest.

@@ -1,5 +1,6 @@
 //! `RUN`, with its mounts.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ impl Steps<'_> {
     /// Adds a step to a layer and makes that. It gives the layer that comes next.
     pub(super) async fn run(&mut self, mut layer: Layer, run: &Run) -> Result<Layer> {
         let (mut mounts, mut exports, mut listings) = (Vec::new(), String::new(), Vec::new());
+        let mut locked = BTreeSet::new();
         for mount in &run.mounts {
             let Mount { id, source, target, .. } = mount;
             ensure!(
@@ -66,7 +68,16 @@ impl Steps<'_> {
                     )
                 }
             };
-            mounts.push(start + &options_of(mount));
+            // buildah makes a cache's folder under the umask 022.
+            let is_masked = |mode: &&String| u32::from_str_radix(mode, 8).is_ok_and(|mode| mode & 0o022 != 0);
+            let mode = mount.options.iter().rfind(|(name, _)| name == "mode").map(|(_, mode)| mode);
+            if let Some(mode) =
+                mode.filter(is_masked).filter(|_| mount.kind == MountType::Cache && !mount.is_read_only)
+            {
+                let same = start.clone() + &options_of(mount, &mut BTreeSet::new());
+                layer.busybox(r#"$0 chmod "$1" "$2""#, &[mode, target], vec![same])?;
+            }
+            mounts.push(start + &options_of(mount, &mut locked));
         }
         let inherited = match layer.from.as_str() {
             SCRATCH => Variables::from([("PATH".to_owned(), String::new())]),
