@@ -276,6 +276,32 @@ services:
 }
 
 #[test]
+fn a_tiltfiles_listdir_stays_in_its_folder_and_unread_arguments_are_named() {
+    let tiltfile = "args = {'A': '1'}\nargs['B'] = '2'\nk8s_yaml(listdir('k8s'))
+docker_build('acme/a', '.', build_args=args, only=['src'], entrypoint='serve')";
+    let (config, left_out) = init(&[
+        ("Tiltfile", tiltfile),
+        ("Dockerfile", "FROM scratch\n"),
+        ("k8s/a.yaml", &workload("a", "acme/a")),
+        ("k8s/prod/a.yaml", &workload("live", "acme/a")),
+    ]);
+    assert_eq!(config["deployers"]["shop"]["manifests"], json!(["k8s/*.yaml"]));
+    assert_has(&left_out, &["entrypoint, only of docker_build at line 4", "the build arguments of acme/a"]);
+}
+
+#[test]
+fn a_compose_service_gets_the_image_of_its_own_name_before_one_that_ends_so() {
+    let (config, _) = init(&[
+        ("compose.yaml", "services: {api: {build: api}}"),
+        ("api/Dockerfile", "FROM scratch\n"),
+        ("admin-api/Dockerfile", "FROM scratch\n"),
+        ("k8s/a.yaml", &workload("a", "acme/admin-api")),
+        ("k8s/b.yaml", &workload("b", "acme/api")),
+    ]);
+    assert_eq!(config["builds"]["api"], json!({"image": "acme/api", "context": "api"}));
+}
+
+#[test]
 fn each_ingress_host_gets_a_check_of_a_path_that_should_answer() {
     let objects = "
 {apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: all}, spec: {rules: [

@@ -1,5 +1,6 @@
 //! Learning from a compose file which folder builds which image.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
 use anyhow::Context;
@@ -28,10 +29,13 @@ pub fn read(project: &Project, draft: &mut Draft) {
         Err(error) => return draft.leave_out(file.display(), format_args!("{error:#}")),
     };
     let mut reader = Reader { project, draft, file };
-    for (name, service) in config["services"].as_object().into_iter().flatten() {
-        if !service["build"].is_null() {
-            add_build(&mut reader, name, service);
-        }
+    let built = config["services"].as_object().into_iter().flatten().filter(|(_, it)| !it["build"].is_null());
+    let (mut services, images) = (Vec::from_iter(built), reader.draft.unbuilt_images());
+    // A loose match must not take the image that another service names better.
+    services
+        .sort_by_key(|(name, service)| Reverse(images.iter().map(|image| fit(image, name, service)).max()));
+    for (name, service) in services {
+        add_build(&mut reader, name, service);
     }
     reader.leave_out(
         "the services",
@@ -39,17 +43,35 @@ pub fn read(project: &Project, draft: &mut Draft) {
     );
 }
 
+/// How surely an image is a service's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    None,
+    Ending,
+    Name,
+    Image,
+}
+
+fn fit(image: &str, name: &str, service: &Value) -> Fit {
+    let (last, name) = (name_like(last_name(image)), name_like(name));
+    match image {
+        _ if image == without_tag(service["image"].text()) => Fit::Image,
+        _ if is_public(image) => Fit::None,
+        _ if last == name => Fit::Name,
+        _ if last.ends_with(&format!("-{name}")) => Fit::Ending,
+        _ => Fit::None,
+    }
+}
+
 fn add_build(reader: &mut Reader<'_>, name: &str, service: &Value) {
     let section = &service["build"];
     let context = reader.path(section.as_str().unwrap_or(section["context"].text()));
     let dockerfile = normalize(&context.join(section["dockerfile"].as_str().unwrap_or("Dockerfile")));
-    let (images, own) = (reader.draft.unbuilt_images(), without_tag(service["image"].text()));
-    let is_namesake = |image: &&String| {
-        let (last, name) = (name_like(last_name(image)), name_like(name));
-        !is_public(image) && (last == name || last.ends_with(&format!("-{name}")))
-    };
-    let Some(image) = images.iter().find(|image| *image == own).or_else(|| images.iter().find(is_namesake))
-    else {
+    let mut images = reader.draft.unbuilt_images();
+    let best = images.iter().map(|image| fit(image, name, service)).max().unwrap_or(Fit::None);
+    images.retain(|image| fit(image, name, service) == best);
+    let is_clear = best > Fit::Ending || best == Fit::Ending && images.len() == 1;
+    let Some(image) = images.first().filter(|_| is_clear) else {
         if !reader.draft.builds_from(&dockerfile) {
             reader.leave_out(&format!("the build of {name}"), "no container seems to name its image");
         }

@@ -1,6 +1,6 @@
 //! The calls in a Starlark file, as far as they can be known without running it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
@@ -21,6 +21,7 @@ pub enum Term {
     Call(Rc<Call>),
     /// A list that holds calls, or values that are unknown.
     Mixed(Rc<[Term]>),
+    False,
     Unknown,
 }
 
@@ -30,13 +31,18 @@ pub struct Call {
     /// Whether it stands in a function, a loop or a branch, and so may run any number of times.
     pub is_nested: bool,
     positional: Vec<Term>,
-    named: HashMap<String, Term>,
+    named: BTreeMap<String, Term>,
 }
 
 impl Call {
     /// The argument of this name, or else the one at this place.
     pub fn argument(&self, name: &str, place: Option<usize>) -> Option<&Term> {
         self.named.get(name).or_else(|| self.positional.get(place?))
+    }
+
+    /// Those of the arguments that are given by name.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.named.keys().map(String::as_str)
     }
 }
 
@@ -70,7 +76,13 @@ pub fn calls(text: &str) -> Result<Vec<Rc<Call>>> {
             "assignment" | "augmented_assignment" => {
                 let is_certain = node.kind() == "assignment" && !is_nested;
                 let value = if is_certain { file.field(node, "right", 0) } else { Term::Unknown };
-                file.names.insert(file.source(node.child_by_field_name("left")), value);
+                // As in `args['A'] = ...`, after which `args` is not known.
+                match file.source(node.child_by_field_name("left")) {
+                    part if part.contains('[') => {
+                        file.names.remove(part.split('[').next().unwrap_or_default())
+                    }
+                    name => file.names.insert(name, value),
+                };
             }
             kind => {
                 let is_nested = is_nested || kind != "expression_statement";
@@ -102,7 +114,7 @@ impl<'a> File<'a> {
     }
 
     fn call(&self, node: Node<'_>, is_nested: bool, depth: usize) -> Rc<Call> {
-        let (mut positional, mut named) = (Vec::new(), HashMap::new());
+        let (mut positional, mut named) = (Vec::new(), BTreeMap::new());
         for argument in node.child_by_field_name("arguments").map(children).unwrap_or_default() {
             match argument.child_by_field_name("name") {
                 Some(name) => drop(
@@ -122,6 +134,7 @@ impl<'a> File<'a> {
             _ if depth > MAX_DEPTH || parts.len() > MAX_ITEMS => Term::Unknown,
             "identifier" => self.names.get(self.source(Some(node))).cloned().unwrap_or(Term::Unknown),
             "call" => Term::Call(self.call(node, false, depth)),
+            "false" => Term::False,
             "parenthesized_expression" => terms.next().unwrap_or(Term::Unknown),
             "string" => {
                 let text = self.source(parts.iter().copied().find(|part| part.kind() == "string_content"));

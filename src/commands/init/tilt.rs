@@ -12,9 +12,12 @@ use super::draft::Draft;
 use super::reader::{MAX_FILES, Reader, build};
 use super::repository::{read_text, text_of};
 use super::starlark::{self, Call, Term};
+use crate::deploy::source::manifests::is_manifest;
 use crate::project::Project;
 
 const NOT_LITERAL: &str = "only running the file would tell its arguments";
+/// Those that are read, and one that changes no image.
+const BUILD_ARGUMENTS: [&str; 6] = ["ref", "context", "dockerfile", "target", "build_args", "live_update"];
 
 pub fn read(project: &Project, draft: &mut Draft) {
     let mut pending =
@@ -99,6 +102,11 @@ fn docker_build(reader: &mut Reader<'_>, call: &Call) -> Option<()> {
         Some(_) => reader.leave_out(&format!("the build arguments of {image}"), "they are not written out"),
         None => {}
     }
+    let unread = Vec::from_iter(call.names().filter(|name| !BUILD_ARGUMENTS.contains(name)));
+    if !unread.is_empty() {
+        let what = format!("{} of {}", unread.join(", "), self::place(call));
+        reader.leave_out(&what, "see the Dockerfile, `.dockerignore` and the build's `secrets`");
+    }
     if reader.finds(&dockerfile, image) {
         reader.draft.add_build(last_name(image), config);
     }
@@ -117,12 +125,22 @@ fn k8s_yaml(reader: &mut Reader<'_>, yaml: &Term, manifests: &mut Vec<String>) -
             reader.add(&name_for(reader.project, &folder), json!({"kustomize": text_of(&folder)}), None);
         }
         Term::Call(call) if call.function == "helm" => helm(reader, call)?,
-        Term::Call(call) if call.function == "listdir" => {
-            manifests.push(call.argument("dir", Some(0))?.text()?.into())
-        }
+        Term::Call(call) if call.function == "listdir" => manifests.extend(listdir(reader, call)?),
         files => manifests.extend(files.texts()?),
     }
     Some(())
+}
+
+/// Tilt looks into the folders below only if it is asked to.
+fn listdir(reader: &Reader<'_>, call: &Call) -> Option<Vec<String>> {
+    let folder = call.argument("directory", Some(0))?.text()?;
+    if call.argument("recursive", Some(1)).is_some_and(|it| !matches!(it, Term::False)) {
+        return Some(vec![folder.to_owned()]);
+    }
+    let files =
+        reader.project.resolve(reader.path(folder)).ok()?.read_dir().ok()?.flatten().map(|it| it.path());
+    let pattern = |file: PathBuf| Some(format!("{folder}/*.{}", file.extension()?.to_str()?));
+    Some(Vec::from_iter(BTreeSet::from_iter(files.filter(|it| is_manifest(it)).filter_map(pattern))))
 }
 
 fn helm(reader: &mut Reader<'_>, call: &Call) -> Option<()> {
