@@ -146,11 +146,17 @@ impl Secondary {
         files::store(&path(home, name, "json"), self)
     }
 
-    /// Whether this stored file is `caller`'s. A worktree that has moved has left its old place; one that
-    /// only claims another's `.git` has not.
+    /// Whether this stored file is `caller`'s. git knows where a worktree has moved to, and does not
+    /// know one that only claims another's `.git`.
     pub fn is_for(&self, caller: &Self) -> bool {
-        let has_moved = matches!(self.owner, Owner::Worktree { .. }) && !self.project.exists();
-        self.of == caller.of && self.owner == caller.owner && (self.project == caller.project || has_moved)
+        let has_moved = || self.present_folder().as_ref() == Some(&caller.project);
+        self.of == caller.of && self.owner == caller.owner && (self.project == caller.project || has_moved())
+    }
+
+    /// For a worktree's cluster, where the project is now. This runs git.
+    pub fn present_folder(&self) -> Option<PathBuf> {
+        let Owner::Worktree { id, subfolder } = &self.owner else { return None };
+        id.top()?.join(subfolder).canonicalize().ok()
     }
 
     /// Reserves the name, and a port for each that is `wanted`: the one that it had or else that very one,

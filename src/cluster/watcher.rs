@@ -2,6 +2,7 @@
 //! worktree was removed, and deletes a throwaway whose command was killed.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -57,8 +58,12 @@ impl Cluster {
                 !files::is_locked(&secondary::path(&self.site.home, self.name(), "owner"))
             }
             Some(Owner::Worktree { id, .. }) if !id.is_registered() => true,
-            _ => !self.site.project.exists(),
+            _ => !self.site.project.exists() && self.moved_to().is_none(),
         }
+    }
+
+    fn moved_to(&self) -> Option<PathBuf> {
+        self.site.secondary.as_ref().filter(|_| !self.site.project.exists())?.present_folder()
     }
 
     /// Whether nothing of it runs, and no command may be about to start it.
@@ -67,19 +72,14 @@ impl Cluster {
         Ok(!is_changing && self.recorded_state()? != State::Running && !self.processes_live()?)
     }
 
-    /// Notes where the worktree is now, if it has moved. Gives whether it has.
-    async fn follow_move(&self) -> Result<bool> {
-        let Some(Secondary { owner: Owner::Worktree { id, subfolder }, .. }) = &self.site.secondary else {
-            return Ok(false);
-        };
-        let Some(project) = id.top().and_then(|top| top.join(subfolder).canonicalize().ok()) else {
-            return Ok(false);
-        };
+    /// Notes where the worktree is now, if it has moved.
+    async fn follow_move(&self) -> Result<()> {
+        let Some(project) = self.moved_to() else { return Ok(()) };
         let _lock = secondary::lock(&self.site.home).await?;
         if let Some(stored) = Secondary::load(&self.site.home, self.name())? {
             Secondary { project, ..stored }.store(&self.site.home, self.name())?;
         }
-        Ok(true)
+        Ok(())
     }
 }
 
@@ -93,7 +93,8 @@ pub async fn watch(session: &Session, name: &str) -> Result<()> {
     loop {
         tokio::time::sleep(POLL).await;
         let Some(cluster) = Cluster::named(name)?.filter(Cluster::is_secondary) else { return Ok(()) };
-        let is_abandoned = cluster.is_abandoned() && !cluster.follow_move().await?;
+        cluster.follow_move().await?;
+        let is_abandoned = cluster.is_abandoned();
         if cluster.is_throwaway() {
             if is_abandoned {
                 return cluster.discard(session).await;

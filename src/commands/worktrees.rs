@@ -1,5 +1,7 @@
 //! Keeping a server from judging one checkout while its agent edits another.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use xianyun_cli_def::reports::Source;
 
@@ -10,9 +12,13 @@ use crate::sys::files;
 
 /// Refuses a call over MCP that names no worktree, if the agent may mean another than the server chose.
 pub async fn ensure_meant(session: &Session) -> Result<()> {
-    let Some(client_folders) = session.client_folders_unless_named() else { return Ok(()) };
+    let Some(client_folders) = session.client_folders() else { return Ok(()) };
     let (project, client_folders) = (session.project()?, client_folders.to_vec());
+    let named = session.worktree().map(str::to_owned);
     files::blocking(move || {
+        if named.is_some_and(|named| is_unmistakable(&named, &project)) {
+            return Ok(());
+        }
         let root = project.root.display();
         let mut folders = client_folders.iter().filter_map(|folder| folder.canonicalize().ok());
         if let Some(other) = folders.find_map(|folder| project.copy_at(&folder)) {
@@ -37,6 +43,13 @@ pub async fn ensure_meant(session: &Session) -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// A relative path such as `.` starts from the server's folder, while the agent may be in another.
+fn is_unmistakable(named: &str, project: &Project) -> bool {
+    Path::new(named).is_absolute()
+        || project.linked_worktree().is_some()
+        || project.checkout().is_none_or(|checkout| checkout.branch().as_deref() == Some(named))
 }
 
 /// Asks git beside the command's own work, and gives both answers.

@@ -61,9 +61,14 @@ impl Session {
         self.whereabouts.new_file()
     }
 
-    /// Inside the server, for a call that names no worktree: the folders that its client works in.
-    pub fn client_folders_unless_named(&self) -> Option<&[PathBuf]> {
-        self.call.as_ref().filter(|_| self.whereabouts.worktree.is_none()).map(Context::client_folders)
+    /// Inside the server, the folders that the client works in.
+    pub fn client_folders(&self) -> Option<&[PathBuf]> {
+        self.call.as_ref().map(Context::client_folders)
+    }
+
+    /// The call's `worktree`, as it is written.
+    pub fn worktree(&self) -> Option<&str> {
+        self.whereabouts.worktree.as_deref()
     }
 
     /// Reads the project afresh, and refuses one that differs from what was reviewed.

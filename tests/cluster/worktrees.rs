@@ -230,6 +230,10 @@ fn newer_edits_in_a_worktree_stop_a_verdict_on_the_main_checkout() {
             );
         }
     }
+    for relative in [".", "k8s"] {
+        assert_has(&refusal("deploy", json!({"worktree": relative})), &["newer edits"]);
+    }
+    assert_has(&refusal("deploy", json!({"worktree": main.folder()})), &["cluster shop does not exist"]);
     assert_has(&refusal("deploy", json!({"worktree": "main"})), &["cluster shop does not exist"]);
     assert_has(&refusal("deploy", json!({"worktree": "b"})), &["cluster shop-b does not exist"]);
     assert_has(&main.fails(&["deploy"]), &[GOES_ON]);
@@ -285,6 +289,19 @@ fn a_worktree_reads_a_git_ignored_file_from_the_main_checkout() {
     fs::remove_file(b.root().join(".env")).unwrap();
     symlink(main.sandbox.hosts_file(), b.root().join(".env")).unwrap();
     assert_has(&warnings(), &["leads outside"]);
+}
+
+#[test]
+fn a_worktree_that_moves_while_its_cluster_is_stopped_keeps_it() {
+    let main = Sandbox::new().project("shop", "cluster: {pods: never}");
+    main.commit();
+    let b = main.worktree("b");
+    b.ok(&["up"]);
+    b.ok(&["down", "--yes"]);
+    main.git("worktree move ../b ../moved");
+    assert_ne!(main.json(&["clusters"])["clusters"][0]["abandoned"], true);
+    fs::create_dir(b.root()).unwrap();
+    assert_eq!(main.at("../moved").json(&["status"])["name"], "shop-b");
 }
 
 #[test]
