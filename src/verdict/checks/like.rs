@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::{Pod, Service};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
 use crate::deploy::ledger::Entry;
@@ -108,47 +107,74 @@ pub fn replace_in(list: &mut Value, key: &str, item: Value) {
 pub async fn fit_in(env: &Environment, job: &mut Object, resources: &Value) -> Result<()> {
     let (namespace, template) = (&job.id.namespace, &mut job.body["spec"]["template"]);
     if let Ok(mut labels) = serde_json::from_value::<Labels>(template["metadata"]["labels"].clone()) {
-        for selector in selectors_to_escape(env, namespace).await? {
-            let keys = selector.match_labels.iter().flatten().map(|(key, _)| key);
-            for key in keys.chain(selector.match_expressions.list().iter().map(|it| &it.key)) {
-                if typed::selects(&selector, &labels) {
-                    labels.remove(key);
-                }
+        let (services, pods) = tokio::try_join!(
+            env.api.list_of::<Service>(namespace, &[]),
+            env.api.list_of::<Pod>(namespace, &[])
+        )?;
+        // The pod is never ready, so only a Service that ignores readiness would send it traffic.
+        let ignores_readiness = |each: &&Service| {
+            each.spec.as_ref().is_some_and(|it| it.publish_not_ready_addresses == Some(true))
+        };
+        for selector in services.iter().filter(ignores_readiness).filter_map(service::selector) {
+            if let Some(key) = selector.keys().next().filter(|_| typed::has_all(&labels, selector)) {
+                labels.remove(key);
             }
+        }
+        // Only the scheduler heeds anti-affinity.
+        if let Some(node) = pods.iter().find_map(|pod| node_if_repelling(pod, &labels)) {
+            template["spec"]["nodeName"] = node.into();
         }
         template["metadata"]["labels"] = json!(labels);
     }
-    if !resources.is_null() && has_compute_quota(env, namespace).await? {
-        template["spec"]["containers"][0]["resources"] = resources.clone();
+    if !resources.is_null() {
+        for (side, resource) in demanded(env, namespace).await? {
+            // A limit stands for a request that is not given.
+            let mut given = [&resources[side][resource], &resources["limits"][resource]].into_iter();
+            if let Some(amount) = given.find(|it| !it.is_null()) {
+                template["spec"]["containers"][0]["resources"][side][resource] = amount.clone();
+            }
+        }
     }
     Ok(())
 }
 
-/// Those that would send traffic to a pod that is never ready, or keep it off the node.
-async fn selectors_to_escape(env: &Environment, namespace: &str) -> Result<Vec<LabelSelector>> {
-    let (services, pods) =
-        tokio::try_join!(env.api.list_of::<Service>(namespace, &[]), env.api.list_of::<Pod>(namespace, &[]))?;
-    let ignores_readiness =
-        |each: &&Service| each.spec.as_ref().is_some_and(|it| it.publish_not_ready_addresses == Some(true));
-    let of_services = services.iter().filter(ignores_readiness).filter_map(service::selector);
-    let of_services =
-        of_services.map(|it| LabelSelector { match_labels: Some(it.clone()), ..Default::default() });
-    let terms = pods.into_iter().filter_map(|pod| {
-        pod.spec?.affinity?.pod_anti_affinity?.required_during_scheduling_ignored_during_execution
-    });
-    let terms = terms.flatten().filter(|term| term.topology_key == "kubernetes.io/hostname");
-    Ok(of_services.chain(terms.filter_map(|term| term.label_selector)).collect())
+/// The node of a pod that allows none with these labels near it.
+fn node_if_repelling<'a>(pod: &'a Pod, labels: &Labels) -> Option<&'a str> {
+    let spec = pod.spec.as_ref()?;
+    let terms = &spec
+        .affinity
+        .as_ref()?
+        .pod_anti_affinity
+        .as_ref()?
+        .required_during_scheduling_ignored_during_execution;
+    let mut selectors = terms.list().iter().filter_map(|term| term.label_selector.as_ref());
+    spec.node_name.as_deref().filter(|_| selectors.any(|selector| typed::selects(selector, labels)))
 }
 
-/// Such a quota refuses a pod that does not say what it needs.
-async fn has_compute_quota(env: &Environment, namespace: &str) -> Result<bool> {
-    let (path, mut found) = (Resource::builtin("v1", "ResourceQuota").path(namespace)?, false);
-    let look = |quota: Value| {
-        let mut names = quota["spec"]["hard"].as_object().into_iter().flatten().map(|(name, _)| name);
-        found |= names.any(|name| name.ends_with("cpu") || name.ends_with("memory"));
+/// The requests and limits that a quota makes every container state, and that no LimitRange fills in.
+async fn demanded(env: &Environment, namespace: &str) -> Result<Vec<(&'static str, &'static str)>> {
+    let specs = async |kind: &str| {
+        let (path, mut all) = (Resource::builtin("v1", kind).path(namespace)?, Vec::new());
+        match env.api.scan(&path, &[], |object| all.push(object["spec"].clone())).await {
+            Err(error) if status_of(&error) != Some(403) => Err(error),
+            _ => Ok(all),
+        }
     };
-    match env.api.scan(&path, &[], look).await {
-        Err(error) if status_of(&error) == Some(403) => Ok(false),
-        other => other.map(|_| found),
+    let (quotas, ranges) = (specs("ResourceQuota").await?, specs("LimitRange").await?);
+    let mut demanded = Vec::new();
+    for (side, default) in [("requests", "defaultRequest"), ("limits", "default")] {
+        for resource in ["cpu", "memory"] {
+            let is_named = |hard: &Value| {
+                !hard[format!("{side}.{resource}")].is_null()
+                    || side == "requests" && !hard[resource].is_null()
+            };
+            let mut defaults = ranges.iter().flat_map(|range| range["limits"].list());
+            if quotas.iter().any(|it| is_named(&it["hard"]))
+                && defaults.all(|it| it[default][resource].is_null())
+            {
+                demanded.push((side, resource));
+            }
+        }
     }
+    Ok(demanded)
 }
