@@ -57,7 +57,11 @@ impl Secrets {
         let encoded = BASE64_STANDARD.encode(&value[..value.len().min(LONGEST)]);
         for form in lines.chain(assigned).chain([text.trim(), &encoded]) {
             if form.len() >= SHORTEST_VALUE {
-                self.add_form(&form[..form.floor_char_boundary(LONGEST)]);
+                let form = &form[..form.floor_char_boundary(LONGEST)];
+                self.add_form(form);
+                if let Some(quoted) = Some(in_json(form)).filter(|quoted| quoted != form) {
+                    self.add_form(&quoted);
+                }
             }
         }
         if depth > 0 {
@@ -83,11 +87,9 @@ impl Secrets {
         }
     }
 
-    /// Adds the other forms in which a check writes a value: in a URL, in JSON and in a pod's spec.
+    /// Adds the other forms in which a check writes a value: in a URL and in a pod's spec.
     pub fn add_escaped(&mut self, value: &str) {
-        let (in_url, quoted) =
-            (utf8_percent_encode(value, ESCAPED_IN_A_URL).to_string(), Value::from(value).to_string());
-        for form in [&in_url, &quoted[1..quoted.len() - 1], &value.replace('$', "$$")] {
+        for form in [utf8_percent_encode(value, ESCAPED_IN_A_URL).to_string(), value.replace('$', "$$")] {
             if form != value && form.len() >= SHORTEST_VALUE {
                 self.add_form(&form[..form.floor_char_boundary(LONGEST)]);
             }
@@ -169,13 +171,16 @@ fn assigned_value(line: &str) -> Option<&str> {
 static ESCAPES: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?:\\(?:u[0-9a-fA-F]{4}|["\\/bfnrt]))+"#).expect("it is valid"));
 
-/// A run of JSON's escapes, as [`Secrets::add_escaped`] spells them.
-fn respell(run: &Captures<'_>) -> String {
-    let Ok(value) = serde_json::from_str::<Value>(&format!("\"{}\"", &run[0])) else {
-        return run[0].to_owned();
-    };
-    let quoted = value.to_string();
+/// As it stands between a JSON string's quotes.
+fn in_json(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
     quoted[1..quoted.len() - 1].to_owned()
+}
+
+/// A run of JSON's escapes, as [`in_json`] spells them.
+fn respell(run: &Captures<'_>) -> String {
+    serde_json::from_str::<String>(&format!("\"{}\"", &run[0]))
+        .map_or_else(|_| run[0].to_owned(), |it| in_json(&it))
 }
 
 /// Redacts known values in free text, such as a log line that prints a password. The forms are
@@ -308,7 +313,7 @@ mod tests {
     #[test]
     fn a_value_is_blotted_out_whichever_characters_json_has_escaped() {
         let (mut secrets, value) = (Secrets::default(), "a/b&c+é😀\"d");
-        secrets.add_escaped(value);
+        secrets.add_secret(&json!({"stringData": {"password": value}}));
         let redactor = secrets.redactor().unwrap();
         for spelled in [r#"a\/b&c+é😀\"d"#, r#"a/b\u0026c\u002B\u00e9\ud83d\ude00\u0022d"#] {
             assert_eq!(redactor.text(&format!(r#"{{"token":"{spelled}"}}"#)), r#"{"token":"(hidden)"}"#);
