@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use serde::Serialize;
-use xianyun_cli_def::workloads::{DeployReport, DeployState, Failure, Fault, Reason, VerifyReport};
+use xianyun_cli_def::workloads::{DeployReport, DeployState, Deployed, Failure, Fault, Reason, VerifyReport};
 
 use super::failures::with_findings;
 use crate::deploy::hidden;
@@ -21,8 +21,8 @@ pub trait Verdict: Report {
     /// Its failures, for a last change.
     fn failures(&mut self) -> &mut Vec<Failure>;
     fn blame(&mut self, fault: Option<Fault>);
-    /// The deployers and checks that passed.
-    fn passed(&self) -> Vec<&String>;
+    fn checks_passed(&self) -> &[String];
+    fn deployers(&self) -> &[Deployed];
 }
 
 impl Verdict for VerifyReport {
@@ -34,8 +34,12 @@ impl Verdict for VerifyReport {
         self.fault = fault;
     }
 
-    fn passed(&self) -> Vec<&String> {
-        self.checks_passed.iter().collect()
+    fn checks_passed(&self) -> &[String] {
+        &self.checks_passed
+    }
+
+    fn deployers(&self) -> &[Deployed] {
+        &[]
     }
 }
 
@@ -50,9 +54,12 @@ impl Verdict for DeployReport {
         self.verify.iter_mut().for_each(|verdict| verdict.blame(fault));
     }
 
-    fn passed(&self) -> Vec<&String> {
-        let ready = self.deployers.iter().filter(|it| it.state == DeployState::Ready).map(|it| &it.name);
-        ready.chain(self.verify.iter().flat_map(Verdict::passed)).collect()
+    fn checks_passed(&self) -> &[String] {
+        self.verify.as_ref().map_or(&[], Verdict::checks_passed)
+    }
+
+    fn deployers(&self) -> &[Deployed] {
+        &self.deployers
     }
 }
 
@@ -131,7 +138,19 @@ fn junit_xml(project: Option<&Project>, outcome: &mut Result<impl Verdict>) -> R
         declared.map(|name| (name.clone(), skipped.clone())).collect();
     match outcome {
         Ok(report) => {
-            cases.extend(report.passed().into_iter().map(|name| (name.clone(), TestCaseStatus::success())));
+            for Deployed { name, state } in report.deployers() {
+                let status = match state {
+                    DeployState::Ready => TestCaseStatus::success(),
+                    DeployState::Failed => TestCaseStatus::non_success(NonSuccessKind::Failure),
+                    _ => continue,
+                };
+                // A check may have the same name.
+                cases.insert(
+                    if cases.contains_key(name) { format!("{name} (deployer)") } else { name.clone() },
+                    status,
+                );
+            }
+            cases.extend(report.checks_passed().iter().map(|name| (name.clone(), TestCaseStatus::success())));
             if !report.has_failed() {
                 cases.insert("(verdict)".to_owned(), TestCaseStatus::success());
             }
@@ -205,6 +224,22 @@ mod tests {
             annotation(None, &failure),
             "::error title=web%3A crash loop,file=a%2Cb%3A%3Ac.yaml,line=3::web: crash loop: it exits%0A100%25\\r%0A::stop-commands::x\n"
         );
+    }
+
+    #[test]
+    fn a_deployer_that_is_ready_does_not_pass_the_check_of_its_name() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("xianyun.yaml");
+        std::fs::write(&file, "{version: 1, name: shop, checks: {api: {http: {service: api}}}}").unwrap();
+        let deployers = [("api", DeployState::Ready), ("db", DeployState::Failed)];
+        let deployers = deployers.map(|(name, state)| Deployed { name: name.to_owned(), state }).into();
+        let report = DeployReport { deployers, ..DeployReport::default() };
+        let xml = junit_xml(Some(&Project::load(&file).unwrap()), &mut Ok(report)).unwrap();
+        let case = |name: &str| {
+            xml.split("<testcase ").find(|it| it.starts_with(&format!("name=\"{name}\""))).unwrap()
+        };
+        assert!(case("api").contains("<skipped") && case("db").contains("<failure"), "{xml}");
+        assert!(!case("api (deployer)").contains("<skipped"), "{xml}");
     }
 
     #[test]

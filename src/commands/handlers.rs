@@ -25,7 +25,7 @@ impl Commands for Session {
     }
 
     async fn review_up(&self, from: &Option<String>, _: &Yes) -> Result<Review> {
-        Ok(up::review(&self.project()?, from.as_deref())?.into())
+        Ok(up::review(self, &self.project()?, from.as_deref())?.into())
     }
 
     async fn up(&self, from: Option<String>, Yes { yes }: Yes) -> Result<UpReport> {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::checkpoints::Record;
 use crate::cluster::Cluster;
+use crate::project::Mistake;
 
 /// What a worktree's cluster starts from when nothing else is named.
 const SEED: &str = "seed";
@@ -43,7 +44,7 @@ impl Origin {
         let mut clusters = [own.clone()].into_iter().chain(own.main()?);
         let found = clusters.find_map(|cluster| Self::find(cluster, named).transpose()).transpose()?;
         found.with_context(|| {
-            format!("there is no checkpoint {named:?}; `xianyun checkpoint list` shows them")
+            Mistake(format!("there is no checkpoint {named:?}; `xianyun checkpoint list` shows them"))
         })
     }
 

@@ -11,7 +11,7 @@ use crate::deploy::Environment;
 use crate::deploy::hooks::{self, HookKey};
 use crate::deploy::plan::Plan;
 use crate::deploy::risks::{self, Danger, Risks};
-use crate::project::{Project, check_known};
+use crate::project::{Mistake, Project, check_known};
 use crate::session::{Impact, Session};
 use crate::verdict::checks::Checks;
 
@@ -29,7 +29,10 @@ fn origin(own: &Cluster, args: &VerifyArgs) -> Result<Option<Origin>> {
 pub async fn review(session: &Session, project: &Project, args: &VerifyArgs) -> Result<(Impact, Risks)> {
     let own = Cluster::of(project)?;
     ensure!(own.capabilities()?.is_disposable, "the `external` driver cannot make a throwaway cluster");
-    ensure!(!project.config.deployers.is_empty(), "{} has no deployers; add one", project.file.display());
+    ensure!(
+        !project.config.deployers.is_empty(),
+        Mistake(format!("{} has no deployers; add one", project.file.display()))
+    );
     for name in &args.checks {
         check_known("check", name, project.config.checks.keys())?;
     }
@@ -58,7 +61,7 @@ pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) ->
     let _alive = cluster.keep_alive().await?;
     let result = async {
         hooks::run(session, &project, HookKey::PreUp).await?;
-        up::start(session, &project, &cluster, || origin(&own, args), true).await?;
+        up::start(session, &project, &cluster, || origin(&own, args), None).await?;
         hooks::run(session, &project, HookKey::PostUp).await?;
         judge(&Environment::on(session, &project, cluster.clone()).await?, args, &approved).await
     };

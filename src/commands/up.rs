@@ -17,11 +17,21 @@ use crate::project::Project;
 use crate::session::output::{Report, headline, table};
 use crate::session::{Impact, Session};
 
-pub fn review(project: &Project, from: Option<&str>) -> Result<Impact> {
+pub fn review(session: &Session, project: &Project, from: Option<&str>) -> Result<Impact> {
     let cluster = Cluster::ignoring_conflicts(project)?;
-    Origin::for_up(&cluster, from)?;
+    impact(project, &cluster, from, &Safeguard::new(session, project, &cluster))
+}
+
+fn impact(project: &Project, cluster: &Cluster, from: Option<&str>, safeguard: &Safeguard) -> Result<Impact> {
+    Origin::for_up(cluster, from)?;
     let impact = Impact::new(project).detail("Cluster", cluster.name());
-    Ok(hooks::describe(cluster.ask_for_network(impact), project))
+    let impact = hooks::describe(cluster.ask_for_network(impact), project);
+    let has_hooks = [HookKey::PreUp, HookKey::PostUp].into_iter().any(|key| hooks::exist(project, key));
+    Ok(if has_hooks && has_own_data(cluster)? { safeguard.ask_if_unsaved(impact) } else { impact })
+}
+
+fn has_own_data(cluster: &Cluster) -> Result<bool> {
+    Ok(cluster.was_ready()? && cluster.conflict()?.is_none())
 }
 
 /// If a `deploy_follows`, replacing an archive's image is left to that, whose checkpoint then undoes it.
@@ -33,31 +43,37 @@ pub async fn command(
 ) -> Result<UpReport> {
     let project = session.project()?;
     let cluster = Cluster::ignoring_conflicts(&project)?;
-    session.confirm(
-        network::CONSEQUENCE,
-        &review(&project, from)?,
-        yes || !cluster.network_needs_consent(),
-    )?;
+    let (safeguard, has_data) = (Safeguard::new(session, &project, &cluster), has_own_data(&cluster)?);
+    let consequences = Vec::from_iter(cluster.network_needs_consent().then_some(network::CONSEQUENCE));
+    safeguard.confirm(consequences, &impact(&project, &cluster, from, &safeguard)?, yes)?;
     cluster.allow_network()?;
-    hooks::run_as_part_of("up", session, &project, HookKey::PreUp).await?;
-    let report =
-        start(session, &project, &cluster, || Origin::for_up(&cluster, from), deploy_follows).await?;
-    session.report_despite(hooks::run_as_part_of("up", session, &project, HookKey::PostUp).await, report)
+    let run_hooks = async |key| {
+        // A hook can reach the cluster, and change what it holds.
+        if has_data && hooks::exist(&project, key) && cluster.recorded_state()? == State::Running {
+            safeguard.save("up").await?;
+        }
+        hooks::run_as_part_of("up", session, &project, key).await
+    };
+    run_hooks(HookKey::PreUp).await?;
+    let origin = || Origin::for_up(&cluster, from);
+    let report = start(session, &project, &cluster, origin, (!deploy_follows).then_some(&safeguard)).await?;
+    session.report_despite(run_hooks(HookKey::PostUp).await, report)
 }
 
 /// All of `up` between its hooks. `origin` is asked once no other `up` can make the cluster first.
+/// Without a `safeguard`, no archive's image is replaced.
 pub async fn start(
     session: &Session,
     project: &Project,
     cluster: &Cluster,
     origin: impl FnOnce() -> Result<Option<Origin>>,
-    deploy_follows: bool,
+    safeguard: Option<&Safeguard>,
 ) -> Result<UpReport> {
     if let Err(error) = Cluster::sweep_throwaways(session).await {
         session.progress(format_args!("warning: {error:#}"));
     }
     let operation = cluster.lock(session, "up").await?;
-    let result = async { bring_up(project, cluster, origin()?, deploy_follows, &operation).await }.await;
+    let result = async { bring_up(project, cluster, origin()?, safeguard, &operation).await }.await;
     operation.finish(result)
 }
 
@@ -65,7 +81,7 @@ async fn bring_up(
     project: &Project,
     cluster: &Cluster,
     origin: Option<Origin>,
-    deploy_follows: bool,
+    safeguard: Option<&Safeguard>,
     operation: &Operation,
 ) -> Result<UpReport> {
     cluster.ensure_room()?;
@@ -88,7 +104,7 @@ async fn bring_up(
             operation.session().progress(format_args!("warning: in the checkpoint, {}", headline(failure)));
         }
     }
-    let images_loaded = load_archives(operation.session(), project, cluster, deploy_follows).await?;
+    let images_loaded = load_archives(operation.session(), project, cluster, safeguard).await?;
     let why_no_pods = cluster.why_no_pods()?;
     Ok(UpReport {
         name: cluster.name().to_owned(),
@@ -106,12 +122,11 @@ async fn load_archives(
     session: &Session,
     project: &Project,
     cluster: &Cluster,
-    deploy_follows: bool,
+    safeguard: Option<&Safeguard>,
 ) -> Result<Vec<String>> {
-    if images::load::would_replace(cluster, project)? {
-        if deploy_follows {
-            return Ok(Vec::new());
-        } else if Safeguard::new(session, project, cluster).save("up").await.is_err() {
+    if images::load::would_replace(cluster, project).await? {
+        let Some(safeguard) = safeguard else { return Ok(Vec::new()) };
+        if safeguard.save("up").await.is_err() {
             session.progress(
                 "warning: no checkpoint could be saved, so the changed archives wait for a `deploy`",
             );

@@ -11,7 +11,7 @@ use xianyun_cli_def::workloads::{Failure, Reason};
 
 use super::Environment;
 use crate::cluster::Cluster;
-use crate::project::Project;
+use crate::project::{Mistake, Project};
 use crate::session::{Impact, Session};
 use crate::sys::{files, paths, spawn};
 
@@ -65,6 +65,10 @@ pub fn quote(impact: Impact, project: &Project) -> Impact {
     hooks.fold(impact, |impact, (key, command)| impact.detail(format!("Hook {key}"), command))
 }
 
+pub fn exist(project: &Project, key: HookKey) -> bool {
+    project.config.hooks.all().into_iter().any(|(each, hooks)| each == key && !hooks.is_empty())
+}
+
 /// Where the failure of a deploy's hooks is kept until they next succeed.
 fn failure_path(cluster: &Cluster, key: HookKey) -> PathBuf {
     cluster.dir().join("deployed").join("hooks").join(format!("{key}.json"))
@@ -74,7 +78,7 @@ fn failure_path(cluster: &Cluster, key: HookKey) -> PathBuf {
 /// since a build that failed leaves the pods running the old source.
 pub async fn run_for_deploy(env: &Environment, key: HookKey) -> Result<Option<Failure>> {
     let (name, path) = (key.to_string(), failure_path(&env.cluster, key));
-    if env.project.config.hooks.all().into_iter().any(|(each, hooks)| each == key && !hooks.is_empty()) {
+    if exist(&env.project, key) {
         env.safeguard.save("deploy").await?;
     }
     if key == HookKey::PreDeploy && !env.project.config.hooks.pre_deploy.is_empty() {
@@ -119,7 +123,7 @@ pub async fn run(session: &Session, project: &Project, key: HookKey) -> Result<(
         shell.args(["-c", "--", command]).current_dir(&project.root).stdout(io::stderr());
         spawn::share_terminal(&mut shell);
         let status = shell.status().await.context("cannot start /bin/sh")?;
-        ensure!(status.success(), "the {key} hook `{command}` failed ({status})");
+        ensure!(status.success(), Mistake(format!("the {key} hook `{command}` failed ({status})")));
     }
     Ok(())
 }

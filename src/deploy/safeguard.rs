@@ -31,6 +31,7 @@ pub struct Safeguard {
     saved: OnceCell<Result<Option<String>, String>>,
 }
 
+#[derive(Clone)]
 struct Obstacle {
     consequence: &'static str,
     cause: String,
@@ -46,6 +47,12 @@ impl Safeguard {
             is_waived: AtomicBool::new(false),
             saved: OnceCell::new(),
         }
+    }
+
+    /// For a later change of the same command, for which the person's answer still holds.
+    pub fn again(&self) -> Self {
+        let (obstacle, is_waived) = (self.obstacle.clone(), self.is_waived.load(Ordering::Relaxed).into());
+        Self { obstacle, is_waived, ..Self::new(&self.session, &self.project, &self.cluster) }
     }
 
     fn is_wanted(&self) -> bool {

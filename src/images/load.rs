@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::archive::{self, Contents};
+use super::reference::Reference;
 use crate::cluster::Cluster;
-use crate::project::Project;
+use crate::project::{Mistake, Project};
 use crate::session::Session;
 use crate::sys::files;
 
@@ -42,12 +43,22 @@ pub fn are_archives_loaded(cluster: &Cluster, project: &Project) -> Result<bool>
     }))
 }
 
-/// Whether loading them would take a name from an image that the node has.
-pub fn would_replace(cluster: &Cluster, project: &Project) -> Result<bool> {
+/// Whether loading them may take a name from an image that a checkpoint would hold.
+pub async fn would_replace(cluster: &Cluster, project: &Project) -> Result<bool> {
+    if !cluster.capabilities()?.saves_checkpoints || cluster.why_no_pods()?.is_some() {
+        return Ok(false);
+    }
     let loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();
-    Ok(archive::archived_images(project)
-        .iter()
-        .any(|(name, id)| loaded.images.get(name).is_some_and(|it| it != id)))
+    for (name, id) in archive::archived_images(project) {
+        // After a restore the record knows none.
+        if loaded.images.get(&name) != Some(&id)
+            && let Ok(name) = name.parse::<Reference>()
+            && cluster.has_image(&name.to_string()).await?
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Each with its path as it is written, its file and that file's stamp.
@@ -55,10 +66,12 @@ pub async fn read_archives(project: &Project) -> Result<Vec<(String, PathBuf, St
     let mut archives = Vec::new();
     for path in &project.config.cluster.images {
         let (name, file) = (path.display().to_string(), project.find(path)?);
-        let stamp = archive::stamp(&file).with_context(|| format!("cannot read the image archive {name}"))?;
+        let stamp = archive::stamp(&file)
+            .with_context(|| Mistake(format!("cannot read the image archive {name}")))?;
         let read = file.clone();
         let contents = files::blocking(move || Contents::of(&read)).await;
-        let contents = contents.with_context(|| format!("{name} must be a docker or OCI image archive"))?;
+        let contents =
+            contents.with_context(|| Mistake(format!("{name} must be a docker or OCI image archive")))?;
         archives.push((name, file, stamp, contents));
     }
     Ok(archives)

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use tempfile::TempDir;
 use xianyun_cli_def::config::{Check, Config};
 
@@ -27,35 +27,30 @@ pub struct ChecksFrom {
 }
 
 impl ChecksFrom {
-    /// Takes these paths out of the commit. A file that git ignores is this machine's, as an `env_file` is.
-    fn new(
-        today: &Project,
-        commit: Commit,
-        text: Arc<str>,
-        config: Config,
-        paths: &[PathBuf],
-    ) -> Result<Self> {
+    /// Takes these paths out of the commit.
+    fn new(commit: Commit, text: Arc<str>, config: Config, paths: &[PathBuf]) -> Result<Self> {
         let folder = commit.extract(paths)?;
-        let root = folder.path().canonicalize()?;
+        Ok(Self { root: folder.path().canonicalize()?, _folder: Arc::new(folder), commit, text, config })
+    }
+
+    /// Adds those of these files that git ignores. They are this machine's, as an `env_file` is.
+    fn add_ignored<'a>(&self, today: &Project, paths: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {
         for path in paths {
-            let Ok((copy, real)) = resolve_in(&root, path).and_then(|copy| Ok((copy, today.find(path)?)))
-            else {
-                continue;
-            };
+            let (Ok(copy), Ok(real)) = (resolve_in(&self.root, path), today.find(path)) else { continue };
             let is_ignored =
                 || today.borrowed(path).is_some() || today.checkout().is_some_and(|it| it.ignores(&real));
             if !copy.exists() && real.is_file() && is_ignored() {
-                files::create_private_dir(copy.parent().unwrap_or(&root))?;
+                files::create_private_dir(copy.parent().unwrap_or(&self.root))?;
                 std::fs::copy(real, copy)?;
             }
         }
-        Ok(Self { root, _folder: Arc::new(folder), commit, text, config })
+        Ok(())
     }
 
     /// The same commit, with other paths and the part of its file that needs them.
     fn with(&self, today: &Project, part: &Config, paths: &[PathBuf]) -> Result<Self> {
         today.variables.check_in(part, &self.text)?;
-        Self::new(today, self.commit.clone(), self.text.clone(), self.config.clone(), paths)
+        Self::new(self.commit.clone(), self.text.clone(), self.config.clone(), paths)
     }
 
     fn without_entries(&self) -> Config {
@@ -72,7 +67,7 @@ impl Project {
         let text =
             commit.text(file)?.with_context(|| Mistake(format!("{name} has no {}", file.display())))?;
         let config = Config::parse(&text)
-            .map_err(|error| anyhow!("the {} of {name} is not valid\n{error}", file.display()))?;
+            .map_err(|error| Mistake(format!("the {} of {name} is not valid\n{error}", file.display())))?;
 
         let mut project = self.clone();
         project.variables = self.variables.for_checks_of(&config, &text);
@@ -83,7 +78,10 @@ impl Project {
             deployer.stable_for = earlier.and_then(|it| it.stable_for);
         }
         let paths = Vec::from_iter(config.checks.values().flat_map(Check::files).cloned());
-        project.checks_from = Some(ChecksFrom::new(self, commit, text.into(), config, &paths)?);
+        project
+            .checks_from
+            .insert(ChecksFrom::new(commit, text.into(), config, &paths)?)
+            .add_ignored(self, &paths)?;
         Ok(Cow::Owned(project))
     }
 
@@ -141,17 +139,28 @@ impl Project {
         Ok(Cow::Owned(project))
     }
 
-    /// The project in which a deployer's chart and values are as the checks' commit has them. The chart
-    /// may depend on those in the folders `charts`.
-    pub fn with_chart_of_checks(&self, name: &str, charts: &[&Path]) -> Result<Cow<'_, Self>> {
+    /// The project in which a deployer's chart and values are as the checks' commit has them. `today` are
+    /// the files that it has now, which tell where its dependencies are.
+    pub fn with_chart_of_checks(&self, name: &str, today: &[&PathBuf]) -> Result<Cow<'_, Self>> {
         let Some(from) = &self.checks_from else { return Ok(Cow::Borrowed(self)) };
         let mut deployer =
             from.config.deployers.get(name).context("that commit has no such deployer")?.clone();
         let part =
             Config { deployers: [(name.to_owned(), deployer.clone())].into(), ..from.without_entries() };
         let helm = deployer.helm.as_mut().context("at that commit the deployer has no chart")?;
-        let own = helm.values.iter().chain(helm.remote().is_none().then_some(&helm.chart)).cloned();
-        let from = from.with(self, &part, &Vec::from_iter(own.chain(charts.iter().map(PathBuf::from))))?;
+        let chart = helm.remote().is_none().then_some(&helm.chart);
+        let linked =
+            today.iter().filter(|file| file.ends_with("Chart.yaml")).map(|file| file.with_file_name(""));
+        let from =
+            from.with(self, &part, &Vec::from_iter(helm.values.iter().chain(chart).cloned().chain(linked)))?;
+        let packed = today.iter().copied().filter(|file| file.extension().is_some_and(|it| it == "tgz"));
+        from.add_ignored(self, helm.values.iter().chain(packed))?;
+        if let Some(chart) = chart.filter(|chart| !from.root.join(chart).exists()) {
+            let (chart, commit) = (chart.display(), from.commit.short());
+            bail!(
+                "{commit} does not hold the chart {chart}, as with a submodule; name the other checks to leave this out"
+            );
+        }
         if self.variables.are_used {
             helm.set.values_mut().for_each(|value| self.variables.fill_json(value));
         }

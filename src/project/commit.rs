@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::checkout::Checkout;
-use super::{Project, git};
+use super::{Mistake, Project, git};
 use crate::sys::files;
 use crate::sys::paths::normalize;
 
@@ -60,7 +60,7 @@ impl Project {
             &format!("{name}^{{commit}}"),
         ]);
         let id = id.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit()));
-        let id = id.with_context(|| format!("git knows no commit {name:?}; fetch it first"))?;
+        let id = id.with_context(|| Mistake(format!("git knows no commit {name:?}; fetch it first")))?;
         Ok(Commit { id, checkout: checkout.clone(), root: self.root.clone() })
     }
 

@@ -103,7 +103,11 @@ pub fn changed_files(
         "--no-renames",
         "--untracked-files=normal",
     ]);
-    let entries = output(status.args(["--ignore-submodules=dirty", "--"]).args(paths))?;
+    let entries = output(
+        status
+            .args(["--ignore-submodules=dirty", "--"])
+            .args(paths.iter().map(|path| Path::new(".").join(path))),
+    )?;
     // Each begins with two letters and a space.
     Ok(entries
         .split(|&byte| byte == 0)

@@ -114,7 +114,6 @@ fn a_checkpoint_has_the_image_that_ran_though_the_cluster_is_stopped_or_up_repla
     assert_eq!(restored(undo.as_str().unwrap()), "first");
     assert_eq!(restored("stopped"), "second");
 
-    agent.deploy();
     archive("third");
     project.ok(&["up"]);
     assert_eq!(restored(listed(&mut agent)[0]["id"].as_str().unwrap()), "second");
@@ -211,6 +210,12 @@ fn each_change_gets_a_checkpoint_and_one_that_cannot_asks_a_person() {
     assert_eq!(value(&agent), "2");
     agent.answer("deploy", json!({}), &["cannot be undone"], true);
     assert_eq!(value(&agent), "3");
+    change(&agent, "watched");
+    let mut watching = agent.project.command(&["run", "--yes"]);
+    let mut watching = watching.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    eventually("`run` goes on without one too", || value(&agent) == "watched");
+    watching.kill().unwrap();
+    watching.wait().unwrap();
     fs::remove_dir_all(&deep).unwrap();
     agent.ok("checkpoint_save", json!({"name": "mended"}));
 
@@ -228,6 +233,19 @@ fn each_change_gets_a_checkpoint_and_one_that_cannot_asks_a_person() {
     agent.project.ok(&["down", "--yes"]);
     assert_has(&agent.project.ok(&["checkpoint", "restore", "seed"]), &["undoes this"]);
     assert_eq!(value(&agent), "1");
+}
+
+#[test]
+fn a_hook_of_up_gets_a_checkpoint_before_it() {
+    let mut agent = Agent::shared_without_pods();
+    let newest = |agent: &Agent| agent.project.json(&["checkpoint", "list"])["checkpoints"][0].clone();
+    for key in ["pre_up", "post_up"] {
+        agent.kubectl(&format!("create namespace before-{}", key.replace('_', "-")));
+        let before = newest(&agent);
+        agent.configure(&format!("hooks: {{{key}: ['true']}}"));
+        agent.answer("up", json!({}), &["hooks"], true);
+        assert!(newest(&agent)["id"] != before["id"] && newest(&agent)["before"] == "up", "{key}");
+    }
 }
 
 #[test]

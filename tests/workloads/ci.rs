@@ -33,6 +33,19 @@ fn a_command_that_comes_to_no_verdict_says_in_every_form_whose_fault_that_is() {
 }
 
 #[test]
+fn a_mistake_in_the_call_or_a_hook_is_the_applications_fault() {
+    let project = Sandbox::new().project("shop", "hooks: {pre_up: ['false']}");
+    project.commit();
+    for args in [
+        &["verify", "--checks-from=absent"][..],
+        &["verify", "--fresh"],
+        &["deploy", "--verify", "--up", "--yes"],
+    ] {
+        assert_eq!(outcome(&project, args).1["fault"], "application", "{args:?}");
+    }
+}
+
+#[test]
 fn a_cluster_that_runs_no_pods_is_the_machines_fault() {
     let agent = Agent::shared_without_pods();
     agent.configure("checks: {home: {http: {service: web}}}");

@@ -20,6 +20,7 @@ use crate::deploy::Environment;
 use crate::deploy::hooks::{self, HookKey};
 use crate::deploy::plan::Plan;
 use crate::deploy::risks::Risks;
+use crate::deploy::safeguard::Safeguard;
 use crate::project::Project;
 use crate::session::Session;
 use crate::sys::spawn;
@@ -42,7 +43,8 @@ pub async fn command(session: &Session, args: &RunArgs) -> Result<()> {
     let watcher = Watcher::new(&env.project, &args.watch)?;
     let mut signals = StopSignals::listen()?;
     let processes = Processes::start(&env.project, &env.cluster)?;
-    let editor = Editor { session, first: &env.project, approved: &plan.risks, watcher };
+    let editor =
+        Editor { session, first: &env.project, approved: &plan.risks, safeguard: &env.safeguard, watcher };
     tokio::select! {
         () = editor.keep_going() => {}
         () = signals.next() => {}
@@ -61,6 +63,7 @@ struct Editor<'a> {
     session: &'a Session,
     first: &'a Project,
     approved: &'a Risks,
+    safeguard: &'a Safeguard,
     watcher: Arc<Watcher>,
 }
 
@@ -94,7 +97,10 @@ impl Editor<'_> {
                 ),
             "the hooks, processes or cluster in xianyun.yaml have changed; read them, then restart `xianyun run`"
         );
-        let env = Environment::of(self.session, &project).await?;
+        let env = Environment {
+            safeguard: self.safeguard.again(),
+            ..Environment::of(self.session, &project).await?
+        };
         let hook_failure = hooks::run_for_deploy(&env, HookKey::PreDeploy).await?;
         if !now.hooks.pre_deploy.is_empty() {
             let after = self.watcher.state().await;

@@ -18,9 +18,7 @@ pub async fn chart(env: &Environment, name: &str) -> Result<DeployerSnapshot> {
     if project.checks_from.is_none() {
         return Ok(today);
     }
-    let tops = today.sources()?.files.keys().filter(|file| file.ends_with("Chart.yaml"));
-    let earlier =
-        project.with_chart_of_checks(name, &Vec::from_iter(tops.filter_map(|file| file.parent())))?;
+    let earlier = project.with_chart_of_checks(name, &Vec::from_iter(today.sources()?.files.keys()))?;
     Ok(DeployerSnapshot::load(&earlier, name).await)
 }
 
