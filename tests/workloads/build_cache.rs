@@ -195,6 +195,15 @@ fn worktrees_share_a_cache_that_goes_with_their_last_cluster() {
         project.git("checkout --quiet Dockerfile");
     }
 
+    for (project, word) in [(&main, "main"), (&linked, "linked")] {
+        let steps = ["touch /store/fetched", &format!("echo {word}; [ -e /store/fetched ]")];
+        let steps = steps.map(|step| format!("RUN --mount=type=cache,target=/store {step}\n")).concat();
+        project.write("Dockerfile", format!("FROM localhost/busybox:1\n{steps}"));
+        project.ok(&["build"]);
+        project.git("checkout --quiet Dockerfile");
+        project.ok(&["build"]);
+    }
+
     main.ok(&["destroy", "--yes"]);
     assert_eq!(linked.json(&["build"])["builds"][0]["state"], "unchanged");
     linked.ok(&["destroy", "--yes"]);

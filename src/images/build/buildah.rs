@@ -129,6 +129,16 @@ impl Buildah {
         self.cache.forget_lost()
     }
 
+    /// Tells this cluster's cache mounts from any others, also from earlier ones that are gone.
+    pub fn id_of_cache_mounts(&self) -> Result<String> {
+        let folder = self.cache.folder.join("tmp").join(self.cluster.name());
+        files::create_private_dir(&folder)?;
+        // A link is made whole or not at all. With this name it lasts as long as they do.
+        let link = folder.join("buildah-cache-id");
+        let _ = std::os::unix::fs::symlink(crate::sys::random().to_string(), &link);
+        Ok(fs::read_link(link)?.display().to_string())
+    }
+
     /// A folder for one run's files, with buildah's configuration in it.
     pub fn job(&self) -> Result<TempDir> {
         for part in ["jobs", &format!("tmp/{}", self.cluster.name())] {

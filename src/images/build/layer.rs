@@ -170,8 +170,7 @@ pub fn options_of(mount: &Mount, locked: &mut BTreeSet<String>) -> String {
         MountType::Bind => options.push(if mount.is_read_only { "ro" } else { "rw" }.to_owned()),
         MountType::Cache | MountType::Tmpfs => options.extend(mount.is_read_only.then(|| "ro".to_owned())),
     }
-    if mount.kind == MountType::Cache {
-        let id = if mount.id.is_empty() { &mount.target } else { &mount.id };
+    if let Some(id) = mount.cache() {
         options.push(format!("id={id}"));
         // buildah has no `private`, and `locked` also keeps two steps out of one folder. It would wait for itself
         // if a step locked one folder twice.

@@ -104,6 +104,11 @@ pub fn boolean(name: &str, value: &str) -> Result<bool> {
 }
 
 impl Mount {
+    /// For a cache mount, which cache it is.
+    pub fn cache(&self) -> Option<&str> {
+        (self.kind == MountType::Cache).then_some(if self.id.is_empty() { &self.target } else { &self.id })
+    }
+
     /// Reads the value of a `--mount`. `find` says what a `from` names.
     pub fn parse(text: &str, scope: Scope, mut find: impl FnMut(&str) -> Result<Supplier>) -> Result<Self> {
         let (mut kind, mut from, mut variable, mut is_read_only) =

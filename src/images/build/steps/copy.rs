@@ -51,7 +51,8 @@ impl Steps<'_> {
                 _ => Form::Merged,
             };
             let listing = self.read(Selection { form, sources, excludes: transfer.excludes.clone() }).await?;
-            if !listing.content()?.parts.is_empty() {
+            // Not so for the folder that an archive is unpacked into.
+            if listing.has_a_folder() || listing.count() > 0 && !transfer.unpacks {
                 make_folders(&mut layer, transfer, listing.has_a_folder())?;
             }
             // Docker copies each match of a pattern to the one name, so the last stays, unless that is a folder.

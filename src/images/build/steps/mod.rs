@@ -50,6 +50,8 @@ pub struct Outcome {
     pub reads: BTreeSet<Selection>,
     /// Whether a file was saved between being listed and being copied.
     pub has_raced: bool,
+    /// The cache of each cache mount in the steps that are still to come.
+    caches_ahead: Vec<String>,
     /// The snapshots of the stages that are done.
     stages: BTreeMap<usize, String>,
 }
@@ -65,6 +67,10 @@ impl Steps<'_> {
         for step in plan.stages.values().flat_map(|stage| &stage.steps) {
             if let Action::Unsupported(what) = &step.action {
                 bail!(BuildError::at(step.line, format!("{what} is not supported by xianyun's builder")));
+            } else if let Action::Run(run) = &step.action {
+                self.outcome
+                    .caches_ahead
+                    .extend(run.mounts.iter().filter_map(|it| Some(it.cache()?.to_owned())));
             }
         }
         for base in self.bases.values() {

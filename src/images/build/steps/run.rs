@@ -79,6 +79,12 @@ impl Steps<'_> {
             }
             mounts.push(start + &options_of(mount, &mut locked));
         }
+        let own = Vec::from_iter(run.mounts.iter().filter_map(Mount::cache));
+        self.outcome.caches_ahead.drain(..own.len());
+        // A later step may count on what this one leaves there, as `pnpm install --offline` does on `pnpm fetch`.
+        if self.outcome.caches_ahead.iter().any(|later| own.contains(&later.as_str())) {
+            layer.inputs.push(self.buildah.id_of_cache_mounts()?);
+        }
         let inherited = match layer.from.as_str() {
             SCRATCH => Variables::from([("PATH".to_owned(), String::new())]),
             snapshot => variables_of(&self.buildah.cache.stored(snapshot)?.settings()),
