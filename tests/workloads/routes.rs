@@ -308,13 +308,14 @@ fn annotations_act_as_in_ingress_nginx_or_are_named() {
 #[test]
 fn an_ingress_that_is_not_served_fails_with_the_controllers_reason() {
     let Some(agent) = Agent::shared() else { return };
-    let front = Front::of(agent, "unserved");
-    front.verdict(&[site("snippet", NGINX), site("first", None), site("open", NGINX)], "", 0);
+    let (front, open) =
+        (Front::of(agent, "unserved"), ingress("open", NGINX, &[("open.test", "Prefix", "/app", "a")]));
+    front.verdict(&[site("snippet", NGINX), site("first", None), open.clone()], "", 0);
     let lookahead = [("lookahead.test", "ImplementationSpecific", "/(?!api)", "a")];
     let objects = [
         site("first", None),
-        site("open", NGINX),
-        nginx(ingress("twin", NGINX, &[("open.test", "Prefix", "/", "a")]), &[("proxy-body-size", "1k")]),
+        open.clone(),
+        nginx(ingress("twin", NGINX, &[("open.test", "Prefix", "/app", "a")]), &[("app-root", "/app")]),
         nginx(site("snippet", NGINX), &[("configuration-snippet", "sub_filter a b;")]),
         nginx(
             ingress("strict", NGINX, &[("strict.test", "Prefix", "/a(.*)", "a")]),

@@ -43,6 +43,8 @@ struct Draft {
     service: String,
     middlewares: Vec<String>,
     tls: Option<Value>,
+    /// Whether it is for `app-root`'s redirect, and serves no rule.
+    is_for_root: bool,
 }
 
 /// The routers of one Ingress, by their names without the provider.
@@ -94,7 +96,7 @@ impl Table {
         }
 
         let (mut outcomes, mut drafts, mut tcp_routers) = (Vec::<Outcome>::new(), Vec::new(), Map::new());
-        let mut taken = HashMap::new();
+        let (mut taken, mut roots) = (HashMap::new(), BTreeSet::new());
         for &(ingress, dialect) in ingresses.all.iter().filter(|(_, dialect)| *dialect != Dialect::Other) {
             let made = made
                 .get(&[provider(dialect), ingress.namespace(), ingress.name()])
@@ -120,6 +122,12 @@ impl Table {
                         _ => builder.traefik(&placed, made),
                     };
                     for draft in found {
+                        if draft.is_for_root {
+                            if roots.insert((draft.entry_point, draft.rule.clone())) {
+                                drafts.push((root_of(&placed), bias, format!("root-{}", roots.len()), draft));
+                            }
+                            continue;
+                        }
                         let key = (draft.entry_point, draft.rule.clone(), is_fallback, bias);
                         let (first, holder, older) =
                             taken.entry(key).or_insert_with(|| (index, placed.clone(), ingress));
@@ -158,7 +166,7 @@ impl Table {
         let has_routes = loaded.routers.keys().any(|name| name.ends_with(GATEWAYS));
         let routers = drafts.into_iter().zip(0..).map(|((backend, _, name, draft), rank)| {
             let yields = backend.host.is_empty() && (has_routes || backend.path_type == PathType::Fallback);
-            let Draft { entry_point, rule, service, middlewares, tls } = draft;
+            let Draft { entry_point, rule, service, middlewares, tls, .. } = draft;
             let router = json!({
                 "entryPoints": [entry_point], "rule": rule, "priority": rank + if yields { -FAR } else { FAR },
                 "service": service, "middlewares": middlewares, "tls": tls,
@@ -184,7 +192,7 @@ impl Builder<'_> {
             |name| own.iter().flat_map(|(_, it)| &it.entry_points).any(|it| it == name || it == UNREACHED);
         let middlewares = router.middlewares.iter().map(|name| qualified(name, Dialect::Traefik)).collect();
         let rule = rule(&[&backend.host], backend);
-        let plain = Draft { entry_point: PLAIN, rule, service, middlewares, tls: None };
+        let plain = Draft { entry_point: PLAIN, rule, service, middlewares, tls: None, is_for_root: false };
         let secure = plain.clone().over_tls(router, Dialect::Traefik);
         let is_secure = has(SECURE) || has(PLAIN) && router.tls.is_some();
         let both = [(has(PLAIN) && router.tls.is_none(), plain), (is_secure, secure)];
@@ -232,10 +240,9 @@ impl Builder<'_> {
             rules.extend(condition.map(|condition| (format!("({own_rule}){condition}"), router)));
         }
         // The redirect holds for the host's root, whether or not a path matches that.
-        if !nginx(ingress, "app-root").is_empty() && !backend.serves_path("/") {
-            let root = Backend { path: "/".to_owned(), path_type: PathType::Exact, ..backend.clone() };
-            rules.push((rule(&names, &root), main));
-        }
+        let has_root = !nginx(ingress, "app-root").is_empty() && !backend.serves_path("/");
+        let root = has_root.then(|| rule(&names, &root_of(backend)));
+        rules.extend(root.clone().map(|rule| (rule, main)));
         let www = find("-tls-from-to-www-redirect");
         rules.extend(www.map(|router| (router.rule.clone(), router)));
 
@@ -252,7 +259,8 @@ impl Builder<'_> {
             middlewares
                 .extend((!nginx(ingress, "auth-type").is_empty()).then(|| WITHOUT_PASSWORD.to_owned()));
             let service = qualified(&router.service, Dialect::Nginx);
-            let mut plain = Draft { entry_point: PLAIN, rule, service, middlewares, tls: None };
+            let is_for_root = root.as_ref() == Some(&rule);
+            let mut plain = Draft { entry_point: PLAIN, rule, service, middlewares, tls: None, is_for_root };
             drafts.push(plain.clone().over_tls(router, Dialect::Nginx));
             if redirects && www != Some(router) {
                 plain.middlewares = vec![TO_HTTPS.to_owned()];
@@ -313,6 +321,10 @@ fn placements(ingress: &Ingress, dialect: Dialect, backend: &Backend) -> Vec<Bac
         all.extend(hosts(ingress));
     }
     all.into_iter().map(|host| Backend { host: host.to_owned(), ..backend.clone() }).collect()
+}
+
+fn root_of(backend: &Backend) -> Backend {
+    Backend { path: "/".to_owned(), path_type: PathType::Exact, ..backend.clone() }
 }
 
 fn passthrough(loaded: &Loaded, backend: &Backend) -> Option<Value> {
