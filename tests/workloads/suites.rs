@@ -56,11 +56,20 @@ fn a_pod_like_a_workload_starts_beside_it_under_a_quota_and_its_variables_follow
     let Some(mut agent) = Agent::shared() else { return };
     let variables = json!([{"name": "DB", "value": "shop"}, {"name": "URL", "value": "pg://db/$(DB)"}]);
     let web = with_container(deployment("web", "sleep 600"), "env", variables);
-    let web = with_container(web, "resources", json!({"requests": {"memory": "8Mi"}}));
+    let web = with_container(
+        web,
+        "resources",
+        json!({"requests": {"memory": "8Mi", "cpu": "10m"}, "limits": {"cpu": "999"}}),
+    );
     let alone =
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}});
     let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [alone]}});
-    let quota = object("v1", "ResourceQuota", "all", json!({"spec": {"hard": {"requests.memory": "1Gi"}}}));
+    let quota = object(
+        "v1",
+        "ResourceQuota",
+        "all",
+        json!({"spec": {"hard": {"requests.memory": "1Gi", "limits.cpu": "9999"}}}),
+    );
     agent.project.write("all.yaml", yaml(&[quota, with_pod(web, "affinity", affinity)]));
     let check =
         json!({"like": "Deployment/web", "env": {"DB": "test"}, "command": ["sh", "-c", "echo $URL"]});

@@ -128,10 +128,12 @@ pub async fn fit_in(env: &Environment, job: &mut Object, resources: &Value) -> R
     }
     if !resources.is_null() {
         for (side, resource) in demanded(env, namespace).await? {
-            // A limit stands for a request that is not given.
-            let mut given = [&resources[side][resource], &resources["limits"][resource]].into_iter();
-            if let Some(amount) = given.find(|it| !it.is_null()) {
-                template["spec"]["containers"][0]["resources"][side][resource] = amount.clone();
+            // A limit stands for a request that is not given, so it never goes without the request.
+            for side in [side, "requests"] {
+                let mut given = [&resources[side][resource], &resources["limits"][resource]].into_iter();
+                if let Some(amount) = given.find(|it| !it.is_null()) {
+                    template["spec"]["containers"][0]["resources"][side][resource] = amount.clone();
+                }
             }
         }
     }
