@@ -133,7 +133,7 @@ fn k8s_yaml(reader: &mut Reader<'_>, yaml: &Term, manifests: &mut Vec<String>) -
 
 /// Tilt looks into the folders below only if it is asked to.
 fn listdir(reader: &Reader<'_>, call: &Call) -> Option<Vec<String>> {
-    let folder = call.argument("directory", Some(0))?.text()?;
+    let folder = call.argument("dir", Some(0)).or(call.argument("directory", None))?.text()?;
     if call.argument("recursive", Some(1)).is_some_and(|it| !matches!(it, Term::False)) {
         return Some(vec![folder.to_owned()]);
     }
