@@ -11,6 +11,7 @@ use crate::deploy::Environment;
 use crate::deploy::hooks::{self, HookKey};
 use crate::deploy::plan::Plan;
 use crate::deploy::risks::{self, Danger, Risks};
+use crate::deploy::safeguard::Safeguard;
 use crate::project::{Mistake, Project, check_known};
 use crate::session::{Impact, Session};
 use crate::verdict::checks::Checks;
@@ -61,7 +62,8 @@ pub async fn command(session: &Session, project: &Project, args: &VerifyArgs) ->
     let _alive = cluster.keep_alive().await?;
     let result = async {
         hooks::run(session, &project, HookKey::PreUp).await?;
-        up::start(session, &project, &cluster, || origin(&own, args), None).await?;
+        let safeguard = Safeguard::new(session, &project, &cluster);
+        up::start(session, &project, &cluster, || origin(&own, args), Some(&safeguard)).await?;
         hooks::run(session, &project, HookKey::PostUp).await?;
         judge(&Environment::on(session, &project, cluster.clone()).await?, args, &approved).await
     };

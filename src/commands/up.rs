@@ -124,16 +124,16 @@ async fn load_archives(
     cluster: &Cluster,
     safeguard: Option<&Safeguard>,
 ) -> Result<Vec<String>> {
-    if images::load::would_replace(cluster, project).await? {
-        let Some(safeguard) = safeguard else { return Ok(Vec::new()) };
-        if safeguard.save("up").await.is_err() {
-            session.progress(
+    let mut kept = images::load::names_at_stake(cluster, project).await?;
+    if let Some(safeguard) = safeguard.filter(|_| !kept.is_empty()) {
+        match safeguard.save("up").await {
+            Ok(()) => kept.clear(),
+            Err(_) => session.progress(
                 "warning: no checkpoint could be saved, so the changed archives wait for a `deploy`",
-            );
-            return Ok(Vec::new());
+            ),
         }
     }
-    images::load::changed_archives(cluster, project, session).await
+    images::load::changed_archives(cluster, project, session, &kept).await
 }
 
 /// The ports on this machine, for a person to read.

@@ -63,7 +63,7 @@ pub async fn load_archives(env: &Environment, command: &str) -> Result<()> {
     if !load::are_archives_loaded(&env.cluster, &env.project)? {
         env.safeguard.save(command).await?;
     }
-    load::changed_archives(&env.cluster, &env.project, &env.session).await.map(drop)
+    load::changed_archives(&env.cluster, &env.project, &env.session, &[]).await.map(drop)
 }
 
 async fn build_and_pull(env: &Environment, deployers: &[DeployerSnapshot]) -> Result<Prepared> {

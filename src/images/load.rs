@@ -43,22 +43,23 @@ pub fn are_archives_loaded(cluster: &Cluster, project: &Project) -> Result<bool>
     }))
 }
 
-/// Whether loading them may take a name from an image that a checkpoint would hold.
-pub async fn would_replace(cluster: &Cluster, project: &Project) -> Result<bool> {
+/// The names that a load may take from images that a checkpoint would hold.
+pub async fn names_at_stake(cluster: &Cluster, project: &Project) -> Result<Vec<String>> {
+    let mut names = Vec::new();
     if !cluster.capabilities()?.saves_checkpoints || cluster.why_no_pods()?.is_some() {
-        return Ok(false);
+        return Ok(names);
     }
     let loaded: Loaded = files::load_unless_damaged(&record_path(cluster))?.unwrap_or_default();
     for (name, id) in archive::archived_images(project) {
         // After a restore the record knows none.
         if loaded.images.get(&name) != Some(&id)
-            && let Ok(name) = name.parse::<Reference>()
-            && cluster.has_image(&name.to_string()).await?
+            && let Ok(whole) = name.parse::<Reference>()
+            && cluster.has_image(&whole.to_string()).await?
         {
-            return Ok(true);
+            names.push(name);
         }
     }
-    Ok(false)
+    Ok(names)
 }
 
 /// Each with its path as it is written, its file and that file's stamp.
@@ -77,12 +78,13 @@ pub async fn read_archives(project: &Project) -> Result<Vec<(String, PathBuf, St
     Ok(archives)
 }
 
-/// Loads the archives in `cluster.images` that have changed, and gives their paths. Call it with
-/// the lock held.
+/// Loads the archives in `cluster.images` that have changed, but for those with a name that is `kept`,
+/// and gives their paths. Call it with the lock held.
 pub async fn changed_archives(
     cluster: &Cluster,
     project: &Project,
     session: &Session,
+    kept: &[String],
 ) -> Result<Vec<String>> {
     let mut changed = Vec::new();
     if cluster.why_no_pods()?.is_some() {
@@ -97,7 +99,8 @@ pub async fn changed_archives(
         let is_lacking =
             images.iter().any(|(image, id)| wanted[image] == *id && loaded.images.get(image) != Some(id));
         let known = loaded.archives.get(&name);
-        if !is_lacking && known.is_some_and(|known| known.stamp == stamp) {
+        let is_untouched = !is_lacking && known.is_some_and(|known| known.stamp == stamp);
+        if is_untouched || kept.iter().any(|image| images.contains_key(image)) {
             continue;
         }
         let read = file.clone();

@@ -8,6 +8,7 @@ use std::time::Duration;
 use testbed::eventually;
 
 use super::apps::App;
+use super::edit_mode::Running;
 use super::*;
 use crate::support::island::{USER, on_island, shell};
 use crate::support::{Run, images};
@@ -212,10 +213,9 @@ fn each_change_gets_a_checkpoint_and_one_that_cannot_asks_a_person() {
     assert_eq!(value(&agent), "3");
     change(&agent, "watched");
     let mut watching = agent.project.command(&["run", "--yes"]);
-    let mut watching = watching.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let watching = Running(watching.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
     eventually("`run` goes on without one too", || value(&agent) == "watched");
-    watching.kill().unwrap();
-    watching.wait().unwrap();
+    drop(watching);
     fs::remove_dir_all(&deep).unwrap();
     agent.ok("checkpoint_save", json!({"name": "mended"}));
 

@@ -16,7 +16,7 @@ processes:
   flaky: "echo start >>starts""#;
 
 /// A `run`, which ends with the test.
-struct Running(Child);
+pub struct Running(pub Child);
 
 impl Running {
     fn start(agent: &Agent) -> (Self, Vec<u32>) {
