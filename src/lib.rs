@@ -57,7 +57,10 @@ fn run(cli: Cli) -> Result<u8> {
         session::trace_to_stderr();
     }
     // The node and a build enter their namespaces first, which only a process of one thread can do.
-    if let Command::ClusterSupervisor { dir, node, agent, cni, remove } = &cli.command {
+    if let Command::ClusterSupervisor { dir, node, agent, cni, restore_rules, remove } = &cli.command {
+        if let Some(arguments) = restore_rules {
+            return supervisor::restore_rules(arguments);
+        }
         return match () {
             () if *remove => subordinate_files::remove_as_owner(dir),
             () if *agent => supervisor::run_agent(dir),

@@ -117,7 +117,15 @@ impl Commands for Session {
         completions::command(self, shell)
     }
 
-    async fn cluster_supervisor(&self, _: PathBuf, _: bool, _: bool, _: bool, _: bool) -> Result<()> {
+    async fn cluster_supervisor(
+        &self,
+        _: PathBuf,
+        _: bool,
+        _: bool,
+        _: bool,
+        _: Option<String>,
+        _: bool,
+    ) -> Result<()> {
         bail!(NEEDS_A_PROCESS)
     }
 

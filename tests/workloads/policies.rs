@@ -261,3 +261,31 @@ checks: {{home: {{http: {{service: web, contains: guarded}}, namespace: guarded}
     agent.configure("");
     agent.ok("up", json!({}));
 }
+
+#[test]
+fn a_node_starts_with_more_rules_than_one_transaction_holds() {
+    let Some(agent) = Agent::with_pods() else { return };
+    let (node, mut objects) = (Node::of(&agent.project), vec![server("web"), pod("caller", "sleep 600")]);
+    for number in 0..150 {
+        let mut each = service(&format!("web-{number}"));
+        each["spec"]["selector"] = json!({"app": "web"});
+        objects.push(each);
+    }
+    let ports = Vec::from_iter((0..600).map(|number| json!({"port": 6882 + 2 * number})));
+    let selector = json!({"matchLabels": {"app": "web"}});
+    objects.push(policy("web", json!({"podSelector": selector, "ingress": [{"ports": ports}]})));
+    node.apply("many", &objects);
+    agent.project.ok(&["down", "--yes"]);
+    agent.project.ok(&["up"]);
+
+    let [last, web] = ["service/web-149", "pod/web"].map(|it| move |node: &Node| node.address("many", it));
+    let reaches = |address: &str, port| {
+        let call = ["kubectl", "exec", "-n", "many", "caller", "--", "sh", "-c", &dial(address, port)];
+        agent.project.command(&call).output().unwrap().status.success()
+    };
+    eventually("the last Service leads through the policy's last port", || reaches(&last(&node), 80));
+    let closed = json!({"podSelector": selector, "ingress": [{"ports": ports[..599]}]});
+    node.apply("many", &[policy("web", closed)]);
+    node.apply_policies();
+    assert!(!reaches(&web(&node), 8080));
+}

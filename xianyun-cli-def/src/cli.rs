@@ -222,6 +222,9 @@ pub enum Command {
         /// Be the node's CNI plugin
         #[arg(long, conflicts_with_all = ["node", "remove"])]
         cni: bool,
+        /// Be the node's iptables-restore, with these arguments
+        #[arg(long, value_name = "ARGUMENTS")]
+        restore_rules: Option<String>,
         /// Only delete the folder, as root of a user namespace
         #[arg(long, conflicts_with = "node")]
         remove: bool,

@@ -28,6 +28,8 @@ pub const PROXY_HEALTH_PORT: u16 = 10256;
 pub const AGENT: &str = "agent";
 /// Inside the node: links to the CNI plugins, and xianyun's own.
 const CNI_FOLDER: &str = "/run/cni-plugins";
+/// Inside the node: what kube-proxy runs in place of `iptables-restore`.
+const PROXY_FOLDER: &str = "/run/proxy-programs";
 pub const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 /// etcd wants a host and a port even here, and makes a socket of that name.
 pub const ETCD_SOCKET: &str = "etcd.sock:0";
@@ -313,7 +315,12 @@ cni.conf_dir = {cni_config}
             // These limits are the whole machine's.
             "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
         });
-        Ok(self.component(&programs::PROXY)?.flag("config", self.write("proxy.json", config)?))
+        let script =
+            format!(r#"PATH=${{PATH#*:}} exec xianyun cluster-supervisor --restore-rules="$*" {NODE_STATE}"#);
+        write_script(&Path::new(PROXY_FOLDER).join("iptables-restore"), &script)?;
+        let mut proxy = self.component(&programs::PROXY)?;
+        proxy.command.env("PATH", format!("{PROXY_FOLDER}:{}", std::env::var("PATH")?));
+        Ok(proxy.flag("config", self.write("proxy.json", config)?))
     }
 
     pub fn agent(&self) -> Result<Component> {

@@ -7,6 +7,7 @@ pub mod add_ons;
 mod addresses;
 pub mod agent_client;
 mod components;
+mod iptables;
 mod keeper;
 mod launch;
 pub mod live;

@@ -44,6 +44,14 @@ pub fn run_cni_plugin(dir: &Path) -> Result<u8> {
     anyhow::bail!("{} has no node", dir.display())
 }
 
+/// Is `iptables-restore` for that node's kube-proxy.
+pub fn restore_rules(arguments: &str) -> Result<u8> {
+    let (arguments, rules) =
+        (Vec::from_iter(arguments.split(' ')), std::io::read_to_string(std::io::stdin())?);
+    let printed = runtime()?.block_on(super::iptables::restore(&arguments, &rules))?;
+    Ok(std::io::Write::write_all(&mut std::io::stdout(), &printed).map(|()| 0)?)
+}
+
 fn run(dir: &Path, config: &LaunchConfig) -> Result<()> {
     // Neither a closed terminal nor a cancelled call reaches a session of its own.
     rustix::process::setsid().context("cannot leave the caller's session")?;

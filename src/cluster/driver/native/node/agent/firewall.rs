@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
-use std::io::{Seek, Write};
 use std::net::Ipv4Addr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -18,6 +17,7 @@ use serde::de::DeserializeOwned;
 use super::rules;
 use crate::cluster::driver::native::addresses::NODE_IP;
 use crate::cluster::driver::native::agent_client::NewPod;
+use crate::cluster::driver::native::iptables;
 use crate::k8s::network_policy::Policies;
 use crate::k8s::typed::Typed;
 use crate::sys::{files, spawn};
@@ -159,12 +159,10 @@ fn place(uids: Vec<(Ipv4Addr, String)>, pods: &[Pod]) -> BTreeMap<Ipv4Addr, Opti
         .collect()
 }
 
-/// Changes the chains that `rules` names, all at once.
+/// Changes the chains that `rules` names.
 async fn restore(rules: &str) -> Result<()> {
-    let mut input = tempfile::tempfile_in("/run")?;
-    input.write_all(rules.as_bytes())?;
-    input.rewind()?;
-    let restored =
-        spawn::output(spawn::command("iptables-restore").args(["--wait", "--noflush"]).stdin(input)).await;
-    restored.map(drop).context("cannot apply the NetworkPolicies")
+    iptables::restore(&["--wait", "--noflush"], rules)
+        .await
+        .map(drop)
+        .context("cannot apply the NetworkPolicies")
 }

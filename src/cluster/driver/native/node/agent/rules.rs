@@ -45,7 +45,7 @@ COMMIT
 }
 
 /// The chains that follow the policies. An address whose pod is no longer in the API is cut off,
-/// since nothing tells which policies held for it.
+/// since nothing tells which policies held for it. Each pod's rules are a chain, so that they change at once.
 pub fn for_pods(policies: &Policies, pods: &BTreeMap<Ipv4Addr, Option<Pod>>) -> String {
     let mut lines =
         Vec::from(["*filter", ":XIANYUN-EGRESS - [0:0]", ":XIANYUN-INGRESS - [0:0]"].map(String::from));
@@ -61,10 +61,12 @@ pub fn for_pods(policies: &Policies, pods: &BTreeMap<Ipv4Addr, Option<Pod>>) -> 
             _ => Peer::Address(address),
         };
         for (address, pod) in pods {
+            if pod.as_ref().is_some_and(|pod| policies.isolating(pod, direction).is_empty()) {
+                continue;
+            }
+            let its = format!("{chain}-{:08X}", address.to_bits());
+            lines.extend([format!(":{its} - [0:0]"), format!("-A {chain} {own} {address} -g {its}")]);
             if let Some(pod) = pod {
-                if policies.isolating(pod, direction).is_empty() {
-                    continue;
-                }
                 for (range, ports) in ranges(&starts, |at| policies.open_ports(pod, direction, peer_at(at))) {
                     let ports = match ports {
                         Ports::All => String::new(),
@@ -72,10 +74,10 @@ pub fn for_pods(policies: &Policies, pods: &BTreeMap<Ipv4Addr, Option<Pod>>) -> 
                             format!(" -p {} --dport {first}:{last}", protocol.to_ascii_lowercase())
                         }
                     };
-                    lines.push(format!("-A {chain} {own} {address} {other} {range}{ports} -j RETURN"));
+                    lines.push(format!("-A {its} {other} {range}{ports} -j RETURN"));
                 }
             }
-            lines.push(format!("-A {chain} {own} {address} -j XIANYUN-DENY"));
+            lines.push(format!("-A {its} -j XIANYUN-DENY"));
         }
     }
     lines.join("\n") + "\nCOMMIT\n"
@@ -116,7 +118,11 @@ mod tests {
         let policy = typed(json!({"metadata": {"namespace": "shop"}, "spec": spec}));
         let pod = is_listed.then(|| typed(json!({"metadata": {"namespace": "shop", "name": "db"}})));
         let text = for_pods(&Policies::new([&policy], []), &[([10, 244, 0, 2].into(), pod)].into());
-        text.lines().filter_map(|line| line.strip_prefix("-A XIANYUN-")).map(str::to_owned).collect()
+        let own = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("-A XIANYUN-"))
+            .filter(|it| !it.contains(" -g "));
+        own.map(str::to_owned).collect()
     }
 
     #[test]
@@ -126,24 +132,24 @@ mod tests {
         assert_eq!(
             rules(json!({"policyTypes": ["Egress"], "egress": [{"to": [peer], "ports": ports}]}), true),
             [
-                "EGRESS -s 10.244.0.2 -d 10.244.0.2/32 -j RETURN",
-                "EGRESS -s 10.244.0.2 -d 192.0.0.0/4 -p udp --dport 5:9 -j RETURN",
-                "EGRESS -s 10.244.0.2 -d 224.0.0.0/3 -p udp --dport 5:9 -j RETURN",
-                "EGRESS -s 10.244.0.2 -j XIANYUN-DENY",
+                "EGRESS-0AF40002 -d 10.244.0.2/32 -j RETURN",
+                "EGRESS-0AF40002 -d 192.0.0.0/4 -p udp --dport 5:9 -j RETURN",
+                "EGRESS-0AF40002 -d 224.0.0.0/3 -p udp --dport 5:9 -j RETURN",
+                "EGRESS-0AF40002 -j XIANYUN-DENY",
             ]
         );
     }
 
     #[test]
     fn a_rule_for_everyone_covers_every_address() {
-        assert_eq!(rules(json!({"ingress": [{}]}), true)[0], "INGRESS -d 10.244.0.2 -s 0.0.0.0/0 -j RETURN");
+        assert_eq!(rules(json!({"ingress": [{}]}), true)[0], "INGRESS-0AF40002 -s 0.0.0.0/0 -j RETURN");
     }
 
     #[test]
     fn a_pod_that_the_api_has_forgotten_is_cut_off() {
         assert_eq!(
             rules(json!({"ingress": [{}]}), false),
-            ["EGRESS -s 10.244.0.2 -j XIANYUN-DENY", "INGRESS -d 10.244.0.2 -j XIANYUN-DENY"]
+            ["EGRESS-0AF40002 -j XIANYUN-DENY", "INGRESS-0AF40002 -j XIANYUN-DENY"]
         );
     }
 }
