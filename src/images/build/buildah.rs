@@ -33,8 +33,6 @@ pub struct Buildah {
     pub cache: Cache,
     /// The cache's, held shared.
     lock: File,
-    /// Its own folder below `tmp/` holds its cache mounts. A compiler that goes by dates would take another
-    /// worktree's results for this one's.
     cluster: Cluster,
     tools: BuildTools,
     program: PathBuf,
@@ -129,9 +127,15 @@ impl Buildah {
         self.cache.forget_lost()
     }
 
+    /// In the cache's folder, where buildah keeps this cluster's cache mounts. A compiler that goes by dates
+    /// would take another worktree's results for this one's.
+    fn tmp(&self) -> String {
+        format!("tmp/{}", self.cluster.name())
+    }
+
     /// Tells this cluster's cache mounts from any others, also from earlier ones that are gone.
     pub fn id_of_cache_mounts(&self) -> Result<String> {
-        let folder = self.cache.folder.join("tmp").join(self.cluster.name());
+        let folder = self.cache.folder.join(self.tmp());
         files::create_private_dir(&folder)?;
         // A link is made whole or not at all. With this name it lasts as long as they do.
         let link = folder.join("buildah-cache-id");
@@ -141,7 +145,7 @@ impl Buildah {
 
     /// A folder for one run's files, with buildah's configuration in it.
     pub fn job(&self) -> Result<TempDir> {
-        for part in ["jobs", &format!("tmp/{}", self.cluster.name())] {
+        for part in ["jobs", &self.tmp()] {
             files::create_private_dir(&self.cache.folder.join(part))?;
         }
         let job = TempDir::new_in(self.cache.folder.join("jobs"))?;
@@ -179,7 +183,7 @@ impl Buildah {
             ("PATH", needs::search_path().to_string_lossy().into_owned()),
             ("LD_LIBRARY_PATH", "/run/lib".to_owned()),
             ("HOME", JOB.to_owned()),
-            ("TMPDIR", format!("{STORE}/tmp/{}", self.cluster.name())),
+            ("TMPDIR", format!("{STORE}/{}", self.tmp())),
             ("XDG_RUNTIME_DIR", "/run".to_owned()),
             ("BUILDAH_RUNTIME", self.tools.runc.canonicalize()?.display().to_string()),
             ("CONTAINERS_CONF", format!("{JOB}/containers.conf")),
