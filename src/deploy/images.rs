@@ -45,7 +45,7 @@ impl Environment {
 
 /// Gives the node all that these deployers will run. Call it with the lock held.
 pub async fn prepare(env: &Environment, deployers: &[DeployerSnapshot]) -> Result<Prepared> {
-    if env.cluster.why_no_pods()?.is_none() {
+    if env.cluster.why_no_pods()?.is_none() && !load::are_archives_loaded(&env.cluster, &env.project)? {
         // A build would otherwise look elsewhere for a base that a damaged one holds.
         load::read_archives(&env.project).await?;
     }
