@@ -118,11 +118,7 @@ mod tests {
         let policy = typed(json!({"metadata": {"namespace": "shop"}, "spec": spec}));
         let pod = is_listed.then(|| typed(json!({"metadata": {"namespace": "shop", "name": "db"}})));
         let text = for_pods(&Policies::new([&policy], []), &[([10, 244, 0, 2].into(), pod)].into());
-        let own = text
-            .lines()
-            .filter_map(|line| line.strip_prefix("-A XIANYUN-"))
-            .filter(|it| !it.contains(" -g "));
-        own.map(str::to_owned).collect()
+        text.lines().filter_map(|line| line.strip_prefix("-A XIANYUN-")).map(str::to_owned).collect()
     }
 
     #[test]
@@ -132,6 +128,7 @@ mod tests {
         assert_eq!(
             rules(json!({"policyTypes": ["Egress"], "egress": [{"to": [peer], "ports": ports}]}), true),
             [
+                "EGRESS -s 10.244.0.2 -g XIANYUN-EGRESS-0AF40002",
                 "EGRESS-0AF40002 -d 10.244.0.2/32 -j RETURN",
                 "EGRESS-0AF40002 -d 192.0.0.0/4 -p udp --dport 5:9 -j RETURN",
                 "EGRESS-0AF40002 -d 224.0.0.0/3 -p udp --dport 5:9 -j RETURN",
@@ -142,14 +139,22 @@ mod tests {
 
     #[test]
     fn a_rule_for_everyone_covers_every_address() {
-        assert_eq!(rules(json!({"ingress": [{}]}), true)[0], "INGRESS-0AF40002 -s 0.0.0.0/0 -j RETURN");
+        assert_eq!(
+            rules(json!({"ingress": [{}]}), true)[..2],
+            ["INGRESS -d 10.244.0.2 -g XIANYUN-INGRESS-0AF40002", "INGRESS-0AF40002 -s 0.0.0.0/0 -j RETURN"]
+        );
     }
 
     #[test]
     fn a_pod_that_the_api_has_forgotten_is_cut_off() {
         assert_eq!(
             rules(json!({"ingress": [{}]}), false),
-            ["EGRESS-0AF40002 -j XIANYUN-DENY", "INGRESS-0AF40002 -j XIANYUN-DENY"]
+            [
+                "EGRESS -s 10.244.0.2 -g XIANYUN-EGRESS-0AF40002",
+                "EGRESS-0AF40002 -j XIANYUN-DENY",
+                "INGRESS -d 10.244.0.2 -g XIANYUN-INGRESS-0AF40002",
+                "INGRESS-0AF40002 -j XIANYUN-DENY"
+            ]
         );
     }
 }
